@@ -1,0 +1,37 @@
+/* Callables that the interpreter calls by its fastest route.
+ *
+ * It specializes calls to exact builtins that take METH_FASTCALL without keywords, and to method
+ * descriptors only on instances of their exact type. Cython makes neither.
+ */
+#ifndef HS_CALLS_H
+#define HS_CALLS_H
+
+#include "store.h"
+
+typedef PyObject *(*hs_fastcall)(PyObject *self, PyObject *const *args, Py_ssize_t nargs);
+
+/* Readers (reader.c) */
+
+/* Every read that the hot path cannot answer goes here. The Cython module sets it. */
+HS_INTERNAL hs_fastcall hs_get_slowly;
+
+/* The method `get`, for objects that have an hs_var directly after their header. */
+HS_INTERNAL PyObject *hs_get(PyObject *self, PyObject *const *args, Py_ssize_t nargs);
+/* A builtin that reads `var` and looks like a function of `module`. */
+HS_INTERNAL PyObject *hs_new_reader(hs_var *var, PyObject *module, const char *name,
+                                    const char *doc);
+
+/* Methods (method.c) */
+
+/* Copies the strings. The definition is never freed: descriptors and builtins borrow it. */
+HS_INTERNAL PyMethodDef *hs_new_definition(const char *name, hs_fastcall function,
+                                           const char *doc);
+HS_INTERNAL int hs_add_method(PyTypeObject *type, const char *name, hs_fastcall function,
+                              const char *doc);
+/* The same for `__enter__` and `__exit__`, which `with` binds anew each time before 3.14. */
+HS_INTERNAL int hs_add_with_method(PyTypeObject *type, const char *name, hs_fastcall function,
+                                   const char *doc);
+/* Gives `type` descriptors of its own for the public native methods that it inherits. */
+HS_INTERNAL int hs_own_methods(PyTypeObject *type);
+
+#endif /* HS_CALLS_H */

@@ -1,0 +1,187 @@
+/* Applying and undoing entries, which keeps a thread's chains and slots in step with them.
+ * Nothing in this file runs Python code. It is a header so that it inlines into scope.c. */
+#ifndef HS_CHAIN_H
+#define HS_CHAIN_H
+
+#include "store.h"
+
+static inline int
+hs_entries_reserve(hs_entries *entries, Py_ssize_t extra)
+{
+    Py_ssize_t needed = entries->count + extra;
+    if (HS_LIKELY(needed <= entries->capacity)) {
+        return 0;
+    }
+    Py_ssize_t capacity = needed + needed / 2 + 2;
+    hs_entry *items = PyMem_Realloc(entries->items, (size_t)capacity * sizeof(hs_entry));
+    if (items == NULL) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    entries->items = items;
+    entries->capacity = capacity;
+    return 0;
+}
+
+static inline void
+add_spare(hs_thread *thread, hs_binding *binding)
+{
+    binding->shadowed = thread->spare;
+    thread->spare = binding;
+    thread->spare_count++;
+}
+
+static inline hs_binding *
+take_spare(hs_thread *thread)
+{
+    hs_binding *binding = thread->spare;
+    thread->spare = binding->shadowed;
+    thread->spare_count--;
+    return binding;
+}
+
+static inline void
+hs_trim_spares(hs_thread *thread, Py_ssize_t keep)
+{
+    while (thread->spare_count > keep) {
+        Py_DECREF(take_spare(thread));
+    }
+}
+
+/* After this, that many calls of hs_apply cannot fail. */
+static inline int
+hs_reserve(hs_thread *thread, Py_ssize_t extra_entries)
+{
+    while (HS_UNLIKELY(thread->spare_count < extra_entries)) {
+        hs_binding *binding = hs_binding_alloc();
+        if (binding == NULL) {
+            return -1;
+        }
+        add_spare(thread, binding);
+    }
+    if (hs_entries_reserve(&thread->entries, extra_entries) < 0) {
+        return -1;
+    }
+    return hs_thread_reserve_slots(thread);
+}
+
+static inline void
+set_slot(hs_thread *thread, hs_var *var, hs_binding *binding)
+{
+    hs_slot *slot = &thread->slots[var->index];
+    slot->binding = binding;
+    slot->reported_era = 0;
+    hs_forget_read(var);
+    if (HS_UNLIKELY(var->index < HS_RECORDING_VARS)) {
+        thread->era++;
+    }
+    if (slot->watchers) {
+        hs_memos_invalidate(thread, slot->watchers);
+        slot->watchers = 0;
+    }
+}
+
+static inline Py_ssize_t
+depth_of(const hs_binding *binding)
+{
+    return binding ? binding->depth : 0;
+}
+
+/* Makes the slots show the chain `to` instead of `from`. */
+static inline void
+reroot(hs_thread *thread, hs_binding *from, hs_binding *to)
+{
+    hs_binding *common = to;
+    while (from != common) {
+        if (depth_of(from) >= depth_of(common)) {
+            set_slot(thread, from->var, from->shadowed);
+            from = from->parent;
+        }
+        else {
+            common = common->parent;
+        }
+    }
+    /* The walk goes from new to old, so the first binding of each variable wins. */
+    for (; to != common; to = to->parent) {
+        if (depth_of(thread->slots[to->var->index].binding) < to->depth) {
+            set_slot(thread, to->var, to);
+        }
+    }
+}
+
+static inline void
+trade_context(hs_thread *thread, hs_entry *entry, hs_binding *head)
+{
+    reroot(thread, thread->heads[HS_CARRIED], head);
+    thread->heads[HS_CARRIED] = head;
+    thread->era++;
+    uint16_t generation = thread->generation;
+    thread->generation = entry->generation;
+    entry->generation = generation;
+}
+
+/* Takes over the reference to the entry's value. */
+static inline void
+hs_apply(hs_thread *thread, const hs_entry *wanted, hs_ticket *ticket)
+{
+    /* Field by field: copying the struct would stall on the caller's narrower stores. */
+    hs_entry *entry = &thread->entries.items[thread->entries.count++];
+    entry->ticket = ticket;
+    entry->var = wanted->var;
+    entry->value = wanted->value;
+    entry->action = wanted->action;
+    entry->generation = wanted->generation;
+    entry->was_recorded = thread->recorded;
+    thread->scope_count += entry->ticket != NULL;
+
+    hs_binding *head = NULL;
+    if (HS_LIKELY(entry->action == HS_BIND || entry->action == HS_PUSH)) {
+        hs_var *var = entry->var;
+        head = take_spare(thread);
+        hs_binding_fill(head, thread->heads[var->chain], thread->slots[var->index].binding, var,
+                        entry->value, entry->action == HS_PUSH);
+        thread->heads[var->chain] = head;
+        set_slot(thread, var, head);
+    }
+    else if (entry->action == HS_SNAPSHOT) {
+        head = (hs_binding *)Py_XNewRef(entry->value);
+        entry->hidden = thread->heads[HS_CARRIED];
+        trade_context(thread, entry, head);
+    }
+    if (HS_UNLIKELY(head != NULL && head->recorded)) {
+        thread->recorded = 1;
+        hs_forget_thread();
+    }
+}
+
+/* Returns the top entry, whose references pass to the caller. The next change overwrites it. */
+static inline const hs_entry *
+hs_undo(hs_thread *thread)
+{
+    hs_entry *entry = &thread->entries.items[--thread->entries.count];
+    thread->recorded = entry->was_recorded;
+    thread->scope_count -= entry->ticket != NULL;
+
+    if (HS_LIKELY(entry->action == HS_BIND || entry->action == HS_PUSH)) {
+        hs_var *var = entry->var;
+        hs_binding *head = thread->heads[var->chain];
+        thread->heads[var->chain] = head->parent;
+        set_slot(thread, var, head->shadowed);
+        if (HS_LIKELY(!head->shared)) {
+            head->parent = NULL;
+            Py_CLEAR(head->value);
+            add_spare(thread, head);
+        }
+        else {
+            Py_XINCREF(head->parent);
+            Py_DECREF(head);
+        }
+    }
+    else if (entry->action == HS_SNAPSHOT) {
+        trade_context(thread, entry, entry->hidden);
+        Py_XDECREF(entry->value);  /* the reference that `heads` had */
+    }
+    return entry;
+}
+
+#endif /* HS_CHAIN_H */

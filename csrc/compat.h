@@ -1,0 +1,87 @@
+/* What differs between compilers, and between builds with and without the GIL. */
+#ifndef HS_COMPAT_H
+#define HS_COMPAT_H
+
+#include <Python.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__GNUC__) || defined(__clang__)
+#  define HS_LIKELY(x) __builtin_expect(!!(x), 1)
+#  define HS_UNLIKELY(x) __builtin_expect(!!(x), 0)
+#  define HS_ASSUME(x) ((x) ? (void)0 : __builtin_unreachable())
+#else
+#  define HS_LIKELY(x) (x)
+#  define HS_UNLIKELY(x) (x)
+#  define HS_ASSUME(x) ((void)0)
+#endif
+
+/* Hidden symbols are reached without the GOT or the PLT. */
+#if (defined(__GNUC__) || defined(__clang__)) && !defined(_WIN32)
+#  define HS_INTERNAL extern __attribute__((visibility("hidden")))
+#else
+#  define HS_INTERNAL extern
+#endif
+
+/* HS_ADD returns the value before the addition. */
+#ifdef Py_GIL_DISABLED
+#  define HS_LOAD(word) _Py_atomic_load_uint64_acquire(&(word))
+#  define HS_STORE(word, value) _Py_atomic_store_uint64_release(&(word), (value))
+#  define HS_ADD(word, amount) _Py_atomic_add_uint64(&(word), (uint64_t)(amount))
+#  define HS_LOAD_PTR(pointer) _Py_atomic_load_ptr_acquire(&(pointer))
+#  define HS_STORE_PTR(pointer, value) _Py_atomic_store_ptr_release(&(pointer), (value))
+#  define HS_LOCK(object) Py_BEGIN_CRITICAL_SECTION(object)
+#  define HS_UNLOCK() Py_END_CRITICAL_SECTION()
+#else
+#  define HS_LOAD(word) (word)
+#  define HS_STORE(word, value) ((word) = (value))
+#  define HS_ADD(word, amount) hs_fetch_add(&(word), (uint64_t)(amount))
+#  define HS_LOAD_PTR(pointer) (pointer)
+#  define HS_STORE_PTR(pointer, value) ((pointer) = (value))
+#  define HS_LOCK(object) { (void)(object);
+#  define HS_UNLOCK() }
+
+static inline uint64_t
+hs_fetch_add(uint64_t *word, uint64_t amount)
+{
+    uint64_t before = *word;
+    *word += amount;
+    return before;
+}
+#endif
+
+/* Where one instruction names the OS thread, the GIL lets us remember the last TSS lookup. */
+#if !defined(Py_GIL_DISABLED) && defined(__linux__) \
+    && (defined(__x86_64__) || defined(__aarch64__)) \
+    && ((defined(__clang__) && __clang_major__ >= 14) || (!defined(__clang__) && __GNUC__ >= 11))
+#  define HS_REMEMBER_THREAD 1
+#  define hs_os_thread() __builtin_thread_pointer()
+#endif
+
+/* Before 3.12 any allocation of a container may collect, and so run finalizers. */
+#if PY_VERSION_HEX < 0x030C0000
+#  define hs_pause_gc() PyGC_Disable()
+#else
+#  define hs_pause_gc() 0
+#endif
+
+static inline void
+hs_resume_gc(int was_enabled)
+{
+    if (was_enabled) {
+        PyGC_Enable();
+    }
+}
+
+/* Spares threads that share `object` from contending for its reference count. */
+static inline void
+hs_defer_refcount(PyObject *object)
+{
+#if defined(Py_GIL_DISABLED) && PY_VERSION_HEX >= 0x030E0000
+    (void)PyUnstable_Object_EnableDeferredRefcount(object);
+#else
+    (void)object;
+#endif
+}
+
+#endif /* HS_COMPAT_H */

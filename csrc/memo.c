@@ -1,0 +1,121 @@
+/* Memos: values that a thread computed from some variables, such as a stack's tuple or a key.
+ *
+ * A change to a slot drops the memos that watch it at once, so a memo never keeps a value alive
+ * past its scope. Memos whose indices are 64 apart share a watcher bit, which at worst costs a
+ * needless recomputation.
+ */
+#include "store.h"
+
+#include <string.h>
+
+#define WATCHER_BITS 64
+/* Sets attempts apart from serials in `owner`. */
+#define ATTEMPT_FLAG ((uint64_t)1 << 63)
+
+static uint64_t last_serial;
+
+void
+hs_memo_id_init(hs_memo_id *id, size_t index)
+{
+    id->index = index;
+    id->serial = HS_ADD(last_serial, 1) + 1;
+}
+
+static int
+reserve_memo(hs_thread *thread, size_t index)
+{
+    if (index < thread->memo_count) {
+        return 0;
+    }
+    size_t count = 2 * index + 4;
+    hs_memo *memos = PyMem_Realloc(thread->memos, count * sizeof(hs_memo));
+    if (memos == NULL) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    memset(memos + thread->memo_count, 0, (count - thread->memo_count) * sizeof(hs_memo));
+    thread->memos = memos;
+    thread->memo_count = count;
+    return 0;
+}
+
+uint64_t
+hs_memo_begin(const hs_memo_id *id, hs_var *const *vars, Py_ssize_t count)
+{
+    hs_thread *thread = hs_thread_for_writing(1);
+    if (thread == NULL || reserve_memo(thread, id->index) < 0
+        || hs_thread_reserve_slots(thread) < 0) {
+        return 0;
+    }
+    uint64_t bit = (uint64_t)1 << (id->index % WATCHER_BITS);
+    for (Py_ssize_t i = 0; i < count; i++) {
+        thread->slots[vars[i]->index].watchers |= bit;
+    }
+    hs_memo *memo = &thread->memos[id->index];
+    memo->owner = ++thread->memo_attempts | ATTEMPT_FLAG;
+    memo->defaults_version = HS_LOAD(hs_defaults_version);
+    return memo->owner;
+}
+
+static void
+replace_memo(const hs_memo_id *id, uint64_t expected_owner, uint64_t owner, PyObject *value)
+{
+    hs_thread *thread = hs_thread_for_writing(0);
+    if (id->index < thread->memo_count && thread->memos[id->index].owner == expected_owner) {
+        hs_memo *memo = &thread->memos[id->index];
+        memo->owner = owner;
+        Py_XSETREF(memo->value, Py_XNewRef(value));
+    }
+}
+
+void
+hs_memo_finish(const hs_memo_id *id, uint64_t attempt, PyObject *value)
+{
+    replace_memo(id, attempt, id->serial, value);
+}
+
+void
+hs_memo_forget(const hs_memo_id *id)
+{
+    replace_memo(id, id->serial, 0, NULL);
+}
+
+static inline size_t
+lowest_bit(uint64_t bits)
+{
+#if defined(__GNUC__) || defined(__clang__)
+    return (size_t)__builtin_ctzll(bits);
+#else
+    size_t bit = 0;
+    while (!(bits >> bit & 1)) {
+        bit++;
+    }
+    return bit;
+#endif
+}
+
+void
+hs_memos_invalidate(hs_thread *thread, uint64_t watchers)
+{
+    for (; watchers != 0; watchers &= watchers - 1) {
+        size_t bit = lowest_bit(watchers);
+        for (size_t i = bit; i < thread->memo_count; i += WATCHER_BITS) {
+            thread->memos[i].owner = 0;
+            thread->stale_memos |= (uint64_t)(thread->memos[i].value != NULL) << bit;
+        }
+    }
+}
+
+void
+hs_memos_release_stale(hs_thread *thread)
+{
+    while (thread->stale_memos != 0) {
+        size_t bit = lowest_bit(thread->stale_memos);
+        thread->stale_memos &= thread->stale_memos - 1;
+        for (size_t i = bit; i < thread->memo_count; i += WATCHER_BITS) {
+            if (thread->memos[i].owner == 0) {
+                Py_CLEAR(thread->memos[i].value);
+            }
+        }
+    }
+}

@@ -1,0 +1,65 @@
+/* Variables: their slot numbers, and the defaults that all threads share. */
+#include "store.h"
+
+PyObject *hs_unset;
+uint64_t hs_var_count;
+uint64_t hs_defaults_version;
+
+void
+hs_var_init(hs_var *var, PyObject *object, int chain)
+{
+    var->quick_default = NULL;
+    var->default_value = Py_NewRef(hs_unset);
+    var->object = Py_NewRef(object);
+    var->chain = chain;
+    var->index = (size_t)HS_ADD(hs_var_count, 1);
+    hs_defer_refcount(object);
+}
+
+/* Without the GIL, another thread could free a mortal default between a load and an incref. */
+static int
+needs_no_lock(PyObject *value)
+{
+#if !defined(Py_GIL_DISABLED)
+    (void)value;
+    return 1;
+#elif PY_VERSION_HEX >= 0x030E0000
+    return PyUnstable_IsImmortal(value);
+#else
+    return value == Py_None || PyBool_Check(value);
+#endif
+}
+
+PyObject *
+hs_var_default(hs_var *var)
+{
+    PyObject *value = (PyObject *)HS_LOAD_PTR(var->quick_default);
+    if (value != NULL) {
+        return Py_NewRef(value);
+    }
+    HS_LOCK(var->object);
+    value = Py_NewRef(var->default_value);
+    HS_UNLOCK();
+    return value;
+}
+
+PyObject *
+hs_var_swap_default(hs_var *var, PyObject *value)
+{
+    PyObject *previous;
+    HS_LOCK(var->object);
+    previous = var->default_value;
+    var->default_value = Py_NewRef(value);
+    HS_STORE_PTR(var->quick_default, value != hs_unset && needs_no_lock(value) ? value : NULL);
+    HS_ADD(hs_defaults_version, 1);
+    hs_forget_read(var);
+    HS_UNLOCK();
+
+    /* Other threads let go of the old default when they next compute these memos. */
+    hs_thread *thread = hs_thread_for_writing(0);
+    if (var->index < thread->slot_count) {
+        hs_memos_invalidate(thread, thread->slots[var->index].watchers);
+        hs_memos_release_stale(thread);
+    }
+    return previous;
+}

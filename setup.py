@@ -1,0 +1,61 @@
+"""Builds the native core where it can. HOTSCOPE_BACKEND=native insists, and `pure` declines."""
+
+import os
+import sys
+from glob import glob
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CCompilerError, ExecError, PlatformError
+
+SETTING = os.environ.get("HOTSCOPE_BACKEND", "")
+BACKEND = SETTING.strip().lower()
+if BACKEND not in ("", "native", "pure"):
+    sys.exit(f"HOTSCOPE_BACKEND must be 'native', 'pure' or empty, not {SETTING!r}")
+
+NATIVE_CORE = Extension(
+    "hotscope._native.core",
+    sources=["src/hotscope/_native/core.pyx", *sorted(glob("csrc/*.c"))],
+    depends=sorted(glob("csrc/*.h") + glob("src/hotscope/_native/*.px[di]")),
+    include_dirs=["csrc"],
+)
+
+
+def announce(message: str) -> None:
+    print(message, file=sys.stderr)
+    # pip shows the output of a successful build only with -v.
+    if not sys.stderr.isatty():
+        try:
+            with open("CON" if os.name == "nt" else "/dev/tty", "w") as terminal:
+                print(message, file=terminal)
+        except OSError:
+            pass
+
+
+class BuildNativeCore(build_ext):
+    def build_extension(self, extension: Extension) -> None:
+        from Cython.Build import cythonize
+
+        (generated,) = cythonize(extension, build_dir=self.build_temp, include_path=["src"])
+        extension.sources = generated.sources
+        if self.compiler.compiler_type == "unix" and sys.platform == "linux":
+            extension.extra_compile_args = ["-fno-plt"]
+        super().build_extension(extension)
+
+    def run(self) -> None:
+        try:
+            super().run()
+        except (CCompilerError, ExecError, PlatformError, OSError) as error:
+            if BACKEND == "native":
+                sys.exit(
+                    f"HOTSCOPE_BACKEND is 'native', but the native core did not build: {error}"
+                )
+            self.extensions = []
+            announce(
+                f"hotscope: the native core did not build ({error}).\n"
+                "hotscope: installing the pure-Python core, which is several times slower."
+            )
+
+
+wants_native = BACKEND == "native" or (BACKEND == "" and sys.implementation.name == "cpython")
+setup(ext_modules=[NATIVE_CORE] if wants_native else [], cmdclass={"build_ext": BuildNativeCore})

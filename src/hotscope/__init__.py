@@ -1,0 +1,69 @@
+"""Scoped thread-local flags, values and stacks for tracing frameworks."""
+
+# The modules imported here decide what `import hotscope` costs. They import nothing slow at run
+# time, not even `__future__`, which is why their annotations are quoted.
+from ._backend import backend
+from ._variables import UNSET, Flag, Scope, Stack, Var, lookup, scope
+from .saving import (
+    async_metrics_context,
+    get_load_options,
+    get_save_options,
+    in_async_metrics_context,
+    in_load_context,
+    in_preemption_save_context,
+    in_save_context,
+    is_saving_non_distributed,
+    load_context,
+    preemption_save_context,
+    save_context,
+)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "UNSET",
+    "Flag",
+    "SaveOptions",
+    "Scope",
+    "Stack",
+    "Var",
+    "VariablePolicy",
+    "async_metrics_context",
+    "backend",
+    "get_load_options",
+    "get_save_options",
+    "in_async_metrics_context",
+    "in_load_context",
+    "in_preemption_save_context",
+    "in_save_context",
+    "is_saving_non_distributed",
+    "load_context",
+    "lookup",
+    "preemption_save_context",
+    "save_context",
+    "scope",
+]
+
+# What a read does not need loads on first use, from these modules.
+_LAZY = {
+    "SaveOptions": "_save_options",
+    "VariablePolicy": "_save_options",
+}
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ._save_options import SaveOptions, VariablePolicy
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = getattr(__import__(f"{__name__}.{_LAZY[name]}", fromlist=[name]), name)
+        globals()[name] = value
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY})
+
+
+del TYPE_CHECKING

@@ -1,0 +1,27 @@
+# cython: language_level=3, binding=False, auto_pickle=False, freethreading_compatible=True
+# cython: boundscheck=False, wraparound=False, autotestdict=False
+# cython: embedsignature=True, embedsignature.format=clinic
+"""The native core: one extension module, from a file per concept."""
+
+cimport cython
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.object cimport PyObject, PyTypeObject
+from libc.stdint cimport uint64_t
+
+from hotscope._native.store cimport *
+
+import hotscope._common
+
+cdef object common = hotscope._common
+cdef object unset = common.UNSET
+cdef object policy = common.hooks
+
+UNSET = unset
+hooks = policy
+registry = {}
+
+hs_init(unset)
+
+include "memos.pxi"
+include "scopes.pxi"
+include "variables.pxi"

@@ -1,0 +1,147 @@
+cdef extern from "Python.h":
+    int PyErr_ResourceWarning(PyObject *source, Py_ssize_t level, const char *format, ...) except -1
+
+cdef enum:
+    STEPS_ON_C_STACK = 8
+
+
+# Without no_gc_clear, a scope that is dropped in a cycle could not say which it was.
+@cython.final
+@cython.freelist(16)
+@cython.no_gc_clear
+cdef class Scope:
+    """A context manager and decorator that binds variables on the thread that enters it."""
+
+    cdef hs_ticket *ticket
+    cdef hs_var *var       # set for a single binding
+    cdef hs_action action
+    cdef object value      # that binding's; else the steps, or the argument of `compute`
+    cdef object compute
+    cdef object label
+    cdef object open_steps  # what `compute` returned, for messages
+
+    def __init__(self, *args, **kwargs):
+        raise TypeError("scopes are made by var.scope(), stack.push() and hotscope.scope()")
+
+    def __call__(self, function, /):
+        return policy.decorate(self, function)
+
+    def __repr__(self):
+        if self.var != NULL:
+            return common.describe_scope(None, [(<Variable>self.var.object).name])
+        with cython.critical_section(self):
+            steps = self.value if self.compute is None else self.open_steps
+        return common.describe_scope(self.label, [step[0].name for step in steps or ()])
+
+    def __dealloc__(self):
+        if self.ticket != NULL and hs_abandon(&self.ticket):
+            description = repr(self)
+            PyErr_ResourceWarning(
+                NULL, 1, "%U was dropped while open; its bindings were removed",
+                <PyObject *>description,
+            )
+
+    def _copy(self):
+        cdef Scope copy = new_scope(self.var, self.action, self.value)
+        copy.compute = self.compute
+        copy.label = self.label
+        return copy
+
+    cdef inline int open(self) except -1:
+        cdef hs_entry entry
+        cdef int status
+        if self.var != NULL:
+            fill_entry(&entry, self.var, self.action, <PyObject *>self.value)
+            status = hs_open(self, &self.ticket, &entry, 1)
+        elif self.compute is None:
+            status = self.open_with(self.value)
+        else:
+            if self.ticket != NULL:
+                raise common.already_open_error(self)
+            steps = self.compute(self.value)
+            status = self.open_with(steps)
+            if status == HS_DONE:
+                with cython.critical_section(self):
+                    self.open_steps = steps
+        if status != HS_DONE:
+            raise common.already_open_error(self)
+        return 0
+
+    cdef int open_with(self, tuple steps) except -1:
+        cdef hs_entry few[STEPS_ON_C_STACK]
+        cdef hs_entry *entries = few
+        cdef Py_ssize_t i, count = len(steps)
+        fill_entry(few, NULL, HS_NOTHING, NULL)  # stands if there are no steps
+        if count > STEPS_ON_C_STACK:
+            entries = <hs_entry *>PyMem_Malloc(count * sizeof(hs_entry))
+            if entries == NULL:
+                raise MemoryError
+        try:
+            for i in range(count):
+                variable, value, pushed = <tuple?>steps[i]
+                fill_entry(
+                    &entries[i],
+                    &active_variable(variable).var,
+                    HS_PUSH if pushed is True else HS_BIND,
+                    <PyObject *>value,
+                )
+            return hs_open(self, &self.ticket, entries, count or 1)
+        finally:
+            if entries != few:
+                PyMem_Free(entries)
+
+    cdef inline int close(self) except -1:
+        cdef int status = hs_close(self, &self.ticket)
+        if status == HS_NOT_OPEN:
+            raise common.not_open_error(self)
+        if status != HS_DONE:
+            raise common.open_elsewhere_error(self)
+        if self.compute is not None:
+            with cython.critical_section(self):
+                self.open_steps = None
+        return 0
+
+
+cdef inline void fill_entry(
+    hs_entry *entry, hs_var *var, hs_action action, PyObject *value
+) noexcept:
+    entry.var = var
+    entry.action = action
+    entry.value = value
+    entry.generation = 0
+
+
+cdef inline Scope new_scope(hs_var *var, hs_action action, object value):
+    cdef Scope scope = Scope.__new__(Scope)
+    scope.var = var
+    scope.action = action
+    scope.value = value
+    return scope
+
+
+cdef object enter_scope(Scope scope, PyObject **_args, Py_ssize_t nargs):
+    if nargs != 0:
+        raise TypeError("__enter__() takes no arguments")
+    scope.open()
+
+
+cdef object exit_scope(Scope scope, PyObject **_args, Py_ssize_t nargs):
+    if nargs != 3:
+        raise TypeError("__exit__() takes exactly 3 arguments")
+    scope.close()
+
+
+hs_add_with_method(
+    <PyTypeObject *>Scope, "__enter__", <hs_fastcall>enter_scope, b"__enter__($self, /)\n--\n\n"
+)
+hs_add_with_method(
+    <PyTypeObject *>Scope, "__exit__", <hs_fastcall>exit_scope,
+    b"__exit__($self, exc_type, exc_value, traceback, /)\n--\n\n",
+)
+
+
+def computed_scope(label, compute, argument, /):
+    cdef Scope scope = new_scope(NULL, HS_BIND, argument)
+    scope.compute = compute
+    scope.label = label
+    return scope

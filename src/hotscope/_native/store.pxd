@@ -1,0 +1,94 @@
+# csrc/store.h and csrc/calls.h, where these are documented.
+
+from cpython.object cimport PyObject, PyTypeObject, visitproc
+from libc.stdint cimport uint16_t, uint64_t
+
+
+cdef extern from "store.h":
+    int hs_init(object unset) except -1
+    void hs_defer_refcount(object)
+
+    enum:
+        HS_CARRIED
+        HS_LOCAL
+
+    ctypedef struct hs_var:
+        size_t index
+        PyObject *object
+        int chain
+
+    void hs_var_init(hs_var *var, object, int chain)
+    object hs_var_default(hs_var *var)
+    object hs_var_swap_default(hs_var *var, object value)
+
+    ctypedef struct hs_binding:
+        PyObject *value
+        char pushed
+
+    object hs_binding_share(hs_binding *binding)
+    object hs_binding_items(hs_binding *top, object default_items)
+
+    ctypedef enum hs_action:
+        HS_BIND
+        HS_PUSH
+        HS_SNAPSHOT
+        HS_NOTHING
+
+    ctypedef struct hs_ticket
+
+    ctypedef struct hs_entry:
+        hs_ticket *ticket
+        hs_var *var
+        PyObject *value
+        hs_binding *hidden
+        hs_action action
+        uint16_t generation
+        char was_recorded
+
+    ctypedef struct hs_entries:
+        hs_entry *items
+        Py_ssize_t count
+
+    ctypedef struct hs_thread:
+        hs_binding *heads[2]
+        hs_entries entries
+        uint16_t generation
+
+    hs_thread *hs_thread_for_reading()
+    hs_binding *hs_binding_of(hs_thread *thread, hs_var *var)
+    PyObject *hs_quick_read(hs_var *var)
+    bint hs_is_recording(hs_thread *thread)
+    bint hs_needs_report(hs_thread *thread, hs_var *var, object default)
+
+    enum:
+        HS_DONE
+        HS_NOT_OPEN
+
+    int hs_open(object guard, hs_ticket **handle, hs_entry *wanted, Py_ssize_t count) except -1
+    int hs_close(object guard, hs_ticket **handle) except -1
+    bint hs_abandon(hs_ticket **handle)
+
+    ctypedef struct hs_memo_id:
+        size_t index
+        uint64_t serial
+
+    void hs_memo_id_init(hs_memo_id *id, size_t index)
+    PyObject *hs_memo_get(hs_thread *thread, hs_memo_id *id)
+    uint64_t hs_memo_begin(hs_memo_id *id, hs_var **vars, Py_ssize_t count) except 0
+    void hs_memo_finish(hs_memo_id *id, uint64_t attempt, object value)
+    void hs_memo_forget(hs_memo_id *id)
+
+
+cdef extern from "calls.h":
+    ctypedef void *hs_fastcall
+
+    hs_fastcall hs_get_slowly
+    object hs_get(object variable, PyObject **args, Py_ssize_t nargs)
+    object hs_new_reader(hs_var *var, object module, const char *name, const char *doc)
+    int hs_add_with_method(
+        PyTypeObject *type, const char *name, hs_fastcall function, const char *doc
+    ) except -1
+    int hs_add_method(
+        PyTypeObject *type, const char *name, hs_fastcall function, const char *doc
+    ) except -1
+    int hs_own_methods(PyTypeObject *type) except -1

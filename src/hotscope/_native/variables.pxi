@@ -1,0 +1,171 @@
+cdef object GenericAlias = type(list[int])
+
+
+# hs_get expects `var` directly after the header, so no cdef methods: they add a vtable.
+cdef class Variable:
+    cdef hs_var var
+    cdef Memo items  # a stack's tuple
+    cdef readonly str name
+    cdef readonly bint propagate
+    cdef public bint _checked
+    cdef public object _key
+
+    @classmethod
+    def __class_getitem__(cls, item):
+        return GenericAlias(cls, item)
+
+    @classmethod
+    def _allocate(cls, name, bint propagate):
+        cdef Variable variable = Variable.__new__(cls)
+        variable.name = str(name)
+        variable.propagate = propagate
+        return variable
+
+    def _activate(self):
+        if self.var.object == NULL:
+            hs_var_init(&self.var, self, HS_CARRIED if self.propagate else HS_LOCAL)
+            if isinstance(self, StackVariable):
+                self.items = Memo((self,))
+
+    def _swap_default(self, value):
+        return hs_var_swap_default(&active_variable(self).var, value)
+
+    @property
+    def value(self):
+        """The value in force on this thread."""
+        return hs_get(self, NULL, 0)
+
+    def scope(self, value):
+        """Return a scope, or decorator, that binds this variable to `value`."""
+        if self._checked or value is unset:
+            value = self._check(value)
+        return new_scope(var_of(self), HS_BIND, value)
+
+
+cdef class FlagVariable(Variable):
+    def scope(self, value=True):
+        """Return a scope, or decorator, that binds this flag to `value`."""
+        if self._checked or (value is not True and value is not False):
+            value = self._check(value)
+        return new_scope(var_of(self), HS_BIND, value)
+
+
+cdef class StackVariable(Variable):
+    def scope(self, value):
+        """Return a scope, or decorator, that replaces this stack with the items of `value`."""
+        return new_scope(var_of(self), HS_BIND, self._check(value))
+
+    def push(self, item):
+        """Return a scope, or decorator, that puts `item` on top of this stack."""
+        if self._checked:
+            self._check((item,))
+        return new_scope(var_of(self), HS_PUSH, item)
+
+
+cdef inline hs_var *var_of(Variable variable) except NULL:
+    if variable.var.object == NULL:
+        raise TypeError("this variable was never declared")
+    return &variable.var
+
+
+cdef inline Variable active_variable(object variable):
+    if not isinstance(variable, Variable):
+        raise TypeError(f"expected a hotscope variable, not {variable!r}")
+    var_of(<Variable>variable)
+    return <Variable>variable
+
+
+cdef inline object resolve(hs_binding *binding, object default):
+    if binding == NULL:
+        return default
+    return hs_binding_items(binding, default) if binding.pushed else <object>binding.value
+
+
+cdef object stack_items(Variable stack, hs_thread *thread):
+    cdef PyObject *known = hs_memo_get(thread, &stack.items.id)
+    if known != NULL:
+        return <object>known
+    cdef uint64_t attempt = stack.items.begin()
+    default = hs_var_default(&stack.var)
+    items = resolve(hs_binding_of(hs_thread_for_reading(), &stack.var), default)
+    hs_memo_finish(&stack.items.id, attempt, items)
+    return items
+
+
+cdef object read(Variable variable):
+    """Return the value in force, which may be UNSET, and tell any recordings."""
+    cdef hs_var *var = var_of(variable)
+    cdef hs_thread *thread = hs_thread_for_reading()
+    cdef hs_binding *binding = hs_binding_of(thread, var)
+    if not hs_is_recording(thread):
+        if binding == NULL:
+            return hs_var_default(var)
+        return stack_items(variable, thread) if binding.pushed else <object>binding.value
+    default = hs_var_default(var)
+    value = resolve(binding, default)
+    if hs_needs_report(thread, var, default):
+        policy.report_read(variable, hs_binding_share(binding), default)
+    return value
+
+
+cdef int check_fallback(const char *method, Py_ssize_t nargs) except -1:
+    if nargs > 1:
+        raise TypeError(f"{method.decode()}() takes at most 1 argument ({nargs} given)")
+    return 0
+
+
+cdef object get_slowly(Variable variable, PyObject **args, Py_ssize_t nargs):
+    check_fallback("get", nargs)
+    value = read(variable)
+    if value is not unset:
+        return value
+    if nargs == 0:
+        raise common.unset_error(variable.name)
+    return <object>args[0]
+
+
+cdef object stack_top(Variable stack, PyObject **args, Py_ssize_t nargs):
+    check_fallback("top", nargs)
+    cdef hs_thread *thread = hs_thread_for_reading()
+    cdef hs_binding *binding = hs_binding_of(thread, var_of(stack))
+    if binding != NULL and binding.pushed and not hs_is_recording(thread):
+        return <object>binding.value
+    cdef tuple items = read(stack)
+    if items:
+        return items[len(items) - 1]
+    if nargs == 0:
+        raise common.empty_stack_error(stack.name)
+    return <object>args[0]
+
+
+def reader(variable, str module, str name, str doc):
+    text = f"{name}($module, /)\n--\n\n{doc}".encode()
+    return hs_new_reader(&active_variable(variable).var, module, name.encode(), text)
+
+
+def own_methods(type cls not None):
+    hs_own_methods(<PyTypeObject *>cls)
+
+
+hs_get_slowly = <hs_fastcall>get_slowly
+hs_add_method(
+    <PyTypeObject *>Variable, "get", <hs_fastcall>hs_get,
+    b"get($self, fallback=..., /)\n--\n\n"
+    b"Return the value in force on this thread; if there is none, `fallback` or LookupError.",
+)
+hs_add_method(
+    <PyTypeObject *>StackVariable, "top", <hs_fastcall>stack_top,
+    b"top($self, fallback=..., /)\n--\n\n"
+    b"Return the newest item; if there is none, `fallback` or LookupError.",
+)
+
+
+cdef Variable internal_variable(str name, bint propagate):
+    variable = Variable._allocate(name, propagate)
+    variable._activate()
+    return variable
+
+
+# The store expects these two to come first.
+RECORDING = internal_variable("<recording>", True)
+LOCAL_RECORDING = internal_variable("<local recording>", False)

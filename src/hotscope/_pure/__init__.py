@@ -1,0 +1,1 @@
+"""The pure-Python core: the fallback, and the specification of `hotscope._native`."""

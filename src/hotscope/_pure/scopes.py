@@ -1,0 +1,103 @@
+"""Scopes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar, final
+
+from hotscope import _common
+from hotscope._common import hooks
+
+from .store import Entry, Thread, current_thread
+
+if TYPE_CHECKING:
+    from .variables import Variable
+
+    # A variable, a value, and whether that is pushed onto a stack.
+    Steps = tuple[tuple[Variable[Any], Any, bool], ...]
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@final
+class Scope:
+    """A context manager and decorator that binds variables on the thread that enters it."""
+
+    # The dict holds only the entry of an open scope, which threads claim with setdefault.
+    __slots__ = ("__dict__", "_argument", "_compute", "_label")
+
+    _label: str | None
+    _compute: Callable[[Any], Steps] | None
+    _argument: Any
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise TypeError("scopes are made by var.scope(), stack.push() and hotscope.scope()")
+
+    def __enter__(self) -> None:
+        state = self.__dict__
+        if "_entry" in state:
+            raise _common.already_open_error(self)
+        compute = self._compute
+        entry = Entry()
+        entry.steps = self._argument if compute is None else compute(self._argument)
+        if state.setdefault("_entry", entry) is not entry:
+            raise _common.already_open_error(self)
+        thread = current_thread()
+        try:
+            while not thread.change(thread.top, thread.top, (entry,)):
+                pass
+        except BaseException:
+            # No __exit__ will follow, even if an interrupt came after the change.
+            del state["_entry"]
+            remove(thread, entry)
+            raise
+
+    def __exit__(self, exc_type: object, exc_value: object, traceback: object, /) -> None:
+        state = self.__dict__
+        if "_entry" not in state:
+            raise _common.not_open_error(self)
+        entry, thread = state["_entry"], current_thread()
+        top = thread.top
+        on_top = top.count and top.entry is entry
+        if not (on_top and thread.change(top, top.below, ())) and not remove(thread, entry):
+            if entry.suspended_by is not thread.identity:
+                raise _common.open_elsewhere_error(self)
+            entry.closed = True
+        del state["_entry"]
+
+    def __call__(self, function: F, /) -> F:
+        decorated: F = hooks.decorate(self, function)
+        return decorated
+
+    def __repr__(self) -> str:
+        entry = self.__dict__.get("_entry")
+        steps = self._argument if self._compute is None else entry.steps if entry else ()
+        return _common.describe_scope(self._label, [step[0].name for step in steps])
+
+    def _copy(self) -> Scope:
+        return computed_scope(self._label, self._compute, self._argument)
+
+
+def remove(thread: Thread, entry: Entry) -> bool:
+    """Take `entry` out of the thread's scopes. Return whether it was among them."""
+    while True:
+        top = thread.top
+        frame, above = thread.frame_of(entry)
+        if frame is None:
+            return False
+        if thread.change(top, frame.below, above):
+            return True
+
+
+def computed_scope(
+    label: str | None, compute: Callable[[Any], Steps] | None, argument: Any, /
+) -> Scope:
+    """Return a scope that applies the steps `compute(argument)` on each entry, unchecked.
+
+    Without `compute`, `argument` is the steps.
+    """
+    scope = object.__new__(Scope)
+    scope._label = label
+    scope._compute = compute
+    scope._argument = argument
+    return scope

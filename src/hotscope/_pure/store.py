@@ -1,0 +1,203 @@
+"""Which value each variable has on each thread. csrc/store.h describes the design.
+
+Python code can be interrupted anywhere, by a signal handler or a finalizer that uses scopes
+itself. So a thread's open scopes are an immutable list of frames: a change is worked out on the
+side, then committed in one step, or tried again if something else got there first.
+"""
+
+from __future__ import annotations
+
+import _thread
+import weakref
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from hotscope._common import UNSET
+
+if TYPE_CHECKING:
+    from .memos import Memo
+    from .scopes import Steps
+    from .variables import Variable
+
+    Slots = dict[Variable[Any], "Binding | None"]
+
+MAX_SCOPES = 100_000
+
+
+class Binding:
+    """A link of an immutable chain."""
+
+    __slots__ = ("depth", "parent", "pushed", "recorded", "shadowed", "value", "variable")
+
+    parent: Binding | None
+    shadowed: Binding | None
+    variable: Variable[Any]
+    value: Any
+    pushed: bool
+    depth: int
+    recorded: bool
+
+
+class Entry:
+    """One entering of a scope."""
+
+    steps: Steps
+    closed = False
+    suspended_by: object = None
+
+
+class Frame:
+    """A thread's state with `entry` applied over `below`."""
+
+    __slots__ = ("below", "carried", "count", "entry", "local", "recorded", "undo")
+
+    below: Frame
+    entry: Entry
+    carried: Binding | None
+    local: Binding | None
+    count: int
+    recorded: bool
+    # The slots that the entry changed, as they were. No entry binds a variable twice.
+    undo: Slots
+
+
+_BOTTOM = Frame()
+_BOTTOM.carried = _BOTTOM.local = None
+_BOTTOM.count = 0
+_BOTTOM.recorded = False
+
+
+class Thread:
+    """The state of one thread."""
+
+    __slots__ = (
+        "__weakref__",
+        "changing",
+        "identity",
+        "memos",
+        "slots",
+        "top",
+        "values",
+        "watchers",
+    )
+
+    def __init__(self) -> None:
+        self.identity = object()
+        self.top = _BOTTOM
+        self.slots: Slots = {}
+        # What reads and memos last found. They add nothing while a change is under way.
+        self.values: dict[Variable[Any], Any] = {}
+        self.memos: weakref.WeakKeyDictionary[Memo, tuple[object, Any]] | None = None
+        self.watchers: dict[Variable[Any], weakref.WeakSet[Memo]] = {}
+        self.changing = False
+
+    def forget_memos(self, variables: Iterable[Variable[Any]]) -> None:
+        for variable in variables:
+            for memo in list(self.watchers.get(variable, ())):
+                memo.forget(self)
+
+    def frame_of(self, entry: Entry) -> tuple[Frame | None, list[Entry]]:
+        """Return the frame that applies `entry`, if any, and the entries above it."""
+        frame, above = self.top, []
+        while frame.count and frame.entry is not entry:
+            above.append(frame.entry)
+            frame = frame.below
+        above.reverse()
+        return frame if frame.count else None, above
+
+    def change(self, top: Frame, keep: Frame, entries: Iterable[Entry]) -> bool:
+        """Go from `top` down to `keep`, and apply `entries`. False if `top` is out of date."""
+        changes: Slots = {}
+        frame = top
+        while frame is not keep:
+            changes.update(frame.undo)
+            frame = frame.below
+        for entry in entries:
+            frame = self._frame_over(frame, entry, changes)
+
+        values, was_changing = self.values, self.changing
+        try:
+            self.changing = True
+            if frame.recorded:
+                values.clear()
+            if self.watchers:
+                self.forget_memos(changes)
+            # What was being read is likely to be read again, and a miss costs an exception.
+            fresh, version = {}, Defaults.version
+            for variable, binding in changes.items():
+                if variable in values:
+                    values.pop(variable, None)
+                    value = variable._default if binding is None else binding.value
+                    if value is not UNSET and (binding is None or not binding.pushed):
+                        fresh[variable] = value
+            if self.top is not top:
+                return False
+            self.top = frame
+            self.slots.update(changes)
+            if fresh:
+                values.update(fresh)
+                if self.top is not frame or version is not Defaults.version:
+                    values.clear()
+            return True
+        finally:
+            self.changing = was_changing
+
+    def _frame_over(self, below: Frame, entry: Entry, changes: Slots) -> Frame:
+        if below.count >= MAX_SCOPES:
+            raise RecursionError(
+                f"cannot open more than {MAX_SCOPES:,} scopes on one thread; "
+                "are scopes being entered and never left?"
+            )
+        frame = Frame()
+        frame.undo = undo = {}
+        carried, local, recorded = below.carried, below.local, below.recorded
+        for variable, value, pushed in entry.steps:
+            # An __init__ would double the cost of each binding.
+            binding = Binding()
+            binding.shadowed = undo[variable] = (
+                changes[variable] if variable in changes else self.slots.get(variable)
+            )
+            binding.variable = variable
+            binding.value = value
+            binding.pushed = pushed
+            if variable._propagate:
+                parent, carried = carried, binding
+            else:
+                parent, local = local, binding
+            binding.parent = parent
+            if parent is None:
+                binding.depth, binding.recorded = 1, False
+            else:
+                binding.depth, binding.recorded = parent.depth + 1, parent.recorded
+            if variable._binds_recordings:
+                binding.recorded = recorded = True
+            changes[variable] = binding
+        frame.below, frame.entry, frame.count = below, entry, below.count + 1
+        frame.carried, frame.local, frame.recorded = carried, local, recorded
+        return frame
+
+
+# `values` is the thread's too, and stands here to spare the hot path a step.
+local = _thread._local()
+_threads: set[weakref.ref[Thread]] = set()
+
+
+def current_thread() -> Thread:
+    try:
+        thread: Thread = local.thread
+    except AttributeError:
+        fresh = Thread()
+        _threads.add(weakref.ref(fresh, _threads.discard))
+        thread = local.__dict__.setdefault("thread", fresh)
+        local.values = thread.values
+    return thread
+
+
+def all_threads() -> list[Thread]:
+    return [thread for reference in _threads.copy() if (thread := reference())]
+
+
+class Defaults:
+    """`version` is replaced after each change to any default."""
+
+    version = object()

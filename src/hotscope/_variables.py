@@ -1,0 +1,262 @@
+"""Declaring variables, and the checks on what they are bound to."""
+
+import sys
+
+from ._backend import core
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Mapping
+    from typing import Any, NoReturn, TypeVar
+
+    from ._common import Unset
+    from ._pure.scopes import Steps
+
+    T = TypeVar("T")
+    V = TypeVar("V", bound="Var[Any]")
+    Bindings = Mapping[Any, Any]
+
+MAX_VARIABLES = 65_536
+UNSET = core.UNSET
+Scope = core.Scope
+
+
+class Var(core.Variable["T"]):
+    """A value that scopes bind per thread, over a default that all threads share.
+
+    `name` identifies the variable in the whole process, so prefix it with your package's name.
+    `validate(value)` raises to refuse a value. `key(value)` is what cache keys compare in its
+    place. With `propagate=False`, snapshots leave the variable behind.
+    """
+
+    __slots__ = ("_bound_by", "_module", "_validate")
+    __module__ = "hotscope"
+
+    _kind = "Var"
+    _bound_by: str | None
+    _module: str
+    _validate: "Callable[[Any], object] | None"
+
+    def __new__(
+        cls,
+        name: str,
+        default: "T | Unset" = UNSET,
+        *,
+        validate: "Callable[[T], object] | None" = None,
+        key: "Callable[[T], object] | None" = None,
+        propagate: bool = True,
+    ) -> "Var[T]":
+        return _declare(cls, _calling_module(), name, default, validate, key, propagate)
+
+    def set_default(self, value: "T | Unset") -> "T | Unset":
+        """Set the value beneath every scope, on all threads, and return the previous one.
+
+        `UNSET` stands for no default, in both directions.
+        """
+        self._refuse_if_reserved()
+        previous: T | Unset = self._swap_default(self._accept(value, self._validate))
+        return previous
+
+    def _accept(self, value: "Any", validate: "Callable[[Any], object] | None") -> "Any":
+        """Return `value` as it is stored, or raise."""
+        if validate is not None and value is not UNSET:
+            self._run_validator(validate, value)
+        return value
+
+    def _run_validator(self, validate: "Callable[[Any], object]", value: object) -> None:
+        try:
+            validate(value)
+        except Exception as error:
+            if sys.version_info >= (3, 11):
+                error.add_note(f"while validating a value for {self.name!r}")
+            raise
+
+    def _check(self, value: "Any") -> "Any":
+        """Called by the core before a scope binds a value that it cannot vouch for."""
+        self._refuse_if_reserved()
+        if value is UNSET:
+            raise ValueError(f"a scope cannot bind {self.name!r} to UNSET")
+        return self._accept(value, self._validate)
+
+    def _refuse_if_reserved(self) -> None:
+        if self._bound_by is not None:
+            raise TypeError(f"{self.name!r} is read-only: only {self._bound_by} binds it")
+
+    def __bool__(self) -> "NoReturn":
+        raise TypeError(f"the variable {self.name!r} has no truth value; read it with .get()")
+
+    def __repr__(self) -> str:
+        return f"<{self._kind} {self.name!r}>"
+
+
+class Flag(core.FlagVariable, Var[bool]):
+    """A variable that takes only `True` and `False`. `scope()` binds it to `True`."""
+
+    __slots__ = ()
+    __module__ = "hotscope"
+
+    _kind = "Flag"
+
+    def __new__(
+        cls,
+        name: str,
+        default: bool = False,
+        *,
+        validate: "Callable[[bool], object] | None" = None,
+        key: "Callable[[bool], object] | None" = None,
+        propagate: bool = True,
+    ) -> "Flag":
+        return _declare(cls, _calling_module(), name, default, validate, key, propagate)
+
+    def _accept(self, value: "Any", validate: "Callable[[Any], object] | None") -> "Any":
+        if value is not True and value is not False:
+            raise TypeError(f"the flag {self.name!r} takes True or False, not {value!r}")
+        return super()._accept(value, validate)
+
+
+class Stack(core.StackVariable["T"], Var["tuple[T, ...]"]):
+    """A variable that scopes push items onto. Its value is a tuple, oldest item first.
+
+    `validate` and `key` are applied to each item.
+    """
+
+    __slots__ = ()
+    __module__ = "hotscope"
+
+    _kind = "Stack"
+
+    def __new__(
+        cls,
+        name: str,
+        default: "Iterable[T]" = (),
+        *,
+        validate: "Callable[[T], object] | None" = None,
+        key: "Callable[[T], object] | None" = None,
+        propagate: bool = True,
+    ) -> "Stack[T]":
+        return _declare(cls, _calling_module(), name, default, validate, key, propagate)
+
+    def _accept(self, value: "Any", validate: "Callable[[Any], object] | None") -> "Any":
+        if isinstance(value, (str, bytes)) or not hasattr(value, "__iter__"):
+            raise TypeError(f"the stack {self.name!r} takes a sequence of items, not {value!r}")
+        items = tuple(value)
+        if validate is not None:
+            for item in items:
+                self._run_validator(validate, item)
+        return items
+
+
+for _class in (Var, Flag, Stack):
+    core.own_methods(_class)
+
+
+def _calling_module() -> str:
+    frame = sys._getframe(1).f_back
+    return str(frame.f_globals.get("__name__", "__main__")) if frame else "__main__"
+
+
+def _declare(
+    cls: "type[V]",
+    module: str,
+    name: str,
+    default: object,
+    validate: "Callable[[Any], object] | None",
+    key: "Callable[[Any], object] | None",
+    propagate: bool,
+) -> "V":
+    if not isinstance(name, str):
+        raise TypeError(f"a variable's name must be a str, not {name!r}")
+    if not name:
+        raise ValueError("a variable's name must not be empty")
+    for role, function in (("validate", validate), ("key", key)):
+        if function is not None and not callable(function):
+            raise TypeError(f"{role} of {name!r} must be callable or None, not {function!r}")
+    if not isinstance(propagate, bool):
+        raise TypeError(f"propagate of {name!r} must be True or False, not {propagate!r}")
+
+    def configure(variable: "V", stored_default: object) -> None:
+        variable._module = module
+        variable._validate = validate
+        variable._key = key
+        variable._checked = validate is not None or variable._bound_by is not None
+        variable._swap_default(stored_default)
+
+    variable: V | None = core.registry.get(name)
+    if variable is None:
+        if len(core.registry) >= MAX_VARIABLES:
+            raise RuntimeError(
+                f"cannot declare {name!r}: a process holds at most {MAX_VARIABLES:,} variables. "
+                "They are never freed, so declare them once, at module level"
+            )
+        fresh = cls._allocate(name, propagate)
+        fresh._bound_by = None
+        default = fresh._accept(default, validate)
+        fresh._activate()
+        configure(fresh, default)
+        # Of threads that race to declare one name, all but one end up redeclaring it.
+        variable = core.registry.setdefault(name, fresh)
+        if variable is fresh:
+            return fresh
+
+    if (variable._module, variable._kind, variable.propagate) != (module, cls._kind, propagate):
+        raise ValueError(
+            f"cannot declare {name!r} as a {cls._kind} with propagate={propagate} in {module}: "
+            f"{variable._module} declared it first, as a {variable._kind} with "
+            f"propagate={variable.propagate}"
+        )
+    configure(variable, variable._accept(default, validate))
+    return variable
+
+
+def reserve(variable: "V", bound_by: str) -> "V":
+    """Make `variable` read-only for all but `core.computed_scope`."""
+    variable._bound_by = bound_by
+    variable._checked = True
+    return variable
+
+
+def lookup(name: str) -> "Var[Any]":
+    """Return the variable that was declared as `name`, or raise `LookupError`."""
+    variable: Var[Any] | None = core.registry.get(name)
+    if variable is None:
+        raise LookupError(
+            f"no variable is named {name!r}; is the module that declares it imported?"
+        )
+    return variable
+
+
+def scope(bindings: "Bindings | Callable[[], Bindings]", /) -> core.Scope:
+    """Return a scope that binds several variables, all or none.
+
+    `bindings` maps variables to values, or is a function that returns such a mapping. The
+    function is called on each entry, before anything changes.
+    """
+    if callable(bindings):
+        return core.computed_scope(None, _steps_from_call, bindings)
+    return core.computed_scope(None, None, _steps(bindings))
+
+
+def _steps_from_call(function: "Callable[[], Bindings]") -> "Steps":
+    return _steps(function())
+
+
+def _steps(bindings: "Bindings") -> "Steps":
+    if not hasattr(bindings, "items"):
+        raise TypeError(f"scope() needs a mapping from variables to values, not {bindings!r}")
+    steps = []
+    for variable, value in dict(bindings.items()).items():
+        if not isinstance(variable, core.Variable):
+            raise TypeError(
+                f"scope() binds variables, not {variable!r}; lookup() finds one by name"
+            )
+        steps.append((variable, variable._check(value), False))
+    return tuple(steps)
+
+
+def _decorate(scope: core.Scope, function: "Any") -> "Any":
+    from ._decorators import decorate
+
+    return decorate(scope, function)
+
+
+core.hooks.decorate = _decorate

@@ -1,0 +1,136 @@
+"""The contexts of saving, loading and checkpointing.
+
+`SAVING`, `SAVE_OPTIONS` and `VARIABLE_POLICY` are public so that cache keys can name them.
+Only `save_context` binds them.
+"""
+
+from ._backend import core
+from ._variables import Flag, Var, reserve
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from ._pure.scopes import Steps
+    from ._save_options import SaveOptions, VariablePolicy
+
+__all__ = [
+    "SAVE_OPTIONS",
+    "SAVING",
+    "VARIABLE_POLICY",
+    "SaveOptions",
+    "VariablePolicy",
+    "async_metrics_context",
+    "get_load_options",
+    "get_save_options",
+    "in_async_metrics_context",
+    "in_load_context",
+    "in_preemption_save_context",
+    "in_save_context",
+    "is_saving_non_distributed",
+    "load_context",
+    "preemption_save_context",
+    "save_context",
+]
+
+SAVING: Flag = reserve(Flag("hotscope.saving"), "save_context()")
+SAVE_OPTIONS: "Var[Any]" = reserve(Var("hotscope.save_options"), "save_context()")
+VARIABLE_POLICY: "Var[VariablePolicy | None]" = reserve(
+    Var("hotscope.variable_policy", None), "save_context()"
+)
+_LOADING = reserve(Flag("hotscope.loading"), "load_context()")
+_LOAD_OPTIONS: "Var[Any]" = reserve(Var("hotscope.load_options", None), "load_context()")
+_PREEMPTION_SAVE = Flag("hotscope.preemption_save")
+_ASYNC_METRICS = Flag("hotscope.async_metrics")
+
+in_save_context: "Callable[[], bool]" = core.reader(
+    SAVING, __name__, "in_save_context", "Return whether this thread is inside `save_context`."
+)
+in_load_context: "Callable[[], bool]" = core.reader(
+    _LOADING, __name__, "in_load_context", "Return whether this thread is inside `load_context`."
+)
+get_load_options: "Callable[[], Any]" = core.reader(
+    _LOAD_OPTIONS,
+    __name__,
+    "get_load_options",
+    "Return the options of the innermost `load_context`, or `None` outside one.",
+)
+in_preemption_save_context: "Callable[[], bool]" = core.reader(
+    _PREEMPTION_SAVE,
+    __name__,
+    "in_preemption_save_context",
+    "Return whether this thread is inside `preemption_save_context`.",
+)
+in_async_metrics_context: "Callable[[], bool]" = core.reader(
+    _ASYNC_METRICS,
+    __name__,
+    "in_async_metrics_context",
+    "Return whether this thread is inside `async_metrics_context`.",
+)
+
+_NOT_SAVING = object()
+_BIND_SAVING = (SAVING, True, False)
+
+
+def _policy_of(options: object) -> "VariablePolicy | None":
+    # Importing `enum` costs more than all the rest, so it waits for the first save.
+    global _policy_of
+    from ._save_options import policy_of as _policy_of
+
+    return _policy_of(options)
+
+
+def _save_steps(options: object) -> "Steps":
+    if in_save_context():
+        raise ValueError("already in a SaveContext")
+    policy = _policy_of(options)
+    return _BIND_SAVING, (SAVE_OPTIONS, options, False), (VARIABLE_POLICY, policy, False)
+
+
+def save_context(options: object) -> core.Scope:
+    """Return a scope, or decorator, in which a model is being saved with `options`.
+
+    `options` may be any object. Entering the scope inside another raises `ValueError`.
+    """
+    return core.computed_scope("save_context", _save_steps, options)
+
+
+def get_save_options() -> "Any":
+    """Return the object that `save_context` was given. Outside one, raise `ValueError`."""
+    options = SAVE_OPTIONS.get(_NOT_SAVING)
+    if options is _NOT_SAVING:
+        raise ValueError("not in a SaveContext")
+    return options
+
+
+def is_saving_non_distributed() -> bool:
+    """Return whether a save is under way that writes each distributed variable as one."""
+    policy = VARIABLE_POLICY.get()
+    return policy is not None and policy._name_ != "EXPAND_DISTRIBUTED_VARIABLES"
+
+
+def load_context(options: object) -> core.Scope:
+    """Return a scope, or decorator, in which a model is being loaded with `options`. It nests."""
+    steps = (_LOADING, True, False), (_LOAD_OPTIONS, options, False)
+    return core.computed_scope("load_context", None, steps)
+
+
+def preemption_save_context() -> core.Scope:
+    """Return a scope, or decorator, for a checkpoint that is written on preemption. It nests."""
+    return _PREEMPTION_SAVE.scope()
+
+
+def async_metrics_context() -> core.Scope:
+    """Return a scope, or decorator, for the background half of an async checkpoint. It nests."""
+    return _ASYNC_METRICS.scope()
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in ("SaveOptions", "VariablePolicy"):
+            from . import _save_options
+
+            return getattr(_save_options, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
