@@ -1,0 +1,49 @@
+import os
+import sys
+
+import offline
+import pytest
+
+offline.go_offline()
+
+# A missing native core must fail the run, not fall back.
+os.environ["HOTSCOPE_BACKEND"] = os.environ.get("HOTSCOPE_BACKEND") or "native"
+
+from hypothesis import HealthCheck, settings  # noqa: E402
+from support import unique_name  # noqa: E402
+
+import hotscope  # noqa: E402
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_report_header():
+    gil = "on" if getattr(sys, "_is_gil_enabled", lambda: True)() else "off"
+    return f"hotscope: {hotscope.backend} core, GIL {gil}"
+
+
+@pytest.fixture
+def var():
+    return hotscope.Var(unique_name(), "default")
+
+
+@pytest.fixture
+def other():
+    return hotscope.Var(unique_name("other"), "default")
+
+
+@pytest.fixture
+def flag():
+    return hotscope.Flag(unique_name("flag"))
+
+
+@pytest.fixture
+def stack():
+    return hotscope.Stack(unique_name("stack"))

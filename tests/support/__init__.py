@@ -1,0 +1,55 @@
+"""Helpers that several test modules share."""
+
+import itertools
+import os
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import hotscope
+
+ROOT = Path(__file__).resolve().parents[2]
+
+native_only = pytest.mark.skipif(hotscope.backend == "pure", reason="a promise of the native core")
+
+_numbers = itertools.count()
+
+
+def unique_name(stem="var"):
+    """Variables live as long as the process, so each test declares its own."""
+    return f"tests.{stem}{next(_numbers)}"
+
+
+class Value:
+    """A value that can be watched through a weak reference."""
+
+
+def on_new_thread(function, *args):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *args).result(timeout=60)
+
+
+def run(*command, env=None, check=True, timeout=300, **options):
+    result = subprocess.run(
+        [str(word) for word in command],
+        env={**os.environ, **(env or {})},
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        **options,
+    )
+    if check:
+        assert result.returncode == 0, f"{result.stdout}\n{result.stderr}"
+    return result
+
+
+def run_python(code, *flags, **options):
+    return run(sys.executable, *flags, "-c", textwrap.dedent(code), **options)
+
+
+def run_example(name, *args, **options):
+    return run(sys.executable, ROOT / "examples" / name, *args, **options).stdout
