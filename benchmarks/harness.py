@@ -1,0 +1,134 @@
+"""Times statements in interleaved rounds, and holds them against targets."""
+
+import contextlib
+import dataclasses
+import importlib
+import importlib.util
+import os
+import statistics
+import sys
+import timeit
+from collections.abc import Callable
+
+ROUND_SECONDS = 0.001
+
+
+@dataclasses.dataclass(eq=False)
+class Case:
+    """A statement to time, inside `context`. `unroll` repeats it, to hide the loop's cost."""
+
+    name: str
+    statement: str
+    names: dict
+    context: Callable = contextlib.nullcontext
+    unroll: int = 20
+
+    def __post_init__(self):
+        # Each case has a code object of its own, which the interpreter specializes for it.
+        source = "\n".join([self.statement] * self.unroll)
+        self.timer = timeit.Timer(source, globals=dict(self.names))
+        self.loops = 0
+
+    def sample(self):
+        """Return the nanoseconds that the statement takes, from one short run."""
+        with self.context():
+            if not self.loops:
+                self.timer.timeit(20)
+                self.loops = max(1, int(ROUND_SECONDS / (self.timer.timeit(20) / 20)))
+            self.timer.timeit(1)
+            return self.timer.timeit(self.loops) / self.loops / self.unroll * 1e9
+
+
+@dataclasses.dataclass(eq=False)
+class Measurement:
+    """A case that takes its own samples, in nanoseconds."""
+
+    name: str
+    sample: Callable[[], float]
+
+
+@dataclasses.dataclass
+class Target:
+    """`subject` may cost `at_most` times its peer, or must be `faster` times faster."""
+
+    subject: Case | Measurement
+    peer: Case | Measurement
+    at_most: float | None = None
+    faster: float | None = None
+
+    def measure(self):
+        return self.subject.sample(), self.peer.sample()
+
+
+@dataclasses.dataclass
+class Result:
+    """Medians over a target's rounds. `ratio` is that of the subject's time to the peer's."""
+
+    target: Target
+    subject_time: float
+    peer_time: float
+    ratio: float
+
+    def judge(self):
+        """Return the ratio and the goal as text, and whether the goal is met."""
+        at_most, faster = self.target.at_most, self.target.faster
+        if faster is not None:
+            return f"{1 / self.ratio:.2f}x faster", f"{faster}x faster", 1 / self.ratio >= faster
+        return f"{self.ratio:.2f}x", f"at most {at_most}x", self.ratio <= at_most
+
+
+def cases_of(targets):
+    return list(dict.fromkeys(case for target in targets for case in (target.subject, target.peer)))
+
+
+def run_rounds(targets, rounds):
+    """Time each subject right beside its peer: a shared machine's speed drifts within seconds."""
+    samples = [[target.measure() for target in targets] for _ in range(rounds)]
+    return [
+        Result(
+            target,
+            statistics.median(subject for subject, _ in pairs),
+            statistics.median(peer for _, peer in pairs),
+            statistics.median(subject / peer for subject, peer in pairs),
+        )
+        for target, pairs in zip(targets, zip(*samples, strict=True), strict=True)
+    ]
+
+
+def optional(module):
+    """Import a peer, or return None where its package is not installed."""
+    if importlib.util.find_spec(module.partition(".")[0]) is None:
+        return None
+    return importlib.import_module(module)
+
+
+def import_pure_copy():
+    """Import a second hotscope, on the pure core, so that one run can time both."""
+
+    def take_modules():
+        names = [name for name in sys.modules if name.partition(".")[0] == "hotscope"]
+        return {name: sys.modules.pop(name) for name in names}
+
+    native_modules = take_modules()
+    os.environ["HOTSCOPE_BACKEND"] = "pure"
+    try:
+        pure = importlib.import_module("hotscope")
+        with pure.save_context(None):  # finishes its lazy imports
+            return pure
+    finally:
+        os.environ["HOTSCOPE_BACKEND"] = "native"
+        take_modules()
+        sys.modules.update(native_modules)
+
+
+def nested(*scopes):
+    """Return a `context` that enters the scopes which the given functions make."""
+
+    @contextlib.contextmanager
+    def context():
+        with contextlib.ExitStack() as stack:
+            for make in scopes:
+                stack.enter_context(make())
+            yield
+
+    return context

@@ -1,0 +1,40 @@
+"""What reads and scopes allocate."""
+
+import threading
+import tracemalloc
+
+import hotscope
+
+var = hotscope.Var("bench.memory", 0)
+
+
+def allocated(action):
+    """Return the bytes that are still allocated after `action`, and those at its peak."""
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+
+def peak_on_new_thread(action):
+    peaks = []
+    thread = threading.Thread(target=lambda: peaks.append(allocated(action)[1]))
+    thread.start()
+    thread.join()
+    return peaks[0]
+
+
+def open_scopes(count):
+    for i in range(count):
+        with var.scope(i):
+            pass
+
+
+def rows():
+    """Yield what was measured, its bytes, and the most that it may be."""
+    extra = peak_on_new_thread(var.get) - peak_on_new_thread(int)
+    yield "a thread that only reads", extra, 0
+    open_scopes(1)
+    yield "left after ten million scopes", allocated(lambda: open_scopes(10**7))[0], 1024

@@ -1,0 +1,21 @@
+"""Finds the benchmark suites: the modules `bench_<name>.py`, each with a `targets()`."""
+
+import importlib
+import os
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+sys.path.insert(0, str(HERE.parent / "tests"))
+
+import offline  # noqa: E402
+
+offline.go_offline()
+os.environ["HOTSCOPE_BACKEND"] = "native"
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+NAMES = ["core"]
+
+
+def targets_of(name):
+    return list(importlib.import_module(f"bench_{name}").targets())

@@ -1,0 +1,61 @@
+"""Prints every target beside what this run measured, as Markdown."""
+
+import argparse
+import platform
+
+import suites
+from harness import run_rounds
+
+
+def table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines) + "\n"
+
+
+def duration(nanoseconds):
+    for unit, size in (("ms", 1e6), ("µs", 1e3)):
+        if nanoseconds >= size:
+            return f"{nanoseconds / size:.3g} {unit}"
+    return f"{nanoseconds:.3g} ns"
+
+
+def verdict(met):
+    return "met" if met else "**missed**"
+
+
+def time_rows(results):
+    for result in results:
+        ratio, goal, met = result.judge()
+        subject = result.target.subject.name, duration(result.subject_time)
+        peer = result.target.peer.name, duration(result.peer_time)
+        yield [*subject, *peer, ratio, goal, verdict(met)]
+
+
+def memory_rows():
+    import memory
+
+    for name, size, limit in memory.rows():
+        yield [name, f"{size:,}", f"at most {limit:,}", verdict(size <= limit)]
+
+
+def main():
+    everything = [*suites.NAMES, "memory"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="suite", help=f"of {', '.join(everything)}")
+    parser.add_argument("--rounds", type=int, default=61)
+    arguments = parser.parse_args()
+    chosen = arguments.suites or everything
+    if unknown := set(chosen) - set(everything):
+        parser.error(f"no such suite: {', '.join(sorted(unknown))}")
+
+    print(f"CPython {platform.python_version()}, medians of {arguments.rounds} rounds\n")
+    targets = [target for name in chosen if name != "memory" for target in suites.targets_of(name)]
+    results = run_rounds(targets, arguments.rounds)
+    header = ["hotscope", "Time", "Peer", "Time", "Ratio", "Target", "Result"]
+    print(table(header, time_rows(results)))
+    if "memory" in chosen:
+        print(table(["Memory", "Bytes", "Target", "Result"], memory_rows()))
+
+
+if __name__ == "__main__":
+    main()
