@@ -32,9 +32,19 @@ def open_scopes(count):
             pass
 
 
+def cache_distinct_values(cached, values):
+    for value in values:
+        with var.scope(value):
+            cached()
+
+
 def rows():
     """Yield what was measured, its bytes, and the most that it may be."""
     extra = peak_on_new_thread(var.get) - peak_on_new_thread(int)
     yield "a thread that only reads", extra, 0
     open_scopes(1)
     yield "left after ten million scopes", allocated(lambda: open_scopes(10**7))[0], 1024
+    cached = hotscope.trace_cache(var.get)
+    thousand = allocated(lambda: cache_distinct_values(cached, range(1000)))[0]
+    million = allocated(lambda: cache_distinct_values(cached, range(1000, 10**6)))[0]
+    yield "a full cache after a million distinct values", million, thousand * 3 // 2

@@ -17,9 +17,25 @@ HS_INTERNAL hs_fastcall hs_get_slowly;
 
 /* The method `get`, for objects that have an hs_var directly after their header. */
 HS_INTERNAL PyObject *hs_get(PyObject *self, PyObject *const *args, Py_ssize_t nargs);
-/* A builtin that reads `var` and looks like a function of `module`. */
-HS_INTERNAL PyObject *hs_new_reader(hs_var *var, PyObject *module, const char *name,
-                                    const char *doc);
+/* The same as a function, for hs_new_function with such an object as the target. */
+HS_INTERNAL PyObject *hs_call_reader(PyObject *home, PyObject *const *args, Py_ssize_t nargs);
+
+/* A builtin that passes for a function of `module`. It keeps `target` for good. */
+HS_INTERNAL PyObject *hs_new_function(hs_fastcall function, PyObject *target, PyObject *module,
+                                      const char *name, const char *doc);
+
+/* help() and pickle take a builtin for a plain function only if its `self` is a module. So
+ * `self` is an empty module that also points at the target. */
+typedef struct {
+    PyObject *module[24];  /* room for a module, whose struct is private */
+    PyObject *target;
+} hs_function_home;
+
+static inline PyObject *
+hs_function_target(PyObject *home)
+{
+    return ((hs_function_home *)home)->target;
+}
 
 /* Methods (method.c) */
 
@@ -33,5 +49,13 @@ HS_INTERNAL int hs_add_with_method(PyTypeObject *type, const char *name, hs_fast
                                    const char *doc);
 /* Gives `type` descriptors of its own for the public native methods that it inherits. */
 HS_INTERNAL int hs_own_methods(PyTypeObject *type);
+
+/* For a static type whose instances hold a vectorcallfunc at `offset`, and bind like functions. */
+static inline void
+hs_enable_vectorcall(PyTypeObject *type, Py_ssize_t offset)
+{
+    type->tp_vectorcall_offset = offset;
+    type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR;
+}
 
 #endif /* HS_CALLS_H */

@@ -48,8 +48,9 @@ hs_memo_begin(const hs_memo_id *id, hs_var *const *vars, Py_ssize_t count)
         return 0;
     }
     uint64_t bit = (uint64_t)1 << (id->index % WATCHER_BITS);
+    hs_slot *slots = thread->slots;
     for (Py_ssize_t i = 0; i < count; i++) {
-        thread->slots[vars[i]->index].watchers |= bit;
+        slots[vars[i]->index].watchers |= bit;
     }
     hs_memo *memo = &thread->memos[id->index];
     memo->owner = ++thread->memo_attempts | ATTEMPT_FLAG;

@@ -18,34 +18,27 @@ hs_get(PyObject *self, PyObject *const *args, Py_ssize_t nargs)
     return hs_get_slowly(self, args, nargs);
 }
 
-/* help() and pickle take a builtin for a plain function only if its `self` is a module. So a
- * reader's `self` is an empty module that also points at the variable. */
-typedef struct {
-    PyObject *module[24];  /* room for a module, whose struct is private */
-    hs_var *var;
-} reader_home;
-
-static PyObject *
-call_reader(PyObject *self, PyObject *const *args, Py_ssize_t nargs)
+PyObject *
+hs_call_reader(PyObject *home, PyObject *const *args, Py_ssize_t nargs)
 {
     if (HS_UNLIKELY(nargs != 0)) {
         return PyErr_Format(PyExc_TypeError, "this function takes no arguments (%zd given)", nargs);
     }
-    hs_var *var = ((reader_home *)self)->var;
-    PyObject *value = hs_hot_read(var);
-    return HS_LIKELY(value != NULL) ? Py_NewRef(value) : hs_get_slowly(var->object, args, 0);
+    PyObject *variable = hs_function_target(home);
+    PyObject *value = hs_hot_read(&((variable_object *)variable)->var);
+    return HS_LIKELY(value != NULL) ? Py_NewRef(value) : hs_get_slowly(variable, args, 0);
 }
 
 static PyObject *
-new_reader_home(hs_var *var, PyObject *module)
+new_home(PyObject *target, PyObject *module)
 {
     static PyType_Slot slots[] = {{0, NULL}};
-    static PyType_Spec spec = {"hotscope._native.core.ReaderHome", sizeof(reader_home), 0,
+    static PyType_Spec spec = {"hotscope._native.core.FunctionHome", sizeof(hs_function_home), 0,
                                Py_TPFLAGS_DEFAULT, slots};
     static PyObject *type;
 
-    if ((size_t)PyModule_Type.tp_basicsize > offsetof(reader_home, var)) {
-        PyErr_SetString(PyExc_SystemError, "module objects have outgrown reader_home");
+    if ((size_t)PyModule_Type.tp_basicsize > offsetof(hs_function_home, target)) {
+        PyErr_SetString(PyExc_SystemError, "module objects have outgrown hs_function_home");
         return NULL;
     }
     if (type == NULL && !(type = PyType_FromSpecWithBases(&spec, (PyObject *)&PyModule_Type))) {
@@ -53,23 +46,24 @@ new_reader_home(hs_var *var, PyObject *module)
     }
     PyObject *home = PyObject_CallOneArg(type, module);
     if (home != NULL) {
-        ((reader_home *)home)->var = var;
+        ((hs_function_home *)home)->target = Py_NewRef(target);
     }
     return home;
 }
 
 PyObject *
-hs_new_reader(hs_var *var, PyObject *module, const char *name, const char *doc)
+hs_new_function(hs_fastcall function, PyObject *target, PyObject *module, const char *name,
+                const char *doc)
 {
-    PyMethodDef *definition = hs_new_definition(name, call_reader, doc);
-    PyObject *home = definition ? new_reader_home(var, module) : NULL;
+    PyMethodDef *definition = hs_new_definition(name, function, doc);
+    PyObject *home = definition ? new_home(target, module) : NULL;
     if (home == NULL) {
         return NULL;
     }
-    PyObject *reader = PyCFunction_NewEx(definition, home, module);
+    PyObject *builtin = PyCFunction_NewEx(definition, home, module);
     Py_DECREF(home);
-    if (reader != NULL) {
-        hs_defer_refcount(reader);
+    if (builtin != NULL) {
+        hs_defer_refcount(builtin);
     }
-    return reader;
+    return builtin;
 }

@@ -54,6 +54,7 @@ typedef struct {
     PyObject *default_value;  /* hs_unset if there is none */
     PyObject *object;         /* the Python variable that embeds this struct; never freed */
     int chain;
+    int has_key_function;
 } hs_var;
 
 static inline void
@@ -243,18 +244,21 @@ hs_binding_of(const hs_thread *thread, const hs_var *var)
     return var->index < thread->slot_count ? thread->slots[var->index].binding : NULL;
 }
 
-/* These two return a borrowed value, or NULL, with no exception, if there is more to do.
- * The second is the faster when one variable is read again and again. */
+/* These three return a borrowed value, or NULL, with no exception, if there is more to do.
+ * The last is the fastest when one variable is read again and again. */
+
+static inline PyObject *
+hs_quick_value(const hs_thread *quiet_thread, hs_var *var)
+{
+    hs_binding *binding = hs_binding_of(quiet_thread, var);
+    return binding ? binding->quick_value : (PyObject *)HS_LOAD_PTR(var->quick_default);
+}
 
 static inline PyObject *
 hs_quick_read(hs_var *var)
 {
     hs_thread *thread = hs_quiet_thread();
-    if (HS_UNLIKELY(thread == NULL)) {
-        return NULL;
-    }
-    hs_binding *binding = hs_binding_of(thread, var);
-    return binding ? binding->quick_value : (PyObject *)HS_LOAD_PTR(var->quick_default);
+    return HS_LIKELY(thread != NULL) ? hs_quick_value(thread, var) : NULL;
 }
 
 static inline PyObject *

@@ -22,7 +22,9 @@ __version__ = "0.1.0"
 
 __all__ = [
     "UNSET",
+    "ContextKey",
     "Flag",
+    "KeyBuilder",
     "SaveOptions",
     "Scope",
     "Stack",
@@ -42,17 +44,29 @@ __all__ = [
     "preemption_save_context",
     "save_context",
     "scope",
+    "specialize",
+    "trace_cache",
+    "untracked",
 ]
 
 # What a read does not need loads on first use, from these modules.
 _LAZY = {
+    "ContextKey": "_keys",
+    "KeyBuilder": "_keys",
     "SaveOptions": "_save_options",
+    "specialize": "_specialize",
+    "trace_cache": "_trace_cache",
+    "untracked": "_tracking",
     "VariablePolicy": "_save_options",
 }
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ._keys import ContextKey, KeyBuilder
     from ._save_options import SaveOptions, VariablePolicy
+    from ._specialize import specialize
+    from ._trace_cache import trace_cache
+    from ._tracking import untracked
 else:
 
     def __getattr__(name: str) -> object:

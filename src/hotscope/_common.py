@@ -5,6 +5,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from typing import Any
 
+    from ._pure.store import Binding
+
 
 class Unset:
     """The type of `UNSET`, which stands for the value of a variable that has none."""
@@ -30,6 +32,16 @@ class Hooks:
 
 
 hooks = Hooks()
+
+
+def resolve(binding: "Binding | None", default: "Any") -> "Any":
+    """Return the value of a variable whose newest binding is `binding`."""
+    pushes = []
+    while binding and binding.pushed:
+        pushes.append(binding.value)
+        binding = binding.shadowed
+    base = binding.value if binding else default
+    return (*base, *reversed(pushes)) if pushes else base
 
 
 def unset_error(name: str) -> LookupError:

@@ -63,6 +63,9 @@ class Var(core.Variable["T"]):
             self._run_validator(validate, value)
         return value
 
+    def _key_function(self, key: "Callable[[Any], object]") -> "Callable[[Any], object]":
+        return key
+
     def _run_validator(self, validate: "Callable[[Any], object]", value: object) -> None:
         try:
             validate(value)
@@ -145,6 +148,9 @@ class Stack(core.StackVariable["T"], Var["tuple[T, ...]"]):
                 self._run_validator(validate, item)
         return items
 
+    def _key_function(self, key: "Callable[[Any], object]") -> "Callable[[Any], object]":
+        return lambda items: tuple(map(key, items))
+
 
 for _class in (Var, Flag, Stack):
     core.own_methods(_class)
@@ -177,7 +183,7 @@ def _declare(
     def configure(variable: "V", stored_default: object) -> None:
         variable._module = module
         variable._validate = validate
-        variable._key = key
+        variable._key = None if key is None else variable._key_function(key)
         variable._checked = validate is not None or variable._bound_by is not None
         variable._swap_default(stored_default)
 

@@ -5,7 +5,12 @@
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from cpython.object cimport PyObject, PyTypeObject
+from cpython.object cimport Py_EQ, Py_NE, PyObject, PyTypeObject
+from cpython.ref cimport Py_INCREF
+from cpython.sequence cimport PySequence_Fast_ITEMS
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
+from cpython.weakref cimport PyWeakref_NewRef
+from libc.math cimport copysign, isnan
 from libc.stdint cimport uint64_t
 
 from hotscope._native.store cimport *
@@ -25,3 +30,6 @@ hs_init(unset)
 include "memos.pxi"
 include "scopes.pxi"
 include "variables.pxi"
+include "values.pxi"
+include "keys.pxi"
+include "caches.pxi"

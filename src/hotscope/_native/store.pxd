@@ -1,10 +1,14 @@
-# csrc/store.h and csrc/calls.h, where these are documented.
+# The headers in csrc, where these are documented.
 
 from cpython.object cimport PyObject, PyTypeObject, visitproc
 from libc.stdint cimport uint16_t, uint64_t
 
 
 cdef extern from "store.h":
+    uint64_t HS_LOAD(uint64_t word)
+    void HS_STORE(uint64_t word, uint64_t value)
+    uint64_t HS_ADD(uint64_t word, int amount)
+
     int hs_init(object unset) except -1
     void hs_defer_refcount(object)
 
@@ -16,6 +20,7 @@ cdef extern from "store.h":
         size_t index
         PyObject *object
         int chain
+        bint has_key_function
 
     void hs_var_init(hs_var *var, object, int chain)
     object hs_var_default(hs_var *var)
@@ -56,7 +61,7 @@ cdef extern from "store.h":
 
     hs_thread *hs_thread_for_reading()
     hs_binding *hs_binding_of(hs_thread *thread, hs_var *var)
-    PyObject *hs_quick_read(hs_var *var)
+    uint64_t hs_recordings
     bint hs_is_recording(hs_thread *thread)
     bint hs_needs_report(hs_thread *thread, hs_var *var, object default)
 
@@ -79,16 +84,33 @@ cdef extern from "store.h":
     void hs_memo_forget(hs_memo_id *id)
 
 
+cdef extern from "keys.h":
+    uint64_t hs_mix(uint64_t state, uint64_t item)
+    Py_hash_t hs_finish_hash(uint64_t state)
+    Py_hash_t hs_plain_hash(object)
+    bint hs_compares_as_tuple(object)
+    bint hs_may_be_floating(object)
+    object hs_referent(object reference)
+    Py_ssize_t hs_read_run(hs_var **vars, object values, Py_ssize_t start)
+    Py_ssize_t hs_hash_run(hs_var **vars, object values, Py_ssize_t start, uint64_t *state)
+    Py_ssize_t hs_identical_run(object a, object b, Py_ssize_t start)
+
+
 cdef extern from "calls.h":
     ctypedef void *hs_fastcall
 
     hs_fastcall hs_get_slowly
     object hs_get(object variable, PyObject **args, Py_ssize_t nargs)
-    object hs_new_reader(hs_var *var, object module, const char *name, const char *doc)
+    object hs_call_reader(object home, PyObject **args, Py_ssize_t nargs)
+    object hs_new_function(
+        hs_fastcall function, object target, object module, const char *name, const char *doc
+    )
+    PyObject *hs_function_target(object home)
     int hs_add_with_method(
         PyTypeObject *type, const char *name, hs_fastcall function, const char *doc
     ) except -1
     int hs_add_method(
         PyTypeObject *type, const char *name, hs_fastcall function, const char *doc
     ) except -1
+    void hs_enable_vectorcall(PyTypeObject *type, Py_ssize_t offset)
     int hs_own_methods(PyTypeObject *type) except -1

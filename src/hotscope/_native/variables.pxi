@@ -8,7 +8,18 @@ cdef class Variable:
     cdef readonly str name
     cdef readonly bint propagate
     cdef public bint _checked
-    cdef public object _key
+    cdef object key_function
+
+    @property
+    @cython.critical_section
+    def _key(self):
+        return self.key_function
+
+    @_key.setter
+    @cython.critical_section
+    def _key(self, function):
+        self.key_function = function
+        self.var.has_key_function = function is not None
 
     @classmethod
     def __class_getitem__(cls, item):
@@ -92,12 +103,12 @@ cdef object stack_items(Variable stack, hs_thread *thread):
     return items
 
 
-cdef object read(Variable variable):
+cdef object read(Variable variable, bint report):
     """Return the value in force, which may be UNSET, and tell any recordings."""
     cdef hs_var *var = var_of(variable)
     cdef hs_thread *thread = hs_thread_for_reading()
     cdef hs_binding *binding = hs_binding_of(thread, var)
-    if not hs_is_recording(thread):
+    if not (report and hs_is_recording(thread)):
         if binding == NULL:
             return hs_var_default(var)
         return stack_items(variable, thread) if binding.pushed else <object>binding.value
@@ -116,7 +127,7 @@ cdef int check_fallback(const char *method, Py_ssize_t nargs) except -1:
 
 cdef object get_slowly(Variable variable, PyObject **args, Py_ssize_t nargs):
     check_fallback("get", nargs)
-    value = read(variable)
+    value = read(variable, True)
     if value is not unset:
         return value
     if nargs == 0:
@@ -130,7 +141,7 @@ cdef object stack_top(Variable stack, PyObject **args, Py_ssize_t nargs):
     cdef hs_binding *binding = hs_binding_of(thread, var_of(stack))
     if binding != NULL and binding.pushed and not hs_is_recording(thread):
         return <object>binding.value
-    cdef tuple items = read(stack)
+    cdef tuple items = read(stack, True)
     if items:
         return items[len(items) - 1]
     if nargs == 0:
@@ -138,9 +149,25 @@ cdef object stack_top(Variable stack, PyObject **args, Py_ssize_t nargs):
     return <object>args[0]
 
 
-def reader(variable, str module, str name, str doc):
+cdef object new_function(hs_fastcall function, target, str module, str name, str doc):
     text = f"{name}($module, /)\n--\n\n{doc}".encode()
-    return hs_new_reader(&active_variable(variable).var, module, name.encode(), text)
+    return hs_new_function(function, target, module, name.encode(), text)
+
+
+def reader(variable, str module, str name, str doc):
+    return new_function(<hs_fastcall>hs_call_reader, active_variable(variable), module, name, doc)
+
+
+def binding_of(variable, /):
+    return hs_binding_share(hs_binding_of(hs_thread_for_reading(), &active_variable(variable).var))
+
+
+def is_recording():
+    return hs_is_recording(hs_thread_for_reading())
+
+
+def count_recordings(int change, /):
+    HS_ADD(hs_recordings, change)
 
 
 def own_methods(type cls not None):

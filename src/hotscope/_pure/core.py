@@ -4,13 +4,18 @@ from typing import Any
 
 from hotscope._common import UNSET, hooks
 
+from .caches import CachedFunction, CacheEntry, CacheTable, Variants
+from .keys import Derived, Key, KeyBuilderBase, Selection
 from .scopes import Scope, computed_scope
+from .store import count_recordings, is_recording
+from .values import hash_value, same
 from .variables import (
     LOCAL_RECORDING,
     RECORDING,
     FlagVariable,
     StackVariable,
     Variable,
+    binding_of,
     own_methods,
     reader,
 )
@@ -19,15 +24,28 @@ __all__ = [
     "LOCAL_RECORDING",
     "RECORDING",
     "UNSET",
+    "CacheEntry",
+    "CacheTable",
+    "CachedFunction",
+    "Derived",
     "FlagVariable",
+    "Key",
+    "KeyBuilderBase",
     "Scope",
+    "Selection",
     "StackVariable",
     "Variable",
+    "Variants",
+    "binding_of",
     "computed_scope",
+    "count_recordings",
+    "hash_value",
     "hooks",
+    "is_recording",
     "own_methods",
     "reader",
     "registry",
+    "same",
 ]
 
 # The declared variables, by name. They belong to the core, which may outlive a re-import.

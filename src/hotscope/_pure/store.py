@@ -197,6 +197,22 @@ def all_threads() -> list[Thread]:
     return [thread for reference in _threads.copy() if (thread := reference())]
 
 
+_recordings: list[None] = []
+
+
+def count_recordings(change: int, /) -> None:
+    """Note that a recording starts (1) or ends (-1). Snapshots may carry ended ones for good."""
+    if change > 0:
+        _recordings.append(None)
+    else:
+        _recordings.pop()
+
+
+def is_recording() -> bool:
+    """Return whether reads on this thread may have to be reported."""
+    return bool(_recordings) and current_thread().top.recorded
+
+
 class Defaults:
     """`version` is replaced after each change to any default."""
 

@@ -7,10 +7,10 @@ from types import GenericAlias
 from typing import Any, Generic, TypeVar, overload
 
 from hotscope import _common
-from hotscope._common import UNSET, hooks
+from hotscope._common import UNSET, hooks, resolve
 
 from .scopes import Scope, computed_scope
-from .store import Binding, Defaults, all_threads, current_thread, local
+from .store import Binding, Defaults, all_threads, current_thread, is_recording, local
 
 T = TypeVar("T")
 D = TypeVar("D")
@@ -130,24 +130,15 @@ class StackVariable(Variable[tuple[T, ...]]):
         return fallback
 
 
-def resolve(binding: Binding | None, default: Any) -> Any:
-    """Return the value of a variable whose newest binding is `binding`."""
-    pushes = []
-    while binding and binding.pushed:
-        pushes.append(binding.value)
-        binding = binding.shadowed
-    base = binding.value if binding else default
-    return (*base, *reversed(pushes)) if pushes else base
-
-
-def read(variable: Variable[Any]) -> Any:
+def read(variable: Variable[Any], report: bool = True) -> Any:
     """Return the value in force, which may be UNSET, and tell any recordings."""
     thread = current_thread()
     top, default = thread.top, variable._default
     binding = thread.slots.get(variable)
     value = default if binding is None else resolve(binding, default)
     if top.recorded:
-        hooks.report_read(variable, binding, default)
+        if report and is_recording():
+            hooks.report_read(variable, binding, default)
     elif value is not UNSET and not thread.changing and thread.top is top:
         thread.values[variable] = value
         if variable._default is not default:
@@ -174,10 +165,19 @@ def reader(variable: Variable[T], module: str, name: str, doc: str) -> Callable[
             pass
         return _get_slowly(variable, _NO_FALLBACK)
 
+    return named(function, module, name, doc)
+
+
+def named(function: Callable[[], T], module: str, name: str, doc: str) -> Callable[[], T]:
     function.__module__ = module
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
     return function
+
+
+def binding_of(variable: Variable[Any], /) -> Binding | None:
+    """Return the newest binding of `variable` on this thread, and tell nobody."""
+    return current_thread().slots.get(variable)
 
 
 def own_methods(cls: type) -> None:

@@ -1,0 +1,124 @@
+"""Threads that miss together."""
+
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support import on_new_thread, run_python
+
+from hotscope import _flights, trace_cache
+
+
+@pytest.fixture(autouse=True)
+def endless_patience(monkeypatch):
+    """So that a test passes by the rule it is about, and not by the bounded wait."""
+    monkeypatch.setattr(_flights, "MAX_WAIT_SECONDS", 1000)
+
+
+def together(*functions):
+    with ThreadPoolExecutor(len(functions)) as pool:
+        return [future.result(30) for future in [pool.submit(f) for f in functions]]
+
+
+def await_waiters(count):
+    deadline = time.monotonic() + 30
+    while len(_flights._awaited_by_thread) < count:
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+
+
+def test_threads_in_one_context_trace_once():
+    @trace_cache
+    def build():
+        await_waiters(3)
+        return object()
+
+    assert len(set(together(*[build] * 4))) == 1
+    assert build.cache_info() == (3, 1, 128, 1)
+
+
+def test_a_waiter_checks_its_own_context(var):
+    turns = [1]
+
+    @trace_cache
+    def build():
+        if turns and turns.pop():
+            await_waiters(1)
+        return var.get()
+
+    assert together(var.scope(1)(build), var.scope(2)(build)) == [1, 2]
+
+
+def test_nobody_waits_for_a_trace_that_read_another_context(var):
+    both_inside = threading.Barrier(2, timeout=20)
+    build = trace_cache(lambda: (var.get(), both_inside.wait())[0])
+    assert together(var.scope(1)(build), var.scope(2)(build)) == [1, 2]
+
+
+def test_a_waiter_traces_after_the_first_thread_raised():
+    outcomes = [1, 0]
+
+    @trace_cache
+    def build():
+        if not (outcome := outcomes.pop()):
+            await_waiters(1)
+        return 1 / outcome
+
+    def attempt():
+        try:
+            return build()
+        except ZeroDivisionError:
+            return 0
+
+    assert sorted(together(attempt, attempt)) == [0, 1]
+
+
+def test_threads_that_wait_in_a_cycle_finish():
+    all_inside, met = threading.Barrier(3, timeout=20), threading.local()
+
+    @trace_cache
+    def build(i):
+        if not hasattr(met, "others"):
+            met.others = all_inside.wait()
+            assert build((i + 1) % 3) == (i + 1) % 3
+        return i
+
+    assert together(*[lambda i=i: build(i) for i in range(3)]) == [0, 1, 2]
+
+
+def test_a_wait_that_cannot_end_is_bounded(monkeypatch):
+    monkeypatch.setattr(_flights, "MAX_WAIT_SECONDS", 0.05)
+    caller = threading.current_thread()
+    build = trace_cache(lambda: on_new_thread(build) if threading.current_thread() is caller else 1)
+    assert build() == 1
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_does_not_wait_for_a_thread_it_lacks():
+    run_python(
+        """
+        import os, threading, hotscope
+        from hotscope import _flights
+
+        _flights.MAX_WAIT_SECONDS = 1000
+        inside, done, parent = threading.Event(), threading.Event(), os.getpid()
+
+        @hotscope.trace_cache
+        def build():
+            if os.getpid() == parent:
+                inside.set()
+                done.wait()
+            return 7
+
+        threading.Thread(target=build).start()
+        inside.wait()
+        if (child := os.fork()) == 0:
+            os._exit(build())
+        status = os.waitpid(child, 0)[1]
+        done.set()
+        assert os.waitstatus_to_exitcode(status) == 7
+        """,
+        timeout=60,
+    )
