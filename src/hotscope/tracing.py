@@ -1,0 +1,320 @@
+"""The ambient state of a graph-building framework, free of any framework.
+
+The state is split into small variables, so that a trace cache depends on no more than it must.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ._backend import core
+from ._identity import IdentityTable
+from ._save_options import VariablePolicy
+from ._tracking import Derived, replay_on_hits, untracked
+from ._variables import Flag, Stack, Var
+from .saving import VARIABLE_POLICY, in_save_context
+
+if TYPE_CHECKING:
+    from ._pure.scopes import Steps
+
+__all__ = [
+    "ExecutionContext",
+    "check_saveable",
+    "colocate_with",
+    "colocation_stack",
+    "current_graph",
+    "current_replica_id",
+    "current_strategy",
+    "current_xla_context",
+    "device",
+    "device_stack",
+    "execution_context",
+    "graph_key",
+    "graph_scope",
+    "init_scope",
+    "is_tracing",
+    "mark_as_unsaveable",
+    "replica_scope",
+    "strategy_scope",
+    "trace_scope",
+    "variable_creator_scope",
+    "variable_creators",
+    "xla_scope",
+]
+
+_DEVICES: Stack[Any] = Stack("hotscope.tracing.devices")
+_COLOCATIONS: Stack[Any] = Stack("hotscope.tracing.colocations")
+_CREATORS: Stack[Any] = Stack("hotscope.tracing.variable_creators")
+_STRATEGY: Var[Any] = Var("hotscope.tracing.strategy", None)
+_PER_DEVICE = Flag("hotscope.tracing.per_device")
+_REPLICA_ID: Var[Any] = Var("hotscope.tracing.replica_id", None)
+_XLA_CONTEXT: Var[Any] = Var("hotscope.tracing.xla_context", None)
+_XLA_ID = Var("hotscope.tracing.xla_context_id", 0)
+_GRAPH: Var[Any] = Var("hotscope.tracing.graph", None)
+_PARENT_GRAPH: Var[Any] = Var("hotscope.tracing.parent_graph", None)
+_TRACING = Flag("hotscope.tracing.is_tracing")
+# The graph in force and those around it. Only marks use it, and never as a tracked read.
+_GRAPHS: Stack[Any] = Stack("hotscope.tracing.graphs")
+# The steps of each scope since the outermost graph began, from which `init_scope` works out
+# what a trace has hidden. To save that at the start of the trace would be to depend on it.
+_HISTORY: Stack[Steps] = Stack("hotscope.tracing.history")
+
+_BLANK: dict[Var[Any], Any] = {
+    _DEVICES: (),
+    _COLOCATIONS: (),
+    _CREATORS: (),
+    _STRATEGY: None,
+    _PER_DEVICE: False,
+    _REPLICA_ID: None,
+}
+_LEAVE_XLA = (_XLA_CONTEXT, None, False), (_XLA_ID, 0, False)
+_BEGIN_TRACE = (_TRACING, True, False)
+
+_numbers: IdentityTable[int] = IdentityTable()
+_unused_numbers = itertools.count(1)
+_marks: IdentityTable[dict[str, None]] = IdentityTable()
+
+
+def _number_of(thing: object) -> int:
+    return _numbers.get(thing) or _numbers.setdefault(thing, next(_unused_numbers))
+
+
+def _require(what: str, value: object) -> None:
+    if value is None:
+        raise TypeError(f"{what} must not be None")
+
+
+def _scope(label: str, *steps: tuple[Var[Any], Any, bool]) -> core.Scope:
+    return core.computed_scope(label, None, (*steps, (_HISTORY, steps, True)))
+
+
+def _reader(variable: Var[Any], name: str, doc: str) -> Callable[[], Any]:
+    return core.reader(variable, __name__, name, doc)
+
+
+def device(spec: str | Callable[..., Any]) -> core.Scope:
+    """Return a scope that pushes a device's name, or a function that picks one."""
+    if not isinstance(spec, str) and not callable(spec):
+        raise TypeError(f"a device is a string or a callable, not {spec!r}")
+    return _scope("device", (_DEVICES, spec, True))
+
+
+def colocate_with(obj: object) -> core.Scope:
+    """Return a scope that pushes `obj` onto the colocation stack and clears the device stack."""
+    return _scope("colocate_with", (_COLOCATIONS, obj, True), (_DEVICES, (), False))
+
+
+def strategy_scope(strategy: object, per_device: bool = False) -> core.Scope:
+    """Return a scope inside `strategy` and outside its replicas.
+
+    With `per_device`, the device stack is part of `execution_context()`.
+    """
+    _require("a strategy", strategy)
+    return _scope(
+        "strategy_scope",
+        (_STRATEGY, strategy, False),
+        (_PER_DEVICE, bool(per_device), False),
+        (_REPLICA_ID, None, False),
+    )
+
+
+def replica_scope(replica_id: object) -> core.Scope:
+    """Return a scope inside one replica of the innermost strategy."""
+    _require("a replica's id", replica_id)
+    return _scope("replica_scope", (_REPLICA_ID, replica_id, False))
+
+
+def variable_creator_scope(creator: Callable[..., Any]) -> core.Scope:
+    """Return a scope that pushes a function through which variables are created."""
+    if not callable(creator):
+        raise TypeError(f"a variable creator must be callable, not {creator!r}")
+    return _scope("variable_creator_scope", (_CREATORS, creator, True))
+
+
+def xla_scope(context: object, unique: bool = False) -> core.Scope:
+    """Return a scope inside an XLA context. A `unique` one gets traces of its own."""
+    _require("an XLA context", context)
+    steps = (_XLA_CONTEXT, context, False), (_XLA_ID, _number_of(context) if unique else 0, False)
+    return core.computed_scope("xla_scope", None, steps)
+
+
+def _outermost_steps(graph: object, state: dict[Var[Any], Any]) -> Steps:
+    steps = tuple((variable, value, False) for variable, value in state.items())
+    return (
+        *steps,
+        (_HISTORY, (steps,), False),
+        (_GRAPH, graph, False),
+        (_PARENT_GRAPH, graph, False),
+        (_GRAPHS, () if graph is None else (graph,), False),
+        (_TRACING, False, False),
+        *(() if graph is None else _LEAVE_XLA),
+    )
+
+
+def graph_scope(graph: object) -> core.Scope:
+    """Return a scope that builds an outermost graph, which starts with no other tracing scope."""
+    _require("a graph", graph)
+    return core.computed_scope("graph_scope", None, _outermost_steps(graph, _BLANK))
+
+
+def _devices_if_any_is_callable() -> tuple[Any, ...]:
+    devices = _DEVICES.get()
+    return devices if any(map(callable, devices)) else ()
+
+
+_CALLABLE_DEVICES = Derived(
+    "hotscope.tracing.device_functions", (_DEVICES,), _devices_if_any_is_callable
+)
+
+
+def _in_graph() -> bool:
+    return _TRACING.get() or _PARENT_GRAPH.get() is not None
+
+
+def _inheritance() -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    in_graph = _in_graph()
+    if _STRATEGY.get() is not None:
+        devices = _DEVICES.get()
+    else:
+        devices = _CALLABLE_DEVICES.read() if in_graph else ()
+    return devices, _COLOCATIONS.get() if in_graph else ()
+
+
+_INHERITANCE = Derived(
+    "hotscope.tracing.inherited",
+    (_TRACING, _PARENT_GRAPH, _STRATEGY, _DEVICES, _COLOCATIONS),
+    _inheritance,
+)
+
+
+def _trace_steps(graph: object) -> Steps:
+    devices, colocations = _INHERITANCE.read()
+    steps = _BEGIN_TRACE, (_DEVICES, devices, False), (_COLOCATIONS, colocations, False)
+    return *steps, (_HISTORY, steps, True), (_GRAPH, graph, False), (_GRAPHS, graph, True)
+
+
+def trace_scope(graph: object) -> core.Scope:
+    """Return a scope that traces a function into `graph`.
+
+    It drops outer devices, so that one trace serves them all, unless a strategy is in force or,
+    inside a graph, one of them is callable.
+    """
+    _require("a graph", graph)
+    return core.computed_scope("trace_scope", _trace_steps, graph)
+
+
+def _init_steps(_: None) -> Steps:
+    state, before_traces, devices = dict[Any, Any](_BLANK), None, ()
+    for variable, value, pushed in itertools.chain.from_iterable(_HISTORY.get()):
+        if variable is not _TRACING:
+            state[variable] = (*state[variable], value) if pushed else value
+            devices = state[_DEVICES] or devices
+        elif before_traces is None:
+            before_traces = state.copy()
+    graph = _PARENT_GRAPH.get()
+    if graph is not None and before_traces is not None:
+        state = before_traces
+    return _outermost_steps(graph, {**state, _DEVICES: devices})
+
+
+def init_scope() -> core.Scope:
+    """Return a scope that lifts out of all function traces, into the outermost graph or eager.
+
+    It keeps the innermost device stack that is not empty. In a graph, the rest is as it was when
+    the first trace began, outside any XLA context.
+    """
+    return core.computed_scope("init_scope", _init_steps, None)
+
+
+device_stack: Callable[[], tuple[Any, ...]] = _reader(
+    _DEVICES, "device_stack", "Return the devices in force, outer to inner."
+)
+colocation_stack: Callable[[], tuple[Any, ...]] = _reader(
+    _COLOCATIONS, "colocation_stack", "Return the objects to colocate with, outer to inner."
+)
+variable_creators: Callable[[], tuple[Any, ...]] = _reader(
+    _CREATORS, "variable_creators", "Return the variable creators, outer to inner."
+)
+current_strategy = _reader(_STRATEGY, "current_strategy", "Return the innermost strategy, or None.")
+current_replica_id = _reader(
+    _REPLICA_ID, "current_replica_id", "Return the id of the replica in force, or None."
+)
+current_xla_context = _reader(
+    _XLA_CONTEXT, "current_xla_context", "Return the innermost XLA context, or None."
+)
+current_graph = _reader(_GRAPH, "current_graph", "Return the graph being built, or None if eager.")
+is_tracing: Callable[[], bool] = _reader(
+    _TRACING, "is_tracing", "Return whether the graph being built is a function's."
+)
+
+
+def graph_key() -> int:
+    """Return a number that identifies the outermost graph and is never reused; 0 for eager."""
+    graph = _PARENT_GRAPH.get()
+    return 0 if graph is None else _number_of(graph)
+
+
+class ExecutionContext(NamedTuple):
+    """What a trace depends on, besides its arguments and your own variables."""
+
+    parent_graph: Any
+    device_functions: tuple[Any, ...]
+    colocation_stack: tuple[Any, ...]
+    in_cross_replica_context: bool
+    variable_policy: VariablePolicy | None
+    xla_context_id: int
+
+
+def _execution_context() -> ExecutionContext:
+    parent = _PARENT_GRAPH.get()
+    if _PER_DEVICE.get():
+        devices = _DEVICES.get()
+    else:
+        devices = () if parent is None else _CALLABLE_DEVICES.read()
+    xla_id = _XLA_ID.get()
+    return ExecutionContext(
+        parent_graph=parent,
+        device_functions=devices,
+        colocation_stack=() if parent is None else _COLOCATIONS.get(),
+        in_cross_replica_context=_STRATEGY.get() is not None and _REPLICA_ID.get() is None,
+        variable_policy=VARIABLE_POLICY.get(),
+        xla_context_id=xla_id if xla_id and _in_graph() else 0,
+    )
+
+
+execution_context: Callable[[], ExecutionContext] = Derived(
+    "hotscope.tracing.execution_context",
+    (*_INHERITANCE.variables, _PER_DEVICE, _REPLICA_ID, _XLA_ID, VARIABLE_POLICY),
+    _execution_context,
+).as_function(
+    __name__, "execution_context", "Return the `ExecutionContext` that a trace cache keys on."
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Mark:
+    reason: str
+
+    def __call__(self) -> None:
+        replay_on_hits(_GRAPHS, self)
+        with untracked():
+            graphs = _GRAPHS.get()
+        for graph in graphs:
+            _marks.setdefault(graph, {})[self.reason] = None
+
+
+def mark_as_unsaveable(reason: str) -> None:
+    """Mark the graph being built and those around it, unless this is eager or a save."""
+    if not isinstance(reason, str):
+        raise TypeError(f"the reason must be a string, not {reason!r}")
+    if not in_save_context():
+        _Mark(reason)()
+
+
+def check_saveable(graph: object) -> None:
+    """Raise `ValueError`, with the reasons, if `graph` was marked as unsaveable."""
+    if reasons := _marks.get(graph):
+        raise ValueError(f"{graph!r} cannot be saved: {'; '.join(list(reasons))}")
