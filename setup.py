@@ -17,7 +17,7 @@ NATIVE_CORE = Extension(
     "hotscope._native.core",
     sources=["src/hotscope/_native/core.pyx", *sorted(glob("csrc/*.c"))],
     depends=sorted(glob("csrc/*.h") + glob("src/hotscope/_native/*.px[di]")),
-    include_dirs=["csrc"],
+    include_dirs=["csrc", "src/hotscope/include"],
 )
 
 

@@ -10,14 +10,23 @@
 
 typedef PyObject *(*hs_fastcall)(PyObject *self, PyObject *const *args, Py_ssize_t nargs);
 
+/* How each Python variable begins. */
+typedef struct {
+    PyObject_HEAD
+    hs_var var;
+} hs_variable_object;
+
+/* The capsule of hotscope.h (c_api.c). */
+HS_INTERNAL PyObject *hs_new_capsule(PyObject *base_of_variables);
+
 /* Readers (reader.c) */
 
 /* Every read that the hot path cannot answer goes here. The Cython module sets it. */
 HS_INTERNAL hs_fastcall hs_get_slowly;
 
-/* The method `get`, for objects that have an hs_var directly after their header. */
+/* The method `get` of variables. */
 HS_INTERNAL PyObject *hs_get(PyObject *self, PyObject *const *args, Py_ssize_t nargs);
-/* The same as a function, for hs_new_function with such an object as the target. */
+/* The same as a function, for hs_new_function with a variable as the target. */
 HS_INTERNAL PyObject *hs_call_reader(PyObject *home, PyObject *const *args, Py_ssize_t nargs);
 
 /* A builtin that passes for a function of `module`. It keeps `target` for good. */
@@ -44,6 +53,9 @@ HS_INTERNAL PyMethodDef *hs_new_definition(const char *name, hs_fastcall functio
                                            const char *doc);
 HS_INTERNAL int hs_add_method(PyTypeObject *type, const char *name, hs_fastcall function,
                               const char *doc);
+/* The same for a function that takes `kwnames` as a fourth argument. */
+HS_INTERNAL int hs_add_keyword_method(PyTypeObject *type, const char *name, hs_fastcall function,
+                                      const char *doc);
 /* The same for `__enter__` and `__exit__`, which `with` binds anew each time before 3.14. */
 HS_INTERNAL int hs_add_with_method(PyTypeObject *type, const char *name, hs_fastcall function,
                                    const char *doc);

@@ -9,10 +9,12 @@
 #if defined(__GNUC__) || defined(__clang__)
 #  define HS_LIKELY(x) __builtin_expect(!!(x), 1)
 #  define HS_UNLIKELY(x) __builtin_expect(!!(x), 0)
+#  define HS_NOINLINE __attribute__((noinline))
 #  define HS_ASSUME(x) ((x) ? (void)0 : __builtin_unreachable())
 #else
 #  define HS_LIKELY(x) (x)
 #  define HS_UNLIKELY(x) (x)
+#  define HS_NOINLINE __declspec(noinline)
 #  define HS_ASSUME(x) ((void)0)
 #endif
 

@@ -42,6 +42,17 @@ hs_add_method(PyTypeObject *type, const char *name, hs_fastcall function, const 
 }
 
 int
+hs_add_keyword_method(PyTypeObject *type, const char *name, hs_fastcall function, const char *doc)
+{
+    PyMethodDef *definition = hs_new_definition(name, function, doc);
+    if (definition == NULL) {
+        return -1;
+    }
+    definition->ml_flags |= METH_KEYWORDS;
+    return add_descriptor(type, definition, PyDescr_NewMethod(type, definition));
+}
+
+int
 hs_own_methods(PyTypeObject *type)
 {
     PyObject *names = PyObject_Dir((PyObject *)type);

@@ -3,15 +3,10 @@
 
 hs_fastcall hs_get_slowly;
 
-typedef struct {
-    PyObject_HEAD
-    hs_var var;
-} variable_object;
-
 PyObject *
 hs_get(PyObject *self, PyObject *const *args, Py_ssize_t nargs)
 {
-    PyObject *value = hs_hot_read(&((variable_object *)self)->var);
+    PyObject *value = hs_hot_read(&((hs_variable_object *)self)->var);
     if (HS_LIKELY(value != NULL && nargs <= 1)) {
         return Py_NewRef(value);
     }
@@ -25,7 +20,7 @@ hs_call_reader(PyObject *home, PyObject *const *args, Py_ssize_t nargs)
         return PyErr_Format(PyExc_TypeError, "this function takes no arguments (%zd given)", nargs);
     }
     PyObject *variable = hs_function_target(home);
-    PyObject *value = hs_hot_read(&((variable_object *)variable)->var);
+    PyObject *value = hs_hot_read(&((hs_variable_object *)variable)->var);
     return HS_LIKELY(value != NULL) ? Py_NewRef(value) : hs_get_slowly(variable, args, 0);
 }
 

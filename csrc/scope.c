@@ -352,6 +352,17 @@ hs_layer_suspend(hs_entries *layer, hs_ticket **floor)
 }
 
 int
+hs_discard(hs_ticket **handle)
+{
+    hs_entries above = {NULL, 0, 0};
+    int status = hs_layer_suspend(&above, handle);
+    if (above.items != NULL) {
+        hs_layer_free(&above);
+    }
+    return status;
+}
+
+int
 hs_layer_traverse(hs_entries *layer, visitproc visit, void *arg)
 {
     for (Py_ssize_t i = 0; i < layer->count; i++) {

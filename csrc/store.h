@@ -318,6 +318,8 @@ HS_INTERNAL int hs_open(PyObject *guard, hs_ticket **handle, const hs_entry *wan
 HS_INTERNAL int hs_close(PyObject *guard, hs_ticket **handle);
 /* Gives a handle up, on any thread. Returns whether its scope was still in place. */
 HS_INTERNAL int hs_abandon(hs_ticket **handle);
+/* Closes a scope of one entry, and with it all that were opened since. */
+HS_INTERNAL int hs_discard(hs_ticket **handle);
 HS_INTERNAL void hs_sweep(hs_thread *thread);
 HS_INTERNAL void hs_close_all(hs_thread *thread);
 

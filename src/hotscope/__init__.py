@@ -27,11 +27,13 @@ __all__ = [
     "KeyBuilder",
     "SaveOptions",
     "Scope",
+    "Snapshot",
     "Stack",
     "Var",
     "VariablePolicy",
     "async_metrics_context",
     "backend",
+    "get_include",
     "get_load_options",
     "get_save_options",
     "in_async_metrics_context",
@@ -39,15 +41,26 @@ __all__ = [
     "in_preemption_save_context",
     "in_save_context",
     "is_saving_non_distributed",
+    "isolated",
     "load_context",
     "lookup",
     "preemption_save_context",
+    "propagate",
     "save_context",
     "scope",
+    "snapshot",
     "specialize",
     "trace_cache",
     "untracked",
 ]
+
+
+def get_include() -> str:
+    """Return the folder that holds `hotscope.h`, for compiling against the C API."""
+    import os
+
+    return os.path.join(os.path.dirname(__file__), "include")
+
 
 # What a read does not need loads on first use, from these modules.
 _LAZY = {
@@ -56,14 +69,20 @@ _LAZY = {
     "SaveOptions": "_save_options",
     "specialize": "_specialize",
     "trace_cache": "_trace_cache",
+    "Snapshot": "_snapshots",
+    "isolated": "_decorators",
+    "propagate": "_snapshots",
+    "snapshot": "_snapshots",
     "untracked": "_tracking",
     "VariablePolicy": "_save_options",
 }
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ._decorators import isolated
     from ._keys import ContextKey, KeyBuilder
     from ._save_options import SaveOptions, VariablePolicy
+    from ._snapshots import Snapshot, propagate, snapshot
     from ._specialize import specialize
     from ._trace_cache import trace_cache
     from ._tracking import untracked

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import heapq
-import inspect
 import itertools
 import logging
 import os
@@ -14,6 +13,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 from ._backend import core
+from ._decorators import runs_in_steps
 from ._flights import Flight
 from ._keys import KeyBuilder, selection_of
 from ._tracking import Effect
@@ -233,8 +233,7 @@ def check_function(decorator: str, function: Callable[..., Any]) -> str:
     name = getattr(function, "__qualname__", None) or repr(function)
     if not callable(function):
         raise TypeError(f"{decorator} decorates functions, not {name}")
-    kinds = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
-    if any(is_kind(function) for is_kind in kinds):
+    if runs_in_steps(function):
         raise TypeError(
             f"{decorator} cannot take {name}: a generator or coroutine reads after its call returns"
         )

@@ -2,10 +2,15 @@
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable
     from typing import Any
 
     from ._pure.store import Binding
+
+
+# A chain that has passed through this many snapshots is compacted, unless it is short.
+MAX_GENERATIONS = 16
+SHORT_CHAIN = 32
 
 
 class Unset:
@@ -29,6 +34,9 @@ class Hooks:
 
     decorate: "Callable[[Any, Any], Any]"
     report_read: "Callable[[Any, Any, Any], None]"
+    list_snapshot: "Callable[[Any], tuple[tuple[str, Any], ...]]"
+    compact_snapshot: "Callable[[Any], Any]"
+    reduce_snapshot: "Callable[[Any], tuple[Any, ...]]"
 
 
 hooks = Hooks()
@@ -64,6 +72,17 @@ def open_elsewhere_error(scope: object) -> RuntimeError:
     return RuntimeError(f"cannot leave {scope!r}: this is not the thread that entered it")
 
 
-def describe_scope(label: str | None, names: "Iterable[str]") -> str:
-    listed = ", ".join(map(repr, names))
-    return f"<{label or 'scope'}{' of ' if listed else ''}{listed}>"
+def already_running_error() -> RuntimeError:
+    return RuntimeError("this generator or coroutine is already running")
+
+
+def rebuild_scope(label: "str | None", compute: "Any", argument: object) -> object:
+    """Unpickle a scope, on whichever core this process has."""
+    from ._backend import core
+
+    return core.computed_scope(label, compute, argument)
+
+
+def describe_scope(label: "str | None", steps: object) -> str:
+    names = ", ".join(repr(step[0].name) for step in steps) if isinstance(steps, tuple) else ""
+    return f"<{label or 'scope'}{' of ' if names else ''}{names}>"

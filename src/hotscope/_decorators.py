@@ -1,17 +1,37 @@
-"""Scopes as decorators."""
+"""Scopes as decorators, and generators and coroutines that keep their scopes to themselves."""
 
 from __future__ import annotations
 
 import functools
-from typing import Any
+import inspect
+import sys
+import types
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from typing import Any, TypeVar
 
 from ._backend import core
 
+F = TypeVar("F", bound=Callable[..., Any])
+Wrap = Callable[[core.Scope | None, Any], Any]
 
-def decorate(scope: core.Scope, function: Any) -> Any:
-    """Wrap `function` so that each call runs in a fresh copy of `scope`."""
+
+def isolated(function: F) -> F:
+    """Keep the scopes that a generator or coroutine function opens from those who resume it.
+
+    They are in force only while its body runs, on top of those of whoever resumed it.
+    """
+    wrapper: F = decorate(None, function)
+    return wrapper
+
+
+def decorate(scope: core.Scope | None, function: Any) -> Any:
+    """Wrap `function` so that the body of each call runs in a fresh copy of `scope`."""
     if isinstance(function, (staticmethod, classmethod)):
         return type(function)(decorate(scope, function.__func__))
+    if wrap := _wrap_for(function):
+        return functools.update_wrapper(wrap(scope, function), function)
+    if scope is None:
+        raise TypeError(f"isolated takes a generator or coroutine function, not {function!r}")
     if isinstance(function, type) or not callable(function):
         raise TypeError(f"{scope!r} decorates functions, not {function!r}")
 
@@ -21,3 +41,73 @@ def decorate(scope: core.Scope, function: Any) -> Any:
             return function(*args, **kwargs)
 
     return wrapper
+
+
+def runs_in_steps(function: object) -> bool:
+    """Return whether calling `function` only makes a generator or a coroutine."""
+    return _wrap_for(function) is not None
+
+
+def _wrap_for(function: object) -> Wrap | None:
+    for candidate in (function, type(function).__call__):
+        if inspect.iscoroutinefunction(candidate):
+            return _wrap_coroutine
+        if inspect.isasyncgenfunction(candidate):
+            return _wrap_async_generator
+        if inspect.isgeneratorfunction(candidate):
+            return _wrap_generator
+    return None
+
+
+# cloudpickle copies a wrapper with the globals it names, so the core stays behind these two.
+def _layer_with(scope: core.Scope | None) -> core.Layer:
+    return core.Layer(None if scope is None else scope._copy())
+
+
+def _inside(layer: core.Layer, inner: object) -> Any:
+    return core.Stepper(layer, inner)
+
+
+def _wrap_generator(scope: core.Scope | None, function: Any) -> Any:
+    def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        return (yield from _inside(_layer_with(scope), function(*args, **kwargs)))
+
+    flags = getattr(getattr(function, "__code__", None), "co_flags", 0)
+    return types.coroutine(wrapper) if flags & inspect.CO_ITERABLE_COROUTINE else wrapper
+
+
+def _wrap_coroutine(scope: core.Scope | None, function: Any) -> Any:
+    async def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return await _inside(_layer_with(scope), function(*args, **kwargs).__await__())
+
+    return wrapper
+
+
+def _wrap_async_generator(scope: core.Scope | None, function: Any) -> Any:
+    async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        layer, inner = _layer_with(scope), function(*args, **kwargs)
+        step = _first_step(inner)
+        while True:
+            try:
+                item = await _inside(layer, step)
+            except StopAsyncIteration:
+                return
+            try:
+                step = inner.asend((yield item))
+            except GeneratorExit:
+                await _inside(layer, inner.aclose())
+                raise
+            except BaseException as error:
+                step = inner.athrow(error)
+
+    return wrapper
+
+
+def _first_step(inner: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
+    """Start `inner` unknown to the event loop, which would close it outside its layer."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
+    try:
+        return inner.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)

@@ -67,6 +67,9 @@ class KeyBuilder(core.KeyBuilderBase):
     def __repr__(self) -> str:
         return f"<KeyBuilder of {[variable.name for variable in self._selection.sources]}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KeyBuilder, self._selection.sources
+
     if TYPE_CHECKING:
 
         def key(self) -> ContextKey: ...

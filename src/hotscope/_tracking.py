@@ -7,7 +7,7 @@ carry the binding along, so reads on other threads count by the same rule.
 
 from __future__ import annotations
 
-import dataclasses
+import itertools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -39,7 +39,7 @@ class Recording:
             self.spoiled = True
 
     def scope(self) -> core.Scope:
-        return _bind("trace", self)
+        return bind_listener("trace", self)
 
     def __enter__(self) -> None:
         core.count_recordings(1)
@@ -50,7 +50,7 @@ class Recording:
         core.count_recordings(-1)
 
 
-def _bind(label: str, listener: Recording | frozenset[Recording] | None) -> core.Scope:
+def bind_listener(label: str, listener: Recording | frozenset[Recording] | None) -> core.Scope:
     """`None` hides all the recordings beneath it, and a set hides its members."""
     steps = (core.RECORDING, listener, False), (core.LOCAL_RECORDING, listener, False)
     return core.computed_scope(label, None, steps)
@@ -58,7 +58,7 @@ def _bind(label: str, listener: Recording | frozenset[Recording] | None) -> core
 
 def untracked() -> core.Scope:
     """Return a scope, or decorator, whose reads count for no trace cache around it."""
-    return _bind("untracked", None)
+    return bind_listener("untracked", None)
 
 
 def markers(marker: Binding | None) -> Iterator[Binding]:
@@ -86,16 +86,44 @@ def _outside_bindings(
 
 
 def _report_read(variable: core.Variable[Any], binding: Binding | None, default: object) -> None:
+    if is_untracked():
+        return
+    told = set()
     for recording, outside in _outside_bindings(variable, binding):
         recording.note(variable, resolve(outside, default))
+        told.add(recording)
+    while binding is not None and binding.pushed:
+        binding = binding.shadowed
+    if binding is None:
+        # The others' callers could not have bound this: a snapshot hides them, or the variable
+        # stayed behind on their thread. But they do share the default.
+        for recording in listening() - told:
+            recording.note(_default_of(variable), default)
 
 
 core.hooks.report_read = _report_read
 
 
+def is_untracked() -> bool:
+    innermost = core.binding_of(core.LOCAL_RECORDING)
+    return innermost is not None and innermost.value is None
+
+
+def markers_in(head: Binding | None) -> Iterator[Binding]:
+    if head is not None and not head.recorded:
+        head = None
+    while head is not None and head.variable is not core.RECORDING:
+        head = head.parent
+    return markers(head)
+
+
 def listening() -> set[Recording]:
-    """Return the recordings that this thread works for."""
-    return {marker.value for marker in markers(core.binding_of(core.RECORDING))}
+    """Return the recordings that this thread works for, be they beneath a snapshot."""
+    if is_untracked():
+        return set()
+    hidden = map(markers_in, core.heads()[1:])
+    visible = markers(core.binding_of(core.RECORDING))
+    return {marker.value for marker in itertools.chain(visible, *hidden)}
 
 
 def replay_on_hits(stack: core.Variable[Any], effect: Effect) -> None:
@@ -104,38 +132,25 @@ def replay_on_hits(stack: core.Variable[Any], effect: Effect) -> None:
         recording.effects[effect] = None
 
 
-@dataclasses.dataclass(eq=False)
-class Derived:
-    """A function of `variables` that a cache sees as one read, of its result.
+class _DefaultOf:
+    """A variable's default, as a source for keys."""
 
-    That holds for a call which has bound none of them. For others it is the reads that it makes.
-    """
+    variables = ()
 
-    name: str
-    variables: tuple[core.Variable[Any], ...]
-    compute: Callable[[], Any]
-    _key = None
+    def __init__(self, variable: core.Variable[Any]) -> None:
+        self.name = f"the default of {variable.name}"
+        self._key = variable._key
+        self.peek = variable._get_default
 
-    def __post_init__(self) -> None:
-        memoized = core.Derived(self.variables, self._compute_unseen, self._read_recorded)
-        self.read, self.peek, self.as_function = memoized.read, memoized.peek, memoized.as_function
+    def read(self) -> Any:
+        default = self.peek()
+        for recording in listening():
+            recording.note(self, default)
+        return default
 
-    def _compute_unseen(self) -> Any:
-        if not core.is_recording():
-            return self.compute()
-        with untracked():
-            return self.compute()
 
-    def _read_recorded(self) -> Any:
-        bindings = filter(None, map(core.binding_of, self.variables))
-        newest = max((binding.depth for binding in bindings), default=0)
-        untouched = frozenset(
-            marker.value
-            for marker in markers(core.binding_of(core.RECORDING))
-            if marker.depth > newest
-        )
-        with _bind(self.name, untouched):
-            value = self.compute()
-        for recording in untouched:
-            recording.note(self, value)
-        return value
+_defaults: dict[core.Variable[Any], _DefaultOf] = {}
+
+
+def _default_of(variable: core.Variable[Any]) -> _DefaultOf:
+    return _defaults.get(variable) or _defaults.setdefault(variable, _DefaultOf(variable))

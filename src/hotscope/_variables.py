@@ -29,11 +29,22 @@ class Var(core.Variable["T"]):
     place. With `propagate=False`, snapshots leave the variable behind.
     """
 
-    __slots__ = ("_bound_by", "_module", "_validate")
+    __slots__ = (
+        "_bound_by",
+        "_declared_default",
+        "_default_was_set",
+        "_is_stand_in",
+        "_module",
+        "_validate",
+    )
     __module__ = "hotscope"
 
     _kind = "Var"
     _bound_by: str | None
+    _declared_default: object
+    _default_was_set: bool
+    # Made by unpickling, in a process that has no declaration yet.
+    _is_stand_in: bool
     _module: str
     _validate: "Callable[[Any], object] | None"
 
@@ -46,7 +57,7 @@ class Var(core.Variable["T"]):
         key: "Callable[[T], object] | None" = None,
         propagate: bool = True,
     ) -> "Var[T]":
-        return _declare(cls, _calling_module(), name, default, validate, key, propagate)
+        return declare(cls, _calling_module(), name, default, validate, key, propagate)
 
     def set_default(self, value: "T | Unset") -> "T | Unset":
         """Set the value beneath every scope, on all threads, and return the previous one.
@@ -55,6 +66,7 @@ class Var(core.Variable["T"]):
         """
         self._refuse_if_reserved()
         previous: T | Unset = self._swap_default(self._accept(value, self._validate))
+        self._default_was_set = True
         return previous
 
     def _accept(self, value: "Any", validate: "Callable[[Any], object] | None") -> "Any":
@@ -85,6 +97,11 @@ class Var(core.Variable["T"]):
         if self._bound_by is not None:
             raise TypeError(f"{self.name!r} is read-only: only {self._bound_by} binds it")
 
+    def __reduce__(self) -> "tuple[Any, ...]":
+        from ._pickling import reduce_variable
+
+        return reduce_variable(self)
+
     def __bool__(self) -> "NoReturn":
         raise TypeError(f"the variable {self.name!r} has no truth value; read it with .get()")
 
@@ -109,7 +126,7 @@ class Flag(core.FlagVariable, Var[bool]):
         key: "Callable[[bool], object] | None" = None,
         propagate: bool = True,
     ) -> "Flag":
-        return _declare(cls, _calling_module(), name, default, validate, key, propagate)
+        return declare(cls, _calling_module(), name, default, validate, key, propagate)
 
     def _accept(self, value: "Any", validate: "Callable[[Any], object] | None") -> "Any":
         if value is not True and value is not False:
@@ -137,7 +154,7 @@ class Stack(core.StackVariable["T"], Var["tuple[T, ...]"]):
         key: "Callable[[T], object] | None" = None,
         propagate: bool = True,
     ) -> "Stack[T]":
-        return _declare(cls, _calling_module(), name, default, validate, key, propagate)
+        return declare(cls, _calling_module(), name, default, validate, key, propagate)
 
     def _accept(self, value: "Any", validate: "Callable[[Any], object] | None") -> "Any":
         if isinstance(value, (str, bytes)) or not hasattr(value, "__iter__"):
@@ -161,7 +178,7 @@ def _calling_module() -> str:
     return str(frame.f_globals.get("__name__", "__main__")) if frame else "__main__"
 
 
-def _declare(
+def declare(
     cls: "type[V]",
     module: str,
     name: str,
@@ -169,6 +186,7 @@ def _declare(
     validate: "Callable[[Any], object] | None",
     key: "Callable[[Any], object] | None",
     propagate: bool,
+    stand_in: bool = False,
 ) -> "V":
     if not isinstance(name, str):
         raise TypeError(f"a variable's name must be a str, not {name!r}")
@@ -182,6 +200,9 @@ def _declare(
 
     def configure(variable: "V", stored_default: object) -> None:
         variable._module = module
+        variable._is_stand_in = stand_in
+        variable._declared_default = stored_default
+        variable._default_was_set = False
         variable._validate = validate
         variable._key = None if key is None else variable._key_function(key)
         variable._checked = validate is not None or variable._bound_by is not None
@@ -204,7 +225,10 @@ def _declare(
         if variable is fresh:
             return fresh
 
-    if (variable._module, variable._kind, variable.propagate) != (module, cls._kind, propagate):
+    if stand_in and not variable._is_stand_in:
+        return variable
+    may_redeclare = variable._module == module or variable._is_stand_in
+    if not may_redeclare or (variable._kind, variable.propagate) != (cls._kind, propagate):
         raise ValueError(
             f"cannot declare {name!r} as a {cls._kind} with propagate={propagate} in {module}: "
             f"{variable._module} declared it first, as a {variable._kind} with "

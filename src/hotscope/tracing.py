@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ._backend import core
 from ._identity import IdentityTable
 from ._save_options import VariablePolicy
-from ._tracking import Derived, replay_on_hits, untracked
+from ._sources import Derived
+from ._tracking import replay_on_hits, untracked
 from ._variables import Flag, Stack, Var
 from .saving import VARIABLE_POLICY, in_save_context
 

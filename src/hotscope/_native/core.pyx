@@ -5,7 +5,7 @@
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from cpython.object cimport Py_EQ, Py_NE, PyObject, PyTypeObject
+from cpython.object cimport Py_EQ, Py_NE, PyObject, PyTypeObject, traverseproc, visitproc
 from cpython.ref cimport Py_INCREF
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
@@ -33,3 +33,7 @@ include "variables.pxi"
 include "values.pxi"
 include "keys.pxi"
 include "caches.pxi"
+include "snapshots.pxi"
+include "layers.pxi"
+
+capsule = hs_new_capsule(Variable)

@@ -15,7 +15,7 @@ cdef class Scope:
     cdef hs_ticket *ticket
     cdef hs_var *var       # set for a single binding
     cdef hs_action action
-    cdef object value      # that binding's; else the steps, or the argument of `compute`
+    cdef object value      # that binding's; else the `argument` of computed_scope
     cdef object compute
     cdef object label
     cdef object open_steps  # what `compute` returned, for messages
@@ -27,11 +27,12 @@ cdef class Scope:
         return policy.decorate(self, function)
 
     def __repr__(self):
-        if self.var != NULL:
-            return common.describe_scope(None, [(<Variable>self.var.object).name])
         with cython.critical_section(self):
-            steps = self.value if self.compute is None else self.open_steps
-        return common.describe_scope(self.label, [step[0].name for step in steps or ()])
+            steps = self.argument() if self.compute is None else self.open_steps
+        return common.describe_scope(self.label, steps)
+
+    def __reduce__(self):
+        return common.rebuild_scope, (self.label, self.compute, self.argument())
 
     def __dealloc__(self):
         if self.ticket != NULL and hs_abandon(&self.ticket):
@@ -47,12 +48,19 @@ cdef class Scope:
         copy.label = self.label
         return copy
 
+    cdef object argument(self):
+        if self.var == NULL:
+            return self.value
+        return ((<object>self.var.object, self.value, self.action == HS_PUSH),)
+
     cdef inline int open(self) except -1:
         cdef hs_entry entry
         cdef int status
         if self.var != NULL:
             fill_entry(&entry, self.var, self.action, <PyObject *>self.value)
             status = hs_open(self, &self.ticket, &entry, 1)
+        elif self.compute is None and type(self.value) is Snapshot:
+            status = (<Snapshot>self.value).open(self, &self.ticket)
         elif self.compute is None:
             status = self.open_with(self.value)
         else:

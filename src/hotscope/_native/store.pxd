@@ -28,6 +28,7 @@ cdef extern from "store.h":
 
     ctypedef struct hs_binding:
         PyObject *value
+        Py_ssize_t depth
         char pushed
 
     object hs_binding_share(hs_binding *binding)
@@ -72,6 +73,11 @@ cdef extern from "store.h":
     int hs_open(object guard, hs_ticket **handle, hs_entry *wanted, Py_ssize_t count) except -1
     int hs_close(object guard, hs_ticket **handle) except -1
     bint hs_abandon(hs_ticket **handle)
+    int hs_discard(hs_ticket **handle) except -1
+    int hs_layer_resume(hs_entries *layer, hs_ticket **floor) except -1
+    int hs_layer_suspend(hs_entries *layer, hs_ticket **floor) except -1
+    int hs_layer_traverse(hs_entries *layer, visitproc visit, void *arg)
+    void hs_layer_free(hs_entries *layer)
 
     ctypedef struct hs_memo_id:
         size_t index
@@ -112,5 +118,9 @@ cdef extern from "calls.h":
     int hs_add_method(
         PyTypeObject *type, const char *name, hs_fastcall function, const char *doc
     ) except -1
+    int hs_add_keyword_method(
+        PyTypeObject *type, const char *name, hs_fastcall function, const char *doc
+    ) except -1
+    object hs_new_capsule(object base_of_variables)
     void hs_enable_vectorcall(PyTypeObject *type, Py_ssize_t offset)
     int hs_own_methods(PyTypeObject *type) except -1

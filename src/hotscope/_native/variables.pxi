@@ -38,6 +38,9 @@ cdef class Variable:
             if isinstance(self, StackVariable):
                 self.items = Memo((self,))
 
+    def _get_default(self):
+        return hs_var_default(var_of(self))
+
     def _swap_default(self, value):
         return hs_var_swap_default(&active_variable(self).var, value)
 

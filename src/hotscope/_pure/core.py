@@ -6,7 +6,9 @@ from hotscope._common import UNSET, hooks
 
 from .caches import CachedFunction, CacheEntry, CacheTable, Variants
 from .keys import Derived, Key, KeyBuilderBase, Selection
+from .layers import Layer, Stepper
 from .scopes import Scope, computed_scope
+from .snapshots import EMPTY_SNAPSHOT, Snapshot, heads, snapshot
 from .store import count_recordings, is_recording
 from .values import hash_value, same
 from .variables import (
@@ -21,6 +23,7 @@ from .variables import (
 )
 
 __all__ = [
+    "EMPTY_SNAPSHOT",
     "LOCAL_RECORDING",
     "RECORDING",
     "UNSET",
@@ -31,21 +34,26 @@ __all__ = [
     "FlagVariable",
     "Key",
     "KeyBuilderBase",
+    "Layer",
     "Scope",
     "Selection",
+    "Snapshot",
     "StackVariable",
+    "Stepper",
     "Variable",
     "Variants",
     "binding_of",
     "computed_scope",
     "count_recordings",
     "hash_value",
+    "heads",
     "hooks",
     "is_recording",
     "own_methods",
     "reader",
     "registry",
     "same",
+    "snapshot",
 ]
 
 # The declared variables, by name. They belong to the core, which may outlive a re-import.

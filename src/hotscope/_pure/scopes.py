@@ -44,8 +44,7 @@ class Scope:
             raise _common.already_open_error(self)
         thread = current_thread()
         try:
-            while not thread.change(thread.top, thread.top, (entry,)):
-                pass
+            thread.apply((entry,))
         except BaseException:
             # No __exit__ will follow, even if an interrupt came after the change.
             del state["_entry"]
@@ -72,7 +71,10 @@ class Scope:
     def __repr__(self) -> str:
         entry = self.__dict__.get("_entry")
         steps = self._argument if self._compute is None else entry.steps if entry else ()
-        return _common.describe_scope(self._label, [step[0].name for step in steps])
+        return _common.describe_scope(self._label, steps)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _common.rebuild_scope, (self._label, self._compute, self._argument)
 
     def _copy(self) -> Scope:
         return computed_scope(self._label, self._compute, self._argument)
@@ -83,7 +85,7 @@ def remove(thread: Thread, entry: Entry) -> bool:
     while True:
         top = thread.top
         frame, above = thread.frame_of(entry)
-        if frame is None:
+        if not frame.count:
             return False
         if thread.change(top, frame.below, above):
             return True
@@ -94,7 +96,7 @@ def computed_scope(
 ) -> Scope:
     """Return a scope that applies the steps `compute(argument)` on each entry, unchecked.
 
-    Without `compute`, `argument` is the steps.
+    Without `compute`, `argument` is the steps, or a snapshot.
     """
     scope = object.__new__(Scope)
     scope._label = label

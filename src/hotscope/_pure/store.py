@@ -12,11 +12,12 @@ import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from hotscope._common import UNSET
+from hotscope._common import MAX_GENERATIONS, UNSET
 
 if TYPE_CHECKING:
     from .memos import Memo
     from .scopes import Steps
+    from .snapshots import Snapshot
     from .variables import Variable
 
     Slots = dict[Variable[Any], "Binding | None"]
@@ -41,7 +42,7 @@ class Binding:
 class Entry:
     """One entering of a scope."""
 
-    steps: Steps
+    steps: Steps | Snapshot
     closed = False
     suspended_by: object = None
 
@@ -49,21 +50,22 @@ class Entry:
 class Frame:
     """A thread's state with `entry` applied over `below`."""
 
-    __slots__ = ("below", "carried", "count", "entry", "local", "recorded", "undo")
+    __slots__ = ("below", "carried", "count", "entry", "generation", "local", "recorded", "undo")
 
     below: Frame
     entry: Entry
     carried: Binding | None
     local: Binding | None
     count: int
+    generation: int
     recorded: bool
-    # The slots that the entry changed, as they were. No entry binds a variable twice.
+    # The slots that the entry changed, as they were.
     undo: Slots
 
 
 _BOTTOM = Frame()
 _BOTTOM.carried = _BOTTOM.local = None
-_BOTTOM.count = 0
+_BOTTOM.count = _BOTTOM.generation = 0
 _BOTTOM.recorded = False
 
 
@@ -96,14 +98,19 @@ class Thread:
             for memo in list(self.watchers.get(variable, ())):
                 memo.forget(self)
 
-    def frame_of(self, entry: Entry) -> tuple[Frame | None, list[Entry]]:
-        """Return the frame that applies `entry`, if any, and the entries above it."""
+    def frame_of(self, entry: Entry | None) -> tuple[Frame, list[Entry]]:
+        """Return the frame that applies `entry`, or else the bottom, and the entries above it."""
         frame, above = self.top, []
         while frame.count and frame.entry is not entry:
             above.append(frame.entry)
             frame = frame.below
         above.reverse()
-        return frame if frame.count else None, above
+        return frame, above
+
+    def apply(self, entries: tuple[Entry, ...]) -> None:
+        top = self.top
+        while not self.change(top, top, entries):
+            top = self.top
 
     def change(self, top: Frame, keep: Frame, entries: Iterable[Entry]) -> bool:
         """Go from `top` down to `keep`, and apply `entries`. False if `top` is out of date."""
@@ -151,12 +158,20 @@ class Thread:
         frame = Frame()
         frame.undo = undo = {}
         carried, local, recorded = below.carried, below.local, below.recorded
-        for variable, value, pushed in entry.steps:
+        steps, frame.generation = entry.steps, below.generation
+        if not isinstance(steps, tuple):
+            frame.generation = min(steps._generation + 1, MAX_GENERATIONS)
+            undo.update(_differences(steps._head, carried))
+            changes.update(_differences(carried, steps._head))
+            carried, steps = steps._head, ()
+            recorded = recorded or (carried is not None and carried.recorded)
+        for variable, value, pushed in steps:
             # An __init__ would double the cost of each binding.
             binding = Binding()
-            binding.shadowed = undo[variable] = (
-                changes[variable] if variable in changes else self.slots.get(variable)
-            )
+            shadowed = changes[variable] if variable in changes else self.slots.get(variable)
+            if variable not in undo:
+                undo[variable] = shadowed
+            binding.shadowed = shadowed
             binding.variable = variable
             binding.value = value
             binding.pushed = pushed
@@ -175,6 +190,20 @@ class Thread:
         frame.below, frame.entry, frame.count = below, entry, below.count + 1
         frame.carried, frame.local, frame.recorded = carried, local, recorded
         return frame
+
+
+def _differences(old: Binding | None, new: Binding | None) -> Slots:
+    """Return the slots in which the chain `new` differs from `old`."""
+    slots: Slots = {}
+    gained = []
+    while old is not new:
+        if old is not None and (new is None or old.depth >= new.depth):
+            slots[old.variable] = old.shadowed
+            old = old.parent
+        elif new is not None:
+            gained.append(new)
+            new = new.parent
+    return slots | {binding.variable: binding for binding in reversed(gained)}
 
 
 # `values` is the thread's too, and stands here to spare the hot path a step.

@@ -50,6 +50,9 @@ class Variable(Generic[T]):
         """Give the variable a place in the store, for good."""
         self._default = UNSET
 
+    def _get_default(self) -> Any:
+        return self._default
+
     def _swap_default(self, value: Any) -> Any:
         previous, self._default = self._default, value
         Defaults.version = object()

@@ -1,0 +1,43 @@
+"""Looking into a chain of bindings, and making one."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ._backend import core
+from ._common import resolve
+
+if TYPE_CHECKING:
+    from ._pure.scopes import Steps
+    from ._pure.store import Binding
+
+
+def visible_bindings(head: Binding | None) -> list[Binding]:
+    """Return the bindings that a read can reach, oldest first, without those of recordings."""
+    settled, visible = {core.RECORDING}, []
+    while head is not None:
+        if head.variable not in settled:
+            visible.append(head)
+            if not head.pushed:
+                settled.add(head.variable)
+        head = head.parent
+    return visible[::-1]
+
+
+def visible_values(head: Binding | None) -> dict[core.Variable[Any], Any]:
+    newest = {binding.variable: binding for binding in visible_bindings(head)}
+    return {v: resolve(binding, v._get_default()) for v, binding in newest.items()}
+
+
+def changed_defaults() -> dict[core.Variable[Any], Any]:
+    """Return the defaults that `set_default` gave to variables that propagate."""
+    variables = list(core.registry.values())
+    return {v: v._get_default() for v in variables if v._default_was_set and v.propagate}
+
+
+def from_steps(steps: Steps) -> core.Snapshot:
+    def build() -> core.Snapshot:
+        with core.computed_scope(None, None, steps):
+            return core.snapshot()
+
+    return core.EMPTY_SNAPSHOT.run(build)

@@ -1,0 +1,122 @@
+@cython.final
+@cython.no_gc_clear
+cdef class Layer:
+    cdef hs_entries entries
+    cdef hs_ticket *floor
+    cdef Scope scope
+    cdef bint running
+
+    def __cinit__(self, Scope scope=None):
+        if scope is not None:
+            self.scope = scope
+            self.resume()
+            try:
+                scope.open()
+            finally:
+                self.suspend()
+
+    def __init__(self, scope=None):
+        pass
+
+    def __dealloc__(self):
+        hs_layer_free(&self.entries)
+
+    def park(self):
+        self.claim()
+        try:
+            if self.entries.count != 0:
+                raise RuntimeError("this layer is not empty")
+            hs_layer_suspend(&self.entries, NULL)
+        finally:
+            self.running = False
+
+    def unpark(self):
+        self.claim()
+        try:
+            hs_layer_resume(&self.entries, NULL)
+        finally:
+            self.running = False
+
+    cdef inline int claim(self) except -1:
+        cdef bint was_running
+        with cython.critical_section(self):
+            was_running = self.running
+            self.running = True
+        if was_running:
+            raise common.already_running_error()
+        return 0
+
+    cdef inline int resume(self) except -1:
+        self.claim()
+        try:
+            return hs_layer_resume(&self.entries, &self.floor)
+        except BaseException:
+            self.running = False
+            raise
+
+    cdef inline int suspend(self) except -1:
+        try:
+            return hs_layer_suspend(&self.entries, &self.floor)
+        finally:
+            with cython.critical_section(self):
+                self.running = False
+
+
+# Cython's GC support cannot see into the C array.
+cdef traverseproc traverse_layer_fields = (<PyTypeObject *>Layer).tp_traverse
+
+
+cdef int traverse_layer(PyObject *layer, visitproc visit, void *arg) noexcept:
+    return (
+        traverse_layer_fields(layer, visit, arg)
+        or hs_layer_traverse(&(<Layer>layer).entries, visit, arg)
+    )
+
+
+(<PyTypeObject *>Layer).tp_traverse = <traverseproc>traverse_layer
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class Stepper:
+    cdef Layer layer
+    cdef object inner
+
+    def __cinit__(self, Layer layer not None, inner):
+        self.layer = layer
+        self.inner = inner
+
+    def __init__(self, layer, inner):
+        pass
+
+    def __iter__(self):
+        return self
+
+    def __await__(self):
+        return self
+
+    def __next__(self):
+        return self.send(None)
+
+    cpdef send(self, value):
+        self.layer.resume()
+        try:
+            return self.inner.send(value)
+        finally:
+            self.layer.suspend()
+
+    def throw(self, *exception):
+        return self.step(self.inner.throw, exception)
+
+    def close(self):
+        return self.step(self.inner.close, ())
+
+    def __getattr__(self, name):
+        return getattr(self.inner, name)
+
+    cdef object step(self, method, tuple args):
+        self.layer.resume()
+        try:
+            return method(*args)
+        finally:
+            self.layer.suspend()

@@ -1,0 +1,92 @@
+cdef extern from "Python.h":
+    object PyObject_Vectorcall(object function, PyObject **args, size_t nargsf, PyObject *kwnames)
+
+cdef int MAX_GENERATIONS = common.MAX_GENERATIONS
+cdef Py_ssize_t SHORT_CHAIN = common.SHORT_CHAIN
+
+
+@cython.final
+@cython.freelist(16)
+@cython.no_gc_clear
+cdef class Snapshot:
+    """The bindings that a thread had at one moment. Immutable."""
+
+    cdef readonly object _head
+    cdef int generation
+
+    def __init__(self, *args, **kwargs):
+        raise TypeError("a Snapshot comes from hotscope.snapshot()")
+
+    def scope(self):
+        """Return a scope, or decorator, in which these bindings replace the thread's own."""
+        return computed_scope("snapshot", None, self)
+
+    def items(self):
+        """Return a (name, value) pair for each variable that was bound."""
+        return policy.list_snapshot(self)
+
+    def __repr__(self):
+        return f"<Snapshot {dict(self.items())!r}>"
+
+    def __reduce__(self):
+        return policy.reduce_snapshot(self)
+
+    def __copy__(self):
+        return self
+
+    def __deepcopy__(self, memo, /):
+        return self
+
+    cdef inline int open(self, guard, hs_ticket **handle) except -1:
+        cdef hs_entry entry
+        cdef PyObject *head = NULL if self._head is None else <PyObject *>self._head
+        fill_entry(&entry, NULL, HS_SNAPSHOT, head)
+        entry.generation = min(self.generation + 1, MAX_GENERATIONS)
+        return hs_open(guard, handle, &entry, 1)
+
+
+cdef object run_in_snapshot(Snapshot snapshot, PyObject **args, Py_ssize_t nargs, PyObject *names):
+    cdef hs_ticket *ticket = NULL
+    if nargs == 0:
+        raise TypeError("run() needs a function to call")
+    snapshot.open(snapshot, &ticket)
+    try:
+        return PyObject_Vectorcall(<object>args[0], args + 1, nargs - 1, names)
+    finally:
+        hs_discard(&ticket)
+
+
+cdef object take_snapshot(_home, PyObject **_args, Py_ssize_t nargs):
+    if nargs != 0:
+        raise TypeError(f"snapshot() takes no arguments ({nargs} given)")
+    cdef Snapshot snapshot = Snapshot.__new__(Snapshot)
+    cdef hs_thread *thread = hs_thread_for_reading()
+    cdef hs_binding *head = thread.heads[<int>HS_CARRIED]
+    snapshot._head = hs_binding_share(head)
+    snapshot.generation = thread.generation
+    if thread.generation == MAX_GENERATIONS and head != NULL and head.depth > SHORT_CHAIN:
+        return policy.compact_snapshot(snapshot)
+    return snapshot
+
+
+def heads():
+    cdef list found = []
+    cdef hs_thread *thread = hs_thread_for_reading()
+    cdef Py_ssize_t i
+    found.append(hs_binding_share(thread.heads[<int>HS_CARRIED]))
+    for i in reversed(range(thread.entries.count)):
+        if thread.entries.items[i].action == HS_SNAPSHOT:
+            found.append(hs_binding_share(thread.entries.items[i].hidden))
+    return found
+
+
+hs_add_keyword_method(
+    <PyTypeObject *>Snapshot, "run", <hs_fastcall>run_in_snapshot,
+    b"run($self, function, /, *args, **kwargs)\n--\n\n"
+    b"Call `function` under these bindings. Scopes that it leaves open end with the call.",
+)
+snapshot = new_function(
+    <hs_fastcall>take_snapshot, None, "hotscope", "snapshot",
+    "Return the bindings in force on this thread, to run other work under them.",
+)
+EMPTY_SNAPSHOT = Snapshot.__new__(Snapshot)

@@ -1,0 +1,95 @@
+"""Scopes that are open but in force nowhere, such as those of a paused generator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, final
+
+from hotscope import _common
+
+from .scopes import Scope
+from .store import Entry, Thread, current_thread
+
+
+def lift(thread: Thread, floor: Entry | None) -> list[Entry]:
+    """Take `floor` and all above it off the thread, and return the latter. None is the bottom."""
+    while True:
+        top = thread.top
+        frame, above = thread.frame_of(floor)
+        if floor is not None and not frame.count:
+            return []
+        if thread.change(top, frame if floor is None else frame.below, ()):
+            for entry in above:
+                entry.suspended_by = thread.identity
+            return above
+
+
+@final
+class Layer:
+    """Holds scopes between the steps of a `Stepper`. It starts with `scope` open in it."""
+
+    def __init__(self, scope: Scope | None = None) -> None:
+        self._entries: list[Entry] = []
+        self._idle = [True]
+        if scope is not None:
+            _run_inside(self, scope.__enter__)
+
+    def park(self) -> None:
+        """Move all of this thread's scopes into this layer, which is empty."""
+        self._entries = lift(current_thread(), None)
+
+    def unpark(self) -> None:
+        """Move this layer's scopes onto this thread."""
+        _lay_down(self, current_thread())
+
+
+def _lay_down(layer: Layer, thread: Thread, *below: Entry) -> None:
+    entries = [entry for entry in layer._entries if not entry.closed]
+    thread.apply((*below, *entries))
+    layer._entries = []
+    for entry in entries:
+        entry.suspended_by = None
+
+
+def _run_inside(layer: Layer, function: Callable[..., Any], *args: Any) -> Any:
+    if not layer._idle:
+        raise _common.already_running_error()
+    thread, floor = current_thread(), Entry()
+    floor.steps = ()
+    layer._idle.pop()
+    try:
+        _lay_down(layer, thread, floor)
+        return function(*args)
+    finally:
+        layer._entries += lift(thread, floor)
+        layer._idle.append(True)
+
+
+@final
+class Stepper:
+    """Stands in for a generator or a coroutine, and runs each of its steps inside `layer`."""
+
+    def __init__(self, layer: Layer, inner: Any) -> None:
+        self._layer = layer
+        self._inner = inner
+
+    def __iter__(self) -> Stepper:
+        return self
+
+    def __await__(self) -> Any:
+        return self
+
+    def __next__(self) -> Any:
+        return self.send(None)
+
+    def send(self, value: Any) -> Any:
+        return _run_inside(self._layer, self._inner.send, value)
+
+    def throw(self, *exception: Any) -> Any:
+        return _run_inside(self._layer, self._inner.throw, *exception)
+
+    def close(self) -> Any:
+        return _run_inside(self._layer, self._inner.close)
+
+    def __getattr__(self, name: str, /) -> Any:
+        return getattr(self._inner, name)

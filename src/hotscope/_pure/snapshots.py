@@ -1,0 +1,94 @@
+"""Snapshots."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, final
+
+from hotscope._common import MAX_GENERATIONS, SHORT_CHAIN, hooks
+
+from .layers import lift
+from .scopes import Scope, computed_scope
+from .store import Binding, Entry, current_thread
+from .variables import named
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+@final
+class Snapshot:
+    """The bindings that a thread had at one moment. Immutable."""
+
+    __slots__ = ("_generation", "_head")
+
+    _head: Binding | None
+    # How many snapshots its chain has passed through.
+    _generation: int
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise TypeError("a Snapshot comes from hotscope.snapshot()")
+
+    def scope(self) -> Scope:
+        """Return a scope, or decorator, in which these bindings replace the thread's own."""
+        return computed_scope("snapshot", None, self)
+
+    def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call `function` under these bindings. Scopes that it leaves open end with the call."""
+        thread, entry = current_thread(), Entry()
+        entry.steps = self
+        try:
+            thread.apply((entry,))
+            return function(*args, **kwargs)
+        finally:
+            lift(thread, entry)
+
+    def items(self) -> tuple[tuple[str, Any], ...]:
+        """Return a (name, value) pair for each variable that was bound."""
+        return hooks.list_snapshot(self)
+
+    def __repr__(self) -> str:
+        return f"<Snapshot {dict(self.items())!r}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return hooks.reduce_snapshot(self)
+
+    def __copy__(self) -> Snapshot:
+        return self
+
+    def __deepcopy__(self, memo: object, /) -> Snapshot:
+        return self
+
+
+def _new_snapshot(head: Binding | None, generation: int) -> Snapshot:
+    taken = object.__new__(Snapshot)
+    taken._head, taken._generation = head, generation
+    return taken
+
+
+def _take_snapshot() -> Snapshot:
+    top = current_thread().top
+    taken = _new_snapshot(top.carried, top.generation)
+    if top.generation == MAX_GENERATIONS and top.carried and top.carried.depth > SHORT_CHAIN:
+        taken = hooks.compact_snapshot(taken)
+    return taken
+
+
+snapshot = named(
+    _take_snapshot,
+    "hotscope",
+    "snapshot",
+    "Return the bindings in force on this thread, to run other work under them.",
+)
+EMPTY_SNAPSHOT = _new_snapshot(None, 0)
+
+
+def heads() -> list[Binding | None]:
+    """Return the head of the carried chain, then those that snapshots hide, newest first."""
+    frame = current_thread().top
+    found = [frame.carried]
+    while frame.generation:
+        if isinstance(frame.entry.steps, Snapshot):
+            found.append(frame.below.carried)
+        frame = frame.below
+    return found

@@ -1,0 +1,65 @@
+"""Carrying a thread's bindings elsewhere."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+from . import _pickling
+from ._backend import core
+from ._chains import from_steps, visible_bindings, visible_values
+from ._decorators import runs_in_steps
+from ._sources import EVERYTHING
+from ._tracking import markers_in
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+Snapshot = core.Snapshot
+snapshot = core.snapshot
+
+
+def propagate(function: Callable[P, T]) -> Callable[P, T]:
+    """Return `function` bound to a snapshot that is taken now.
+
+    The result can be called on any thread, and pickles if `function` and the values do.
+    """
+    if not callable(function):
+        raise TypeError(f"propagate takes a function, not {function!r}")
+    return _bind(snapshot(), function)
+
+
+class _Propagated(functools.partial[Any]):
+    """A partial, so that `inspect` sees what kind of function it calls."""
+
+    _parts: tuple[Snapshot, Callable[..., Any]]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _bind, self._parts
+
+
+def _bind(taken: Snapshot, function: Callable[P, T]) -> Callable[P, T]:
+    if runs_in_steps(function):
+        bound = _Propagated(taken.scope()(function))
+    else:
+        bound = _Propagated(taken.run, function)
+    bound._parts = taken, function
+    return functools.update_wrapper(bound, function, updated=())
+
+
+def _list(taken: Snapshot) -> tuple[tuple[str, Any], ...]:
+    EVERYTHING.note_for(taken._head)
+    return tuple((variable.name, value) for variable, value in visible_values(taken._head).items())
+
+
+def _compact(taken: Snapshot) -> Snapshot:
+    """Drop shadowed bindings, which pile up when tasks start tasks from inside scopes."""
+    if any(markers_in(taken._head)):
+        return taken
+    return from_steps(tuple((b.variable, b.value, b.pushed) for b in visible_bindings(taken._head)))
+
+
+core.hooks.list_snapshot = _list
+core.hooks.compact_snapshot = _compact
+core.hooks.reduce_snapshot = _pickling.reduce_snapshot
