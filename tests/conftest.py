@@ -11,6 +11,7 @@ os.environ["HOTSCOPE_BACKEND"] = os.environ.get("HOTSCOPE_BACKEND") or "native"
 
 from hypothesis import HealthCheck, settings  # noqa: E402
 from support import unique_name  # noqa: E402
+from support.distributions import checkout, sdist, wheel  # noqa: E402, F401
 
 import hotscope  # noqa: E402
 
@@ -27,6 +28,14 @@ settings.load_profile("seeded")
 def pytest_report_header():
     gil = "on" if getattr(sys, "_is_gil_enabled", lambda: True)() else "off"
     return f"hotscope: {hotscope.backend} core, GIL {gil}"
+
+
+@pytest.fixture(autouse=True)
+def forget_changed_defaults():
+    """Pickled snapshots carry them, which would tie each test to those before it."""
+    yield
+    for variable in list(hotscope._backend.core.registry.values()):
+        variable._default_was_set = False
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import contextlib
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import on_new_thread
 
 import hotscope
 from hotscope import UNSET
@@ -17,6 +18,8 @@ STACK = hotscope.Stack("programs.stack")
 DEFAULTS = dict(zip([*VARS, STACK], [0, UNSET, 0, ()], strict=True))
 KEYS = hotscope.KeyBuilder(VARS[0], STACK)
 FUNCTIONS = 3
+with VARS[1].scope("foreign"), STACK.push("foreign"):
+    FOREIGN = hotscope.snapshot()
 
 values = st.sampled_from([0, 1, True, 2])
 variables = st.sampled_from(list(DEFAULTS))
@@ -28,12 +31,13 @@ programs = st.recursive(
     st.one_of(
         st.tuples(st.just("read"), variables),
         st.tuples(st.just("call"), st.integers(0, FUNCTIONS - 1)),
-        st.sampled_from([("key",), ("argument",), ("top",)]),
+        st.sampled_from([("key",), ("argument",), ("top",), ("list",)]),
     ),
     lambda inner: st.one_of(
         st.tuples(st.just("both"), inner, inner),
         st.tuples(st.just("if"), variables, inner, inner),
         st.tuples(st.just("with"), scopes, inner),
+        st.tuples(st.sampled_from(["propagate", "foreign snapshot", "generator"]), inner),
     ),
     max_leaves=6,
 )
@@ -90,6 +94,15 @@ class Interpreter:
                     result = self.run(body, x, rank)
                 self.bound.pop()
                 return result
+            case ("propagate", body):
+                return on_new_thread(hotscope.propagate(self.run), body, x, rank)
+            case ("foreign snapshot", body):
+                return FOREIGN.run(self.run, body, x, rank)
+            case ("generator", body):
+                return next(hotscope.isolated(lambda: (yield self.run(body, x, rank)))())
+            case ("list",):
+                self.outside_reads.update(DEFAULTS)
+                return repr(sorted(hotscope.snapshot().items()))
         raise AssertionError(program)
 
 

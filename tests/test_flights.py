@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import on_new_thread, run_python
 
-from hotscope import _flights, trace_cache
+from hotscope import _flights, propagate, trace_cache
 
 
 @pytest.fixture(autouse=True)
@@ -86,6 +86,16 @@ def test_threads_that_wait_in_a_cycle_finish():
         return i
 
     assert together(*[lambda i=i: build(i) for i in range(3)]) == [0, 1, 2]
+
+
+def test_a_thread_that_works_for_the_trace_does_not_wait_for_it():
+    caller = threading.current_thread()
+
+    @trace_cache
+    def build():
+        return on_new_thread(propagate(build)) if threading.current_thread() is caller else 1
+
+    assert build() == 1
 
 
 def test_a_wait_that_cannot_end_is_bounded(monkeypatch):

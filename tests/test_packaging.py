@@ -6,7 +6,8 @@ import tarfile
 import zipfile
 
 import pytest
-from support import ROOT, run
+from support import run
+from support.distributions import AUTOMATIC, build_wheel, install
 
 import hotscope
 
@@ -18,42 +19,9 @@ with hotscope.save_context(None):
     assert hotscope.in_save_context()
 print(hotscope.backend, hotscope.__file__)
 """
-# Optimizing would only slow these builds down.
-AUTOMATIC = {"HOTSCOPE_BACKEND": "", "CFLAGS": "-O0"}
 NO_COMPILER = {**AUTOMATIC, "CC": "no-such-compiler"}
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="MSVC is not chosen through CC")
-
-
-@pytest.fixture(scope="module")
-def checkout(tmp_path_factory):
-    copy = tmp_path_factory.mktemp("checkout")
-    litter = shutil.ignore_patterns("*.so", "*.pyd", "*.egg-info", "__pycache__")
-    for name in ("src", "csrc"):
-        shutil.copytree(ROOT / name, copy / name, ignore=litter)
-    for name in ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, copy)
-    return copy
-
-
-@pytest.fixture(scope="module")
-def sdist(checkout, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sdist")
-    run(sys.executable, "-m", "build", "--sdist", "--no-isolation", "-o", folder, checkout)
-    return next(folder.iterdir())
-
-
-def pip(*arguments, **options):
-    return run(sys.executable, "-m", "pip", *arguments, "--no-deps", "--no-cache-dir", **options)
-
-
-def build_wheel(source, folder, env):
-    pip("wheel", "--no-build-isolation", "-w", folder, source, env=env)
-    return next(folder.glob("*.whl"))
-
-
-def install(source, folder, *flags, env=AUTOMATIC, **options):
-    return pip("install", "-v", "--target", folder / "site", source, *flags, env=env, **options)
 
 
 def installed_backend(folder):
@@ -66,8 +34,7 @@ def installed_backend(folder):
     return backend
 
 
-def test_a_wheel_from_the_sdist_is_native_and_typed(sdist, tmp_path):
-    wheel = build_wheel(sdist, tmp_path, AUTOMATIC)
+def test_a_wheel_from_the_sdist_is_native_and_typed(wheel, tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         assert {"hotscope/py.typed", "hotscope/_native/core.pyi"} <= set(archive.namelist())
         metadata = archive.read(f"hotscope-{hotscope.__version__}.dist-info/METADATA").decode()

@@ -34,6 +34,27 @@ class Scope:
     real: hotscope.Scope
     binds: dict = dataclasses.field(default_factory=dict)
     pushes: dict = dataclasses.field(default_factory=dict)
+    replaces: list | None = None
+
+
+@dataclasses.dataclass(eq=False)
+class Snapshot:
+    real: hotscope.Snapshot
+    scopes: list
+
+
+@dataclasses.dataclass(eq=False)
+class Generator:
+    """A real generator that calls what it is sent, and the scopes that are open inside it."""
+
+    real: object
+    scopes: list
+
+
+def obey():
+    result = None
+    while True:
+        result = (yield result)()
 
 
 def read_all():
@@ -45,16 +66,21 @@ def read_all():
 
 class Machine(RuleBasedStateMachine):
     scopes = Bundle("scopes")
+    snapshots = Bundle("snapshots")
+    generators = Bundle("generators")
 
     def __init__(self):
         super().__init__()
         self.pools = [ThreadPoolExecutor(1) for _ in range(THREADS)]
         self.open = [[] for _ in range(THREADS)]
         self.defaults = dict(DEFAULTS)
+        self.running = []
         for variable, default in DEFAULTS.items():
             variable.set_default(default)
 
     def teardown(self):
+        for generator in self.running:
+            generator.real.close()
         for thread, pool in enumerate(self.pools):
             for scope in list(self.open[thread]):
                 self.leave(thread, scope)
@@ -67,6 +93,9 @@ class Machine(RuleBasedStateMachine):
     def expected(self, scopes):
         values = dict(self.defaults)
         for scope in scopes:
+            if scope.replaces is not None:
+                carried = self.expected(scope.replaces)
+                values.update({v: value for v, value in carried.items() if v.propagate})
             values.update(scope.binds)
             for stack, item in scope.pushes.items():
                 values[stack] += (item,)
@@ -141,6 +170,59 @@ class Machine(RuleBasedStateMachine):
         assert self.on(thread, variable.set_default, value) == self.defaults[variable]
         self.defaults[variable] = value
 
+    @rule(target=snapshots, thread=threads)
+    def take_snapshot(self, thread):
+        return Snapshot(self.on(thread, hotscope.snapshot), list(self.open[thread]))
+
+    @rule(target=scopes, thread=threads, snapshot=snapshots)
+    def enter_snapshot(self, thread, snapshot):
+        return self.enter_new(thread, Scope(snapshot.real.scope(), replaces=snapshot.scopes))
+
+    @rule(thread=threads, snapshot=snapshots, binding=bindings)
+    def run_under_snapshot_and_leave_a_scope_open(self, thread, snapshot, binding):
+        variable, value = binding
+        left_open = variable.scope(value)
+        seen = self.on(thread, snapshot.real.run, lambda: left_open.__enter__() or read_all())
+        inside = [Scope(None, replaces=snapshot.scopes), Scope(None, {variable: value})]
+        assert seen == self.expected(self.open[thread] + inside)
+
+    @rule(target=generators, thread=threads, binding=st.none() | bindings)
+    def start_generator(self, thread, binding):
+        decorator = hotscope.isolated if binding is None else binding[0].scope(binding[1])
+        generator = Generator(decorator(obey)(), [Scope(None, dict([binding] if binding else []))])
+        self.on(thread, next, generator.real)
+        self.running.append(generator)
+        return generator
+
+    def resume(self, thread, generator, action):
+        """Run `action` in the generator, whose model already shows the effect."""
+        result, seen = self.on(thread, generator.real.send, lambda: (action(), read_all()))
+        assert seen == self.expected(self.open[thread] + generator.scopes)
+        return result
+
+    @rule(thread=threads, generator=generators, stack=stacks, item=numbers)
+    def push_in_generator(self, thread, generator, stack, item):
+        generator.scopes.append(scope := Scope(stack.push(item), pushes={stack: item}))
+        self.resume(thread, generator, scope.real.__enter__)
+
+    @rule(thread=threads, generator=generators, snapshot=snapshots)
+    def enter_snapshot_in_generator(self, thread, generator, snapshot):
+        generator.scopes.append(scope := Scope(snapshot.real.scope(), replaces=snapshot.scopes))
+        self.resume(thread, generator, scope.real.__enter__)
+
+    @rule(thread=threads, generator=generators, position=st.integers(0, 20))
+    def leave_in_generator(self, thread, generator, position):
+        """The scope is the generator's own, or one of the thread that resumes it."""
+        if scopes := self.open[thread] + generator.scopes[1:]:
+            scope = scopes[position % len(scopes)]
+            (generator.scopes if scope in generator.scopes else self.open[thread]).remove(scope)
+            self.resume(thread, generator, lambda: scope.real.__exit__(None, None, None))
+
+    @rule(target=snapshots, thread=threads, generator=generators)
+    def take_snapshot_in_generator(self, thread, generator):
+        real = self.resume(thread, generator, hotscope.snapshot)
+        return Snapshot(real, self.open[thread] + generator.scopes)
+
 
 TestMachine = Machine.TestCase
-TestMachine.settings = settings(max_examples=100, stateful_step_count=40)
+TestMachine.settings = settings(max_examples=100, stateful_step_count=60)

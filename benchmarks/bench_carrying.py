@@ -1,0 +1,59 @@
+"""Snapshots, generators and the C API."""
+
+import contextvars
+import functools
+from pathlib import Path
+
+from extensions import import_extension
+from harness import Case, Target, nested, optional
+
+import hotscope
+
+torch = optional("torch")
+c_reads = import_extension(Path(__file__).with_name("c_reads.c"), hotscope.get_include())
+
+variables = [hotscope.Var(f"bench.carried{i}", 0) for i in range(3)]
+context_vars = [contextvars.ContextVar(f"carried{i}") for i in range(3)]
+three_bindings = functools.partial(hotscope.scope, dict.fromkeys(variables, 1))
+for context_var in context_vars:
+    context_var.set(1)
+
+
+def nothing():
+    pass
+
+
+def endless():
+    while True:
+        yield
+
+
+def resume(name, decorator):
+    return Case(name, "next(generator)", {"generator": decorator(endless)()})
+
+
+def targets():
+    copy = Case("`copy_context()`", "f()", {"f": contextvars.copy_context})
+    for depth in (3, 1000):
+        context = nested(*[functools.partial(variables[0].scope, 1)] * depth)
+        take = Case(f"`snapshot()`, {depth:,} deep", "f()", {"f": hotscope.snapshot}, context)
+        yield Target(take, copy, at_most=1.5)
+
+    with three_bindings():
+        snapshot = hotscope.snapshot()
+    yield Target(
+        Case("`snap.run(f)`, three bindings", "c.run(f)", {"c": snapshot, "f": nothing}),
+        Case("`Context.run(f)`", "c.run(f)", {"c": contextvars.copy_context(), "f": nothing}),
+        at_most=2,
+    )
+    if torch:
+        ours = resume("resume a decorated generator", variables[0].scope(1))
+        yield Target(ours, resume("under `torch.no_grad()`", torch.no_grad()), faster=5)
+
+    ours = {"f": c_reads.read_hotscope, "v": variables[0]}
+    theirs = {"f": c_reads.read_context_var, "v": context_vars[0]}
+    yield Target(
+        Case("1,000 `Hotscope_Get`", "f(v)", ours, three_bindings),
+        Case("1,000 `PyContextVar_Get`", "f(v)", theirs),
+        at_most=1,
+    )

@@ -1,0 +1,71 @@
+"""`propagate` on existing engines. tests/frameworks has Dask."""
+
+import multiprocessing
+import os
+import threading
+from concurrent.futures import ProcessPoolExecutor
+
+import joblib
+import pytest
+from support import run_python, tasks
+
+from hotscope import propagate
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize(
+    "method", sorted({"spawn", "fork"} & {*multiprocessing.get_all_start_methods()})
+)
+def test_a_process_pool_worker_is_clean_for_its_next_task(method):
+    with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
+        assert pool.submit(tasks.carried(tasks.read)).result() == tasks.CARRIED
+        assert pool.submit(tasks.read).result() == tasks.DEFAULTS
+        assert isinstance(pool.submit(tasks.carried(tasks.fail)).exception(), KeyError)
+        assert pool.submit(tasks.read).result() == tasks.DEFAULTS
+
+
+@pytest.mark.parametrize("backend", ["loky", "threading"])
+def test_every_task_of_a_lazy_joblib_iterator_sees_the_callers_scopes(backend):
+    task, dispatchers = tasks.carried(tasks.read_with_pid), set()
+
+    def lazily():
+        for i in range(20):
+            dispatchers.add(threading.get_ident())
+            yield joblib.delayed(task)(i)
+
+    parallel = joblib.Parallel(2, backend=backend, pre_dispatch=2, batch_size=1)
+    values, pids = zip(*parallel(lazily()), strict=True)
+    assert len(dispatchers) > 1
+    assert set(values) == {tasks.CARRIED}
+    assert (os.getpid() in pids) == (backend == "threading")
+    assert set(parallel(joblib.delayed(tasks.read)() for _ in range(8))) == {tasks.DEFAULTS}
+    with pytest.raises(KeyError):
+        parallel([joblib.delayed(tasks.carried(tasks.fail))()])
+    assert set(parallel(joblib.delayed(tasks.read)() for _ in range(8))) == {tasks.DEFAULTS}
+
+
+def test_a_propagated_iterator_carries_the_scopes_to_joblibs_own_thread():
+    def lazily():
+        for _ in range(20):
+            yield joblib.delayed(propagate(tasks.read))()
+
+    parallel = joblib.Parallel(2, backend="threading", pre_dispatch=2)
+    assert set(parallel(tasks.carried(lazily)())) == {tasks.CARRIED}
+
+
+def test_a_scripts_variables_and_decorated_functions_reach_joblibs_workers():
+    result = run_python("""
+        import hotscope, joblib
+        from hotscope import in_save_context
+
+        bound, unbound = hotscope.Var("main.bound", 0), hotscope.Flag("main.unbound", True)
+        stack = hotscope.Stack("main.stack", ["base"])
+
+        @stack.push("decorator")
+        def task():
+            return bound.get()(), unbound.get(), stack.get(), in_save_context()
+
+        with bound.scope(lambda: 1):
+            print(*joblib.Parallel(2)([joblib.delayed(hotscope.propagate(task))()]))
+    """)
+    assert result.stdout.strip() == "(1, True, ('base', 'decorator'), False)"

@@ -1,0 +1,154 @@
+import asyncio
+import copy
+import gc
+import inspect
+import pickle
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support import Value, on_new_thread, unique_name
+
+import hotscope
+from hotscope import propagate, snapshot, trace_cache
+
+
+def test_a_snapshot_replaces_the_workers_bindings_for_a_while(var, other, stack):
+    with var.scope("carried"), stack.push(1):
+        taken = snapshot()
+
+    def read():
+        return var.get(), other.get(), stack.get()
+
+    with other.scope("own"), stack.push(2):
+        assert taken.run(read) == taken.scope()(read)() == ("carried", "default", (1,))
+        assert read() == ("default", "own", (2,))
+    assert on_new_thread(taken.run, read) == ("carried", "default", (1,))
+
+
+def test_a_snapshot_shows_what_is_in_force(var, stack):
+    with var.scope("shadowed"), stack.push(1), var.scope("top"), stack.push(2):
+        taken = snapshot()
+    assert dict(taken.items()) == {var.name: "top", stack.name: (1, 2)}
+    assert f"{var.name!r}: 'top'" in repr(taken)
+    assert copy.copy(taken) is copy.deepcopy(taken) is taken
+    assert isinstance(taken, hotscope.Snapshot)
+
+
+def test_run_passes_arguments_and_exceptions_on():
+    assert snapshot().run(dict, [(1, 2)], function=3) == {1: 2, "function": 3}
+    with pytest.raises(KeyError):
+        snapshot().run({}.pop, 1)
+    for misuse in (snapshot().run, hotscope.Snapshot, lambda: snapshot(1), lambda: propagate(1)):
+        with pytest.raises(TypeError):
+            misuse()
+
+
+def test_what_does_not_propagate_is_neither_carried_nor_kept_alive(var):
+    local, value = hotscope.Var(unique_name(), None, propagate=False), Value()
+    alive = weakref.ref(value)
+    with local.scope(value), var.scope(1):
+        taken = snapshot()
+    del value
+    assert alive() is None
+    assert taken.items() == ((var.name, 1),)
+    assert local.scope("own")(taken.run)(local.get) == "own"
+
+
+def test_a_snapshot_keeps_nothing_that_it_hid_alive(var):
+    empty, value = snapshot(), Value()
+    alive = weakref.ref(value)
+    with var.scope(value):
+        inner = empty.run(snapshot)
+    del value
+    assert (alive(), inner.items()) == (None, ())
+
+
+def test_a_snapshot_in_a_cycle_is_collected(var):
+    value = Value()
+    with var.scope(value):
+        value.snapshot = snapshot()
+    alive = weakref.ref(value)
+    del value
+    gc.collect()
+    assert alive() is None
+
+
+def test_work_that_keeps_rescheduling_itself_holds_few_old_values(var, stack):
+    with stack.push("kept"):
+        taken, alive = snapshot(), weakref.WeakSet()
+    for _ in range(1000):
+        alive.add(value := Value())
+        taken = taken.run(var.scope(value)(snapshot))
+    assert len(alive) < 100
+    assert dict(taken.items()) == {stack.name: ("kept",), var.name: value}
+
+
+def test_a_pool_thread_is_clean_after_a_propagated_task(var):
+    def suspended():
+        with var.scope("left open"):
+            yield
+
+    generator = suspended()
+    with ThreadPoolExecutor(1) as pool, var.scope("caller's"):
+        assert pool.submit(propagate(var.get)).result() == "caller's"
+        assert pool.submit(var.get).result() == "default"
+        pool.submit(propagate(next), generator).result()
+        assert pool.submit(var.get).result() == "default"
+        pool.submit(generator.close).result()
+
+
+def test_propagate_covers_the_body_of_a_generator_or_coroutine(var):
+    def generator():
+        yield var.get()
+
+    async def coroutine():
+        await asyncio.sleep(0)
+        return var.get()
+
+    with var.scope("carried"):
+        generator, coroutine = propagate(generator), propagate(coroutine)
+    assert inspect.isgeneratorfunction(generator) and inspect.iscoroutinefunction(coroutine)
+    assert next(generator()) == asyncio.run(coroutine()) == "carried"
+    assert generator.__name__ == "generator"
+
+
+def test_reads_on_a_propagated_thread_count_for_the_cache_that_started_it(var, other):
+    cached = trace_cache(lambda: on_new_thread(propagate(var.get)))
+    for value in "ABA":
+        with var.scope(value), other.scope(object()):
+            assert cached() == value
+    assert cached.cache_info().misses == 2
+
+
+def test_reads_after_the_call_returned_change_nothing(var):
+    cached = trace_cache(lambda: propagate(var.get))
+    assert cached()() == "default"
+    assert var.scope(1)(cached)() is cached()
+
+
+def test_under_an_older_snapshot_a_call_depends_on_defaults_only(var):
+    older = snapshot()
+    cached = trace_cache(lambda: older.run(var.get))
+    assert cached() == var.scope("caller's")(cached)() == "default"
+    assert cached.cache_info().misses == 1
+    var.set_default("new")
+    assert var.scope("default")(cached)() == "new"
+
+
+@pytest.mark.parametrize("look", [repr, pickle.dumps, hotscope.Snapshot.items])
+def test_looking_into_a_snapshot_depends_on_everything(look):
+    cached = trace_cache(lambda: look(snapshot()))
+    before = cached()
+    assert cached() is before
+    with hotscope.Flag(unique_name()).scope():
+        assert cached() != before
+
+
+def test_many_threads_share_one_snapshot(var):
+    barrier = threading.Barrier(4, timeout=30)
+    with var.scope("shared"):
+        task = propagate(lambda i: (barrier.wait(), var.scope(i)(var.get)(), var.get())[1:])
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(task, range(4))) == [(i, "shared") for i in range(4)]
