@@ -9,7 +9,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 def pytest_itemcollected(item):
     # The frameworks warn about their own internals.
-    item.add_marker(pytest.mark.filterwarnings("default"), append=False)
+    item.add_marker(pytest.mark.filterwarnings("ignore"), append=False)
 
 
 @pytest.fixture(scope="session")

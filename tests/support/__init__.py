@@ -1,7 +1,9 @@
 """Helpers that several test modules share."""
 
+import contextlib
 import itertools
 import os
+import socket
 import subprocess
 import sys
 import textwrap
@@ -31,6 +33,14 @@ class Value:
 def on_new_thread(function, *args):
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(function, *args).result(timeout=60)
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        servers = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [server.getsockname()[1] for server in servers]
 
 
 def run(*command, env=None, check=True, timeout=300, **options):

@@ -222,6 +222,10 @@ def current_thread() -> Thread:
     return thread
 
 
+# torch.compile must not replay its own idea of a change to the store. This breaks its graph.
+vars(current_thread)["_torchdynamo_disable"] = True
+
+
 def all_threads() -> list[Thread]:
     return [thread for reference in _threads.copy() if (thread := reference())]
 

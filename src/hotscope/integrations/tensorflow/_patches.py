@@ -6,6 +6,7 @@ import dataclasses
 import importlib
 import inspect
 import sys
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -61,6 +62,11 @@ def replace(owner: Any, name: str, replacement: object) -> Patch:
     if (found := _interface(original)) != (expected := _interface(replacement)):
         raise unsupported(f"{where} has the interface {found}, not {expected}")
     return Patch(owner, name, original, replacement)
+
+
+def wrap(owner: Any, name: str, wrapper: Callable[[Any], object]) -> Patch:
+    """Plan to replace an attribute by `wrapper(original)`."""
+    return replace(owner, name, wrapper(getattr(owner, name, None)))
 
 
 def with_copies(patch: Patch, package: str) -> list[Patch]:
