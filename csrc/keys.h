@@ -96,6 +96,20 @@ hs_identical_run(PyObject *a, PyObject *b, Py_ssize_t start)
     return i;
 }
 
+/* A new reference to a bucket, or to `empty`. Cython's dict.get would borrow it first, which is
+ * not safe without the GIL. */
+static inline PyObject *
+hs_bucket(PyObject *dict, PyObject *key, PyObject *empty)
+{
+    PyObject *bucket;
+#if PY_VERSION_HEX >= 0x030D0000
+    return PyDict_GetItemRef(dict, key, &bucket) == 0 ? Py_NewRef(empty) : bucket;
+#else
+    bucket = PyDict_GetItemWithError(dict, key);
+    return bucket == NULL && !PyErr_Occurred() ? Py_NewRef(empty) : Py_XNewRef(bucket);
+#endif
+}
+
 /* A new reference to the referent, or to None. */
 static inline PyObject *
 hs_referent(PyObject *reference)

@@ -150,7 +150,7 @@ typedef struct {
     PyObject *value;
 } hs_memo;
 
-typedef struct {
+typedef struct hs_thread {
     hs_slot *slots;
     size_t slot_count;
     uint64_t drops_seen;     /* hs_drops at the last sweep */
@@ -168,6 +168,8 @@ typedef struct {
     size_t memo_count;
     uint64_t stale_memos;    /* watcher bits whose values await release */
     uint64_t memo_attempts;
+    char displaced_another;  /* TSS pointed at the state of another PyThreadState before */
+    struct hs_thread *next_orphan;
 } hs_thread;
 
 HS_INTERNAL Py_tss_t hs_tss;
@@ -176,9 +178,7 @@ HS_INTERNAL hs_thread hs_blank_thread;
 /* Counts the scopes that were abandoned away from their thread. */
 HS_INTERNAL uint64_t hs_drops;
 
-/* Never fails. May run finalizers. */
-HS_INTERNAL hs_thread *hs_thread_for_reading(void);
-/* As above, and checked against the PyThreadState. Without `create` it never fails. */
+/* The state of the current PyThreadState. May run finalizers. Without `create` it never fails. */
 HS_INTERNAL hs_thread *hs_thread_find(int create);
 HS_INTERNAL int hs_thread_grow_slots(hs_thread *thread);
 
@@ -216,6 +216,13 @@ hs_quiet_thread(void)
     }
     return !thread->recorded && thread->drops_seen == HS_LOAD(hs_drops) ? thread : NULL;
 #endif
+}
+
+static inline hs_thread *
+hs_thread_for_reading(void)
+{
+    hs_thread *thread = hs_quiet_thread();
+    return HS_LIKELY(thread != NULL) ? thread : hs_thread_find(0);
 }
 
 /* One OS thread may be given a new PyThreadState, so writes check whose state they found. */

@@ -19,26 +19,62 @@ uint64_t hs_recordings;
 
 static PyObject *capsule_key;
 
+/* In TSS, this says that the thread may have a state, but we do not know where. It is not quiet,
+ * so reads go and look. */
+static hs_thread lost_thread = {.tstate_id = NO_TSTATE, .recorded = 1};
+
+/* Leaves the struct blank. The state stays attached while it empties, so that finalizers which
+ * open scopes use it rather than make one that nothing would free. */
+static void
+clear_thread(hs_thread *thread)
+{
+    hs_close_all(thread);
+    PyMem_Free(thread->entries.items);
+    PyMem_Free(thread->slots);
+    PyMem_Free(thread->memos);
+    *thread = hs_blank_thread;
+    hs_forget_thread();
+}
+
 #ifdef HS_REMEMBER_THREAD
 #  include <pthread.h>
 
 hs_remembered_thread hs_last;
 
 static pthread_key_t exit_key;
+static hs_thread *orphans;
 
 /* A finalizer can make a state after its thread's dict was cleared, and nothing destroys that
  * one. The next thread at the same address must not inherit it. This runs without the GIL. */
 static void
-forget_exiting_thread(void *Py_UNUSED(thread))
+orphan_thread(void *state)
 {
     __atomic_store_n(&hs_last.os_thread, NULL, __ATOMIC_RELAXED);
     __atomic_fetch_add(&hs_last.epoch, 1, __ATOMIC_RELAXED);
+
+    hs_thread *thread = state, *next = __atomic_load_n(&orphans, __ATOMIC_RELAXED);
+    do {
+        __atomic_store_n(&thread->next_orphan, next, __ATOMIC_RELAXED);
+    } while (!__atomic_compare_exchange_n(&orphans, &next, thread, 1, __ATOMIC_RELEASE,
+                                          __ATOMIC_RELAXED));
+}
+
+/* Their capsules still point at the structs, so those stay. */
+static void
+clear_orphans(void)
+{
+    hs_thread *next = __atomic_exchange_n(&orphans, NULL, __ATOMIC_ACQUIRE);
+    while (next != NULL) {
+        hs_thread *thread = next;
+        next = thread->next_orphan;
+        clear_thread(thread);
+    }
 }
 
 static int
 prepare_remembering(void)
 {
-    return pthread_key_create(&exit_key, forget_exiting_thread);
+    return pthread_key_create(&exit_key, orphan_thread);
 }
 
 static int
@@ -56,6 +92,7 @@ remember(hs_thread *thread)
     }
 }
 #else
+#  define clear_orphans() ((void)0)
 #  define prepare_remembering() 0
 #  define watch_for_exit(thread) 0
 #  define remember(thread) ((void)0)
@@ -65,22 +102,14 @@ static void
 destroy_thread(PyObject *capsule)
 {
     hs_thread *thread = PyCapsule_GetPointer(capsule, CAPSULE_NAME);
-
-    /* The state stays attached while it empties, so that finalizers which open scopes use it
-     * rather than make one that nothing would free. */
-    hs_close_all(thread);
-
-    PyMem_Free(thread->entries.items);
-    PyMem_Free(thread->slots);
-    PyMem_Free(thread->memos);
-    *thread = hs_blank_thread;
-    hs_forget_thread();
+    hs_thread *successor = thread->displaced_another ? &lost_thread : NULL;
+    clear_thread(thread);
 
     /* In the child of a fork and at shutdown we are on another thread, whose TSS we cannot
      * reach. It may still point here, so the blank struct stays behind. */
     if (PyThread_tss_get(&hs_tss) == thread) {
         (void)watch_for_exit(NULL);
-        PyThread_tss_set(&hs_tss, NULL);
+        PyThread_tss_set(&hs_tss, successor);
         PyMem_RawFree(thread);
     }
 }
@@ -108,67 +137,54 @@ new_thread(PyObject *tstate_dict)
     return thread;
 }
 
-/* Points TSS at the state of the current PyThreadState, making one if need be. */
 static hs_thread *
-attach_thread(void)
+existing_thread(void)
 {
-    /* A collection in here could run a finalizer that attaches a second state. */
+    PyObject *tstate_dict = PyThreadState_Get()->dict;
+    PyObject *capsule = tstate_dict ? PyDict_GetItem(tstate_dict, capsule_key) : NULL;
+    return capsule ? PyCapsule_GetPointer(capsule, CAPSULE_NAME) : NULL;
+}
+
+static hs_thread *
+create_thread(void)
+{
+    /* A collection in here could run a finalizer that makes a second state. */
     int gc_was_enabled = hs_pause_gc();
     PyObject *tstate_dict = PyThreadState_GetDict();
-    hs_thread *thread = NULL;
-    if (tstate_dict == NULL) {
-        PyErr_NoMemory();
-    }
-    else {
-        PyObject *capsule = PyDict_GetItem(tstate_dict, capsule_key);
-        thread = capsule ? PyCapsule_GetPointer(capsule, CAPSULE_NAME) : new_thread(tstate_dict);
-    }
+    hs_thread *thread = tstate_dict ? new_thread(tstate_dict) : (void *)PyErr_NoMemory();
     hs_resume_gc(gc_was_enabled);
-
-    hs_forget_thread();
-    if (thread != NULL && (watch_for_exit(thread) || PyThread_tss_set(&hs_tss, thread))) {
-        PyErr_NoMemory();
-        return NULL;
-    }
     return thread;
-}
-
-static hs_thread *
-bring_up_to_date(hs_thread *thread)
-{
-    uint64_t drops = HS_LOAD(hs_drops);
-    if (thread != &hs_blank_thread && thread->drops_seen != drops) {
-        thread->drops_seen = drops;
-        hs_sweep(thread);
-    }
-    remember(thread);
-    return thread;
-}
-
-hs_thread *
-hs_thread_for_reading(void)
-{
-    hs_thread *thread = hs_quiet_thread();
-    if (thread != NULL) {
-        return thread;
-    }
-    thread = PyThread_tss_get(&hs_tss);
-    return bring_up_to_date(thread ? thread : &hs_blank_thread);
 }
 
 hs_thread *
 hs_thread_find(int create)
 {
-    hs_thread *thread = PyThread_tss_get(&hs_tss);
-    if (thread == NULL || thread->tstate_id != PyThreadState_Get()->id) {
-        if (!create) {
-            return &hs_blank_thread;
-        }
-        if ((thread = attach_thread()) == NULL) {
+    hs_thread *attached = PyThread_tss_get(&hs_tss);
+    if (attached == NULL && !create) {
+        remember(&hs_blank_thread);
+        return &hs_blank_thread;
+    }
+
+    hs_thread *thread = attached;
+    if (attached == NULL || attached->tstate_id != PyThreadState_Get()->id) {
+        hs_forget_thread();
+        if ((thread = existing_thread()) == NULL && create && (thread = create_thread()) == NULL) {
             return NULL;
         }
+        if (thread == NULL || watch_for_exit(thread) || PyThread_tss_set(&hs_tss, thread)) {
+            return create ? (void *)PyErr_NoMemory() : &hs_blank_thread;
+        }
+        thread->displaced_another |= attached != NULL;
+        clear_orphans();
     }
-    return bring_up_to_date(thread);
+
+    uint64_t drops = HS_LOAD(hs_drops);
+    if (thread->drops_seen != drops) {
+        thread->drops_seen = drops;
+        hs_sweep(thread);
+    }
+    remember(thread);
+    return thread;
 }
 
 int

@@ -131,7 +131,7 @@ decorators = st.sampled_from(
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=400)
 @given(bodies, st.lists(calls, min_size=4, max_size=12), decorators)
 def test_a_cached_result_equals_the_uncached_one(bodies, steps, decorate):
     plain, cached = Interpreter(bodies, lambda f: f), Interpreter(bodies, decorate)

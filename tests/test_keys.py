@@ -158,6 +158,15 @@ def test_a_key_function_sees_a_value_that_changed_between_scopes():
     assert var.scope(items)(key)() != empty
 
 
+def test_declaring_again_changes_the_key_function():
+    var = hotscope.Var(unique_name())
+    key = KeyBuilder(var).key
+    before = [var.scope(value)(key)() for value in "Aa"]
+    hotscope.Var(var.name, key=str.lower)
+    assert before[0] != before[1]
+    assert var.scope("A")(key)() == var.scope("a")(key)()
+
+
 def test_an_unhashable_value_names_its_variable(var):
     with pytest.raises(TypeError, match=f"{var.name}.*key="):
         key_with(var, (1, []))

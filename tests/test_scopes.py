@@ -174,6 +174,17 @@ def test_a_scope_in_a_cycle_with_its_value_is_collected(var):
     assert alive() is None
 
 
+def test_a_long_chain_of_scopes_is_freed_without_recursion(var):
+    value = scope = Value()
+    alive = weakref.ref(value)
+    for _ in range(300_000):
+        scope = var.scope(scope)
+    with scope:
+        assert isinstance(var.get(), hotscope.Scope)
+    del value, scope
+    assert alive() is None
+
+
 def test_a_thread_holds_100000_scopes(var, stack):
     def fill():
         with contextlib.ExitStack() as scopes:

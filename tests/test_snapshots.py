@@ -152,3 +152,34 @@ def test_many_threads_share_one_snapshot(var):
         task = propagate(lambda i: (barrier.wait(), var.scope(i)(var.get)(), var.get())[1:])
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(task, range(4))) == [(i, "shared") for i in range(4)]
+
+
+def test_defaults_count_on_a_thread_that_was_started_under_an_older_snapshot(var):
+    older = snapshot()
+    cached = trace_cache(older.scope()(lambda: on_new_thread(propagate(var.get))))
+    assert cached() == var.set_default("new")
+    assert cached() == "new"
+
+
+def test_looking_into_an_older_snapshot_depends_on_defaults_only(var, stack):
+    older = stack.push("pushed")(snapshot)()
+    listed, pickled = trace_cache(older.items), trace_cache(lambda: pickle.dumps(older))
+    before = listed(), pickled()
+    with var.scope(1):
+        assert (listed(), pickled()) == before
+    assert listed.cache_info().misses == pickled.cache_info().misses == 1
+    stack.set_default(["base"])
+    assert listed() == pickle.loads(pickled()).items() == ((stack.name, ("base", "pushed")),)
+
+
+def test_untracked_silences_a_cache_beneath_a_snapshot(var):
+    cached = trace_cache(snapshot().scope()(hotscope.untracked()(trace_cache(var.get))))
+    assert cached() == var.set_default("new") == cached()
+
+
+def test_a_snapshot_from_a_cached_call_does_not_keep_what_the_call_read():
+    local, value = hotscope.Var(unique_name(), propagate=False), Value()
+    alive = weakref.ref(value)
+    taken = local.scope(value)(trace_cache(lambda: local.get() and snapshot()))()
+    del value
+    assert (alive(), taken.items()) == (None, ())

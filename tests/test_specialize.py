@@ -9,7 +9,8 @@ import pytest
 from support import Value
 
 import hotscope
-from hotscope import specialize
+import hotscope.tracing
+from hotscope import _flights, specialize
 
 
 class Compiled:
@@ -128,3 +129,37 @@ def test_an_evicted_variant_is_freed(var):
     var.scope(1)(fast)()
     gc.collect()
     assert alive() is None
+
+
+def test_the_compilers_own_scopes_count_as_inside_the_call(stack):
+    def compiler(function):
+        return Compiled(hotscope.tracing.trace_scope("graph")(stack.push("jit")(function)))
+
+    def read(shape):
+        return hotscope.tracing.is_tracing() and shape and stack.get()
+
+    fast = specialize(compiler)(read)
+    assert [fast(0), fast(1), fast(1)] == [0, ("jit",), ("jit",)]
+    assert fast.cache_info().misses == 1
+    assert stack.push("jit")(fast)(1) == ("jit", "jit")
+
+
+def test_threads_that_miss_together_may_need_each_other_to_run(monkeypatch):
+    monkeypatch.setattr(_flights, "MAX_WAIT_SECONDS", 1000)
+    collective = threading.Barrier(2, timeout=20)
+
+    class Collective(Compiled):
+        def __call__(self):
+            return super().__call__(), collective.wait()
+
+    fast = specialize(Collective)(lambda: 1)
+    with ThreadPoolExecutor(2) as pool:
+        assert {f.result() for f in [pool.submit(fast), pool.submit(fast)]} == {(1, 0), (1, 1)}
+
+
+def test_an_entry_that_its_variant_has_left_behind_is_replaced():
+    fast = specialize(Compiled)(lambda: 1)
+    fast()
+    # What two threads leave when they store their traces in the opposite order.
+    fast._dispatcher.cache.table.hit(0, (), ()).result.entry = None
+    assert fast() == fast() == 1

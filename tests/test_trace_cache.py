@@ -1,8 +1,10 @@
+import contextlib
 import gc
 import inspect
 import logging
 import pickle
 import sys
+import threading
 import weakref
 
 import pytest
@@ -10,6 +12,7 @@ from support import Value, on_new_thread, unique_name
 
 import hotscope
 from hotscope import trace_cache
+from hotscope._backend import core
 
 
 def under(scope, function, *args):
@@ -327,3 +330,52 @@ def test_a_hostile_value_never_gives_a_wrong_hit(var, other, role, method, act):
             else:
                 assert cached(hostile if role == "argument" else None) == (i % 3, i % 2)
     assert cached.cache_info().currsize <= 4
+
+
+@pytest.mark.parametrize("release", ["evict", "clear"])
+def test_an_arguments_finalizer_may_wait_for_a_thread_that_misses(release):
+    cached, finished = trace_cache(maxsize=1)(type), []
+
+    class Owner:
+        def __del__(self):
+            worker = threading.Thread(target=trace_cache(int))
+            worker.start()
+            worker.join(10)
+            finished.append(not worker.is_alive())
+
+    cached(Owner())
+    cached(1) if release == "evict" else cached.cache_clear()
+    assert finished == [True]
+
+
+def test_depends_on_covers_the_default_that_a_plain_thread_sees(var):
+    cached = trace_cache(depends_on=[var])(lambda: on_new_thread(var.get))
+    with var.scope("caller's"):
+        assert cached() == var.set_default("new")
+        assert cached() == "new"
+
+
+def test_a_value_that_cannot_be_shown_is_still_explained(var):
+    read = trace_cache(var.get)
+    read()
+    value = type("array", (), {})()
+    assert under(var.scope(value), read) is value
+    assert "array object at" in read.explain()
+
+
+def test_a_read_whose_report_was_interrupted_counts_the_next_time(var, monkeypatch):
+    report, failures = core.hooks.report_read, [RecursionError()]
+
+    def fail_once(*read):
+        if failures:
+            raise failures.pop()
+        report(*read)
+
+    @trace_cache
+    def read():
+        with contextlib.suppress(RecursionError):
+            var.get()
+        return var.get()
+
+    monkeypatch.setattr(core.hooks, "report_read", fail_once)
+    assert [under(var.scope(value), read) for value in "AB"] == ["A", "B"]

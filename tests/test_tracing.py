@@ -235,3 +235,22 @@ def test_a_cache_hit_replays_its_marks():
 def test_none_is_refused(scope):
     with pytest.raises(TypeError, match="None"):
         scope(None)
+
+
+def test_a_mark_is_replayed_from_inside_untracked():
+    traced = function(hotscope.untracked()(lambda: mark_as_unsaveable("reason")))
+    for _ in range(2):
+        within([trace_scope(caller := Value())], traced)
+        assert reasons(caller) == "reason"
+
+
+def test_graphs_that_compare_equal_share_no_entry():
+    graphs = frozenset([1]), frozenset([1])
+    for read in (tracing.current_graph, lambda: execution_context().parent_graph):
+        cached = trace_cache(read)
+        assert [within([graph_scope(graph)], cached) is graph for graph in graphs] == [True, True]
+
+
+def test_one_trace_serves_every_replica():
+    traced = function(execution_context)
+    assert len({within([strategy_scope(Value()), replica_scope(i)], traced) for i in range(3)}) == 1

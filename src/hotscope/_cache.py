@@ -15,15 +15,16 @@ from typing import Any, NamedTuple, TypeAlias
 from ._backend import core
 from ._decorators import runs_in_steps
 from ._flights import Flight
-from ._keys import KeyBuilder, selection_of
-from ._tracking import Effect
+from ._keys import KeyBuilder, key_of_reads
+from ._tracking import Effect, Recording, default_of
 from ._variables import UNSET, Var
 
 _logger = logging.getLogger("hotscope")
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 120
 
-# One lock for all caches leaves no order to get wrong. Only a finalizer can run under it.
+# One lock for all caches leaves no order to get wrong. Of the user's code, only what the
+# garbage collector finalizes can run under it.
 _lock = threading.RLock()
 
 
@@ -72,10 +73,12 @@ def checked_settings(maxsize: int | None, depends_on: Iterable[Dependency]) -> S
     return Settings(maxsize, dependencies)
 
 
-def new_entry(result: object, reads: dict[Any, Any], effects: Iterable[Effect]) -> core.CacheEntry:
-    selection = selection_of(reads)
-    key = selection.key_of(tuple(map(reads.get, selection.sources)))
-    return core.CacheEntry(selection, key, result, tuple(effects))
+def new_entry(
+    result: object, recording: Recording, earlier_effects: Iterable[Effect] = ()
+) -> core.CacheEntry:
+    effects = tuple(dict.fromkeys((*earlier_effects, *recording.effects.copy())))
+    selection, key = key_of_reads(recording.reads.copy())
+    return core.CacheEntry(selection, key, result, effects)
 
 
 class Cache:
@@ -85,6 +88,7 @@ class Cache:
         self.table = core.CacheTable()
         self._name = name
         self._settings = settings
+        self._is_storing = False
         self._misses = 0
         self._last_reason: str | None = None
         self._flights: dict[int | str, Flight] = {}
@@ -100,12 +104,11 @@ class Cache:
     def cache_clear(self) -> None:
         """Drop every entry, and reset the statistics."""
         with _lock:
-            released = list(self._homes)
-            for entry in released:
-                self.remove(entry)
-            self._by_age.clear()
+            released = [self.remove(entry) for entry in list(self._homes)], self._by_age
+            self._by_age = []
             self.table.hits = self._misses = 0
             self._last_reason = None
+        del released
 
     def explain(self) -> str | None:
         """Return why the last miss happened, or `None` if there was none."""
@@ -121,14 +124,17 @@ class Cache:
     def read_dependencies(self) -> None:
         for dependency in self._settings.depends_on:
             if isinstance(dependency, core.KeyBuilderBase):
-                selection_of(dependency._selection.sources).read()
+                variables = dependency._selection.sources
             else:
-                dependency.get(UNSET)
+                variables = (dependency,)
+            for variable in variables:
+                variable.get(UNSET)
+                default_of(variable).read()  # what a plain thread would have seen
 
     def claim(self, call: Call, flight: Flight) -> core.CacheEntry | None:
         """Return an entry that another thread has just made, or count a miss.
 
-        Either way, `release` must follow.
+        Either way, `release` must follow, once or more.
         """
         while True:
             other = self._flights.setdefault(call.slot, flight)
@@ -155,60 +161,81 @@ class Cache:
         if entry is None:
             return "no entry for these arguments"
         changes = entry.selection.peek().diff(entry.key)
-        lines = (
-            f"{name}: {_brief.repr(a)} -> {_brief.repr(b)}" for name, (a, b) in changes.items()
-        )
+        lines = (f"{name}: {_describe(a)} -> {_describe(b)}" for name, (a, b) in changes.items())
         return ", ".join(lines) or "a value no longer compares equal to itself"
 
     def store(self, call: Call, entry: core.CacheEntry) -> None:
         """Add `entry`, in place of one with the same arguments and key."""
-        # Comparing runs the user's code, so it comes before the lock.
-        variants = self.table.variants(*call) or core.Variants(call.values, call.names)
-        bucket = dict(variants.tables).get(entry.selection, {}).get(hash(entry.key), ())
-        released = [twin for twin in bucket if twin.key == entry.key]
-        with _lock:
-            for twin in released:
-                self.remove(twin)
-            _link(self.table.slots, call.slot, variants)
-            tables = dict(variants.tables)
-            _link(tables.setdefault(entry.selection, {}), hash(entry.key), entry)
-            variants.tables, variants.recent = tuple(tables.items()), entry
-            entry.last_used = self.table.clock = self.table.clock + 1
-            self._homes[entry] = call.slot, variants
-            if self._settings.maxsize is not None:
-                self._enqueue(entry)
-                released += self._evict(self._settings.maxsize)
+        # Comparing runs the user's code, so it comes before the lock. If the table changes
+        # meanwhile we compare again, though not for ever: the comparison may be the cause.
+        for _ in range(3):
+            neighbours = self.table.slots.get(call.slot)
+            variants = self.table.variants(*call) or core.Variants(call.values, call.names)
+            bucket = dict(variants.tables).get(entry.selection, {}).get(hash(entry.key), ())
+            twins = [twin for twin in bucket if twin.key == entry.key]
+            with _lock:
+                if self.table.slots.get(call.slot) is not neighbours:
+                    continue
+                if self._is_storing:
+                    return  # A finalizer has interrupted another store.
+                try:
+                    self._is_storing = True
+                    released = [*map(self.remove, twins), self._add(call.slot, variants, entry)]
+                finally:
+                    self._is_storing = False
+            del released
+            return
 
-    def remove(self, entry: core.CacheEntry) -> None:
+    def _add(self, slot: int | str, variants: core.Variants, entry: core.CacheEntry) -> object:
+        """Like `remove`, this returns what left the cache, for release after the lock."""
+        _link(self.table.slots, slot, variants)
+        tables = dict(variants.tables)
+        _link(tables.setdefault(entry.selection, {}), hash(entry.key), entry)
+        variants.tables, variants.recent = tuple(tables.items()), entry
+        entry.last_used = self.table.clock = self.table.clock + 1
+        self._homes[entry] = slot, variants
+        if self._settings.maxsize is None:
+            return None
+        self._enqueue(entry)
+        return self._evict(self._settings.maxsize)
+
+    def remove(self, entry: core.CacheEntry) -> object:
+        """Return what left the cache, whose finalizers must not run under the lock."""
         with _lock:
             if entry not in self._homes:
-                return
+                return None
             slot, variants = self._homes.pop(entry)
             entry.evicted = True
-            _unlink(dict(variants.tables)[entry.selection], hash(entry.key), entry)
+            _unlink(dict(variants.tables).get(entry.selection, {}), hash(entry.key), entry)
             variants.tables = tuple(table for table in variants.tables if table[1])
             if variants.recent is entry:
                 variants.recent = None
             if not variants.tables:
                 _unlink(self.table.slots, slot, variants)
+        return entry, variants
 
     def _enqueue(self, entry: core.CacheEntry) -> None:
         heapq.heappush(self._by_age, (entry.last_used, next(self._tiebreak), entry))
 
-    def _evict(self, maxsize: int) -> list[core.CacheEntry]:
-        """Return the entries that left, for the caller to release after the lock."""
-        released = []
+    def _evict(self, maxsize: int) -> list[object]:
+        released: list[object] = []
         if len(self._by_age) > len(self._homes):
-            released = [item[2] for item in self._by_age if item[2].evicted]
+            released.append(self._by_age)
             self._by_age = sorted(item for item in self._by_age if not item[2].evicted)
         while len(self._homes) > maxsize and self._by_age:
             stamp, _, entry = heapq.heappop(self._by_age)
             if stamp == entry.last_used:
-                self.remove(entry)
-                released.append(entry)
+                released.append(self.remove(entry))
             else:
                 self._enqueue(entry)
         return released
+
+
+def _describe(value: object) -> str:
+    try:
+        return _brief.repr(value)
+    except Exception:
+        return object.__repr__(value)
 
 
 def _any_entry(variants: core.Variants) -> core.CacheEntry | None:

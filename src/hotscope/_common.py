@@ -35,7 +35,7 @@ class Hooks:
     decorate: "Callable[[Any, Any], Any]"
     report_read: "Callable[[Any, Any, Any], None]"
     list_snapshot: "Callable[[Any], tuple[tuple[str, Any], ...]]"
-    compact_snapshot: "Callable[[Any], Any]"
+    amend_snapshot: "Callable[[Any], Any]"
     reduce_snapshot: "Callable[[Any], tuple[Any, ...]]"
 
 

@@ -6,7 +6,7 @@ import os
 import threading
 import time
 
-from ._keys import selection_of
+from ._keys import key_of_reads
 from ._tracking import Recording, listening
 
 # Past this, a waiter assumes that the tracing thread is waiting for it in some way we cannot see.
@@ -24,11 +24,14 @@ class Flight:
         self._thread = threading.get_ident()
         self._process = os.getpid()
         self._deadline = time.monotonic() + MAX_WAIT_SECONDS
+        self._has_landed = False
         self._in_the_air = threading.Lock()
         self._in_the_air.acquire()
 
     def land(self) -> None:
-        self._in_the_air.release()
+        if not self._has_landed:
+            self._has_landed = True
+            self._in_the_air.release()
 
     def wait_for(self, other: Flight) -> bool:
         """Wait while `other` may yet produce what this flight needs. Return whether it landed."""
@@ -56,6 +59,5 @@ class Flight:
         return False
 
     def _read_another_context(self) -> bool:
-        reads = self.recording.reads.copy()
-        selection = selection_of(reads)
-        return bool(selection.peek() != selection.key_of(tuple(map(reads.get, selection.sources))))
+        selection, key = key_of_reads(self.recording.reads.copy())
+        return bool(selection.peek() != key)

@@ -132,3 +132,8 @@ def selection_of(sources: Iterable[Any]) -> core.Selection:
         selection = core.Selection(ordered, watched, ContextKey, _use_identity)
         selection = _selections.setdefault(ordered, selection)
     return selection
+
+
+def key_of_reads(reads: dict[Any, Any]) -> tuple[core.Selection, ContextKey]:
+    selection = selection_of(reads)
+    return selection, selection.key_of(tuple(map(reads.get, selection.sources)))

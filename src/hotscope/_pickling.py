@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._backend import core
 from ._chains import changed_defaults, from_steps, visible_values
-from ._sources import EVERYTHING
+from ._sources import ALL_BINDINGS, CHANGED_DEFAULTS
 from ._variables import UNSET, Flag, Stack, Var, declare
 
 if TYPE_CHECKING:
@@ -99,9 +99,10 @@ def load_variable(version: int, *payload: Any) -> Var[Any]:
 
 
 def reduce_snapshot(snapshot: core.Snapshot) -> tuple[Any, ...]:
-    for head in (snapshot._head, *core.heads()):
-        EVERYTHING.note_for(head)
-    values = changed_defaults() | visible_values(snapshot._head)
+    defaults = changed_defaults()
+    CHANGED_DEFAULTS.note(defaults)
+    ALL_BINDINGS.note(snapshot._head)
+    values = defaults | visible_values(snapshot._head)
     if not _nesting.in_trial:
         pickler = _calling_pickler()
         for variable, value in values.items():

@@ -9,9 +9,10 @@ from typing import Any, ParamSpec, TypeVar
 from . import _pickling
 from ._backend import core
 from ._chains import from_steps, visible_bindings, visible_values
+from ._common import MAX_GENERATIONS
 from ._decorators import runs_in_steps
-from ._sources import EVERYTHING
-from ._tracking import markers_in
+from ._sources import ALL_BINDINGS
+from ._tracking import DefaultsOnly, bind_listener, carried_from, listening, top_marker
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -49,17 +50,22 @@ def _bind(taken: Snapshot, function: Callable[P, T]) -> Callable[P, T]:
 
 
 def _list(taken: Snapshot) -> tuple[tuple[str, Any], ...]:
-    EVERYTHING.note_for(taken._head)
+    ALL_BINDINGS.note(taken._head)
     return tuple((variable.name, value) for variable, value in visible_values(taken._head).items())
 
 
-def _compact(taken: Snapshot) -> Snapshot:
-    """Drop shadowed bindings, which pile up when tasks start tasks from inside scopes."""
-    if any(markers_in(taken._head)):
+def _amend(taken: Snapshot) -> Snapshot:
+    """The slow path of taking a snapshot inside another."""
+    carried = carried_from(top_marker(taken._head))
+    if hidden := listening() - carried:
+        with bind_listener("snapshot", DefaultsOnly(hidden)):
+            return snapshot()
+    if carried or taken._generation < MAX_GENERATIONS:
         return taken
+    # Shadowed bindings pile up when tasks start tasks from inside scopes.
     return from_steps(tuple((b.variable, b.value, b.pushed) for b in visible_bindings(taken._head)))
 
 
 core.hooks.list_snapshot = _list
-core.hooks.compact_snapshot = _compact
+core.hooks.amend_snapshot = _amend
 core.hooks.reduce_snapshot = _pickling.reduce_snapshot

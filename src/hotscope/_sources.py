@@ -7,8 +7,17 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ._backend import core
-from ._chains import changed_defaults, visible_values
-from ._tracking import bind_listener, is_untracked, markers, markers_in, untracked
+from ._chains import changed_defaults, visible_bindings, visible_values
+from ._tracking import (
+    Except,
+    bind_listener,
+    default_of,
+    is_untracked,
+    listening,
+    markers,
+    top_marker,
+    untracked,
+)
 
 if TYPE_CHECKING:
     from ._pure.store import Binding
@@ -24,7 +33,7 @@ class Derived:
     name: str
     variables: tuple[core.Variable[Any], ...]
     compute: Callable[[], Any]
-    _key = None
+    _key: Callable[[Any], object] | None = None
 
     def __post_init__(self) -> None:
         memoized = core.Derived(self.variables, self._compute_unseen, self._read_recorded)
@@ -41,7 +50,7 @@ class Derived:
             return self.peek()
         bindings = filter(None, map(core.binding_of, self.variables))
         newest = max((binding.depth for binding in bindings), default=0)
-        untouched = frozenset(
+        untouched = Except(
             marker.value
             for marker in markers(core.binding_of(core.RECORDING))
             if marker.depth > newest
@@ -53,29 +62,54 @@ class Derived:
         return value
 
 
-class _Everything:
-    """All that a snapshot would carry, as a source for keys."""
+def _listing(values: dict[core.Variable[Any], Any]) -> tuple[Any, ...]:
+    return tuple(sorted((variable.name, value) for variable, value in values.items()))
+
+
+class _ChangedDefaults:
+    """What `set_default` has done, which a pickled snapshot carries."""
+
+    name = "the defaults"
+    variables = ()
+    _key = None
+
+    def note(self, defaults: dict[core.Variable[Any], Any]) -> tuple[Any, ...]:
+        listing = _listing(defaults)
+        for recording in listening():
+            recording.note(self, listing)
+        return listing
+
+    def peek(self) -> tuple[Any, ...]:
+        return _listing(changed_defaults())
+
+    def read(self) -> tuple[Any, ...]:
+        return self.note(changed_defaults())
+
+
+class _AllBindings:
+    """All that a snapshot would list."""
 
     name = "the whole context"
     variables = _key = None
 
-    def _listing(self, head: Binding | None) -> tuple[Any, ...]:
-        parts = visible_values(head), changed_defaults()
-        return tuple(tuple(sorted((v.name, value) for v, value in p.items())) for p in parts)
-
-    def note_for(self, head: Binding | None) -> None:
-        """Make the recordings in a chain depend on all that lies outside them."""
+    def note(self, head: Binding | None) -> None:
+        """Make the recordings in a chain depend on all the bindings outside them."""
         if not is_untracked():
-            for marker in markers_in(head):
-                marker.value.note(self, self._listing(marker))
+            for marker in markers(top_marker(head)):
+                marker.value.note(self, _listing(visible_values(marker)))
+        # The one kind of value in a listing that a default is part of.
+        oldest = {binding.variable: binding for binding in reversed(visible_bindings(head))}
+        for binding in oldest.values():
+            if binding.pushed:
+                default_of(binding.variable).read()
 
     def peek(self) -> tuple[Any, ...]:
-        return self._listing(core.heads()[0])
+        return _listing(visible_values(core.heads()[0]))
 
     def read(self) -> tuple[Any, ...]:
-        for head in core.heads():
-            self.note_for(head)
+        self.note(core.heads()[0])
         return self.peek()
 
 
-EVERYTHING = _Everything()
+CHANGED_DEFAULTS = _ChangedDefaults()
+ALL_BINDINGS = _AllBindings()

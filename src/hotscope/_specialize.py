@@ -6,6 +6,7 @@ So each variant's key is the union of what its traces read, and grows with them.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable
 from types import MethodType
@@ -14,9 +15,9 @@ from typing import Any
 from ._backend import core
 from ._cache import Cache, Call, Dependency, Settings, check_function, checked_settings, new_entry
 from ._flights import Flight
-from ._keys import selection_of
+from ._keys import key_of_reads, selection_of
 from ._trace_cache import Decorator
-from ._tracking import Recording
+from ._tracking import Recording, has_bindings_above, markers
 
 # The compiler keys on the arguments itself.
 _ANY_CALL = Call(0, (), ())
@@ -58,11 +59,13 @@ class _Variant:
     def __init__(
         self, dispatcher: _Dispatcher, flight: Flight | None, sources: Iterable[Any]
     ) -> None:
-        self.cache = dispatcher.cache
+        self.dispatcher = dispatcher
         self.flight = flight
         self.entry: core.CacheEntry | None = None
         self.sources = tuple(sources)
         self.callers: list[None] = []
+        # The recordings that span a whole call, while no trace is using them.
+        self.idle_recordings: set[Recording] = set()
         function = dispatcher.function
 
         # A fresh function each time, since compilers cache by function.
@@ -73,34 +76,51 @@ class _Variant:
 
         self.compiled = dispatcher.compiler(traced)
 
+    def read_known_sources(self) -> None:
+        self.dispatcher.cache.read_dependencies()
+        selection_of(self.sources).read()
+
+    def call_recorded(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Record the compiler too, so that its own scopes count as inside the call."""
+        recording = Recording() if self.flight is None else self.flight.recording
+        self.idle_recordings.add(recording)
+        try:
+            with recording, recording.scope():
+                self.read_known_sources()
+                return target(*args, **kwargs)
+        finally:
+            self.idle_recordings.discard(recording)
+
     def absorb(self, recording: Recording) -> None:
         """Key the variant on what a trace has read, as well as on what it was keyed on."""
-        entry, is_first, self.flight = self.entry, self.flight is not None, None
-        earlier_effects = () if entry is None else entry.effects
-        effects = dict.fromkeys((*earlier_effects, *recording.effects.copy()))
-        new = new_entry(self, recording.reads.copy(), effects)
+        cache, entry = self.dispatcher.cache, self.entry
+        flight, self.flight = self.flight, None
+        new = new_entry(self, recording, () if entry is None else entry.effects)
         self.sources = new.selection.sources
 
         if entry is not None and new.key == entry.key and not recording.spoiled:
-            if new.effects == earlier_effects:
+            if new.effects == entry.effects:
                 return
-        elif not is_first:
+        elif flight is None:
             # Callers check `entry` after they sign in, so from here on none can join.
             self.entry = None
             if entry is not None:
-                self.cache.remove(entry)
+                cache.remove(entry)
             if len(self.callers) > 1:
                 raise _Outgrown(self)
             if entry is None or not _extends(new, entry):
                 return
         if not recording.spoiled:
             self.entry = new
-            self.cache.store(_ANY_CALL, new)
+            cache.store(_ANY_CALL, new)
+        if flight is not None:
+            # Running the compiled code may need the threads that are waiting.
+            cache.release(_ANY_CALL, flight)
 
 
 def _extends(new: core.CacheEntry, old: core.CacheEntry) -> bool:
     values = dict(zip(new.selection.sources, new.key._values, strict=True))
-    return bool(old.selection.key_of(tuple(map(values.get, old.selection.sources))) == old.key)
+    return bool(key_of_reads({s: values.get(s) for s in old.selection.sources})[1] == old.key)
 
 
 class _Trace:
@@ -108,26 +128,31 @@ class _Trace:
 
     def __init__(self, variant: _Variant) -> None:
         self._variant = variant
-        self._recording = Recording()
+        self._cleanup = contextlib.ExitStack()
+        self._recording: Recording
 
-    def __enter__(self) -> core.Scope:
-        variant, recording = self._variant, self._recording
-        if variant.flight is not None:
-            variant.flight.recording = recording
-        recording.__enter__()
-        try:
-            with recording.scope():
-                variant.cache.read_dependencies()
-                selection_of(variant.sources).read()
-        except BaseException:
-            recording.__exit__()
-            raise
-        return recording.scope()
+    def __enter__(self) -> contextlib.AbstractContextManager[None]:
+        variant = self._variant
+        for marker in markers(core.binding_of(core.RECORDING)):
+            if marker.value in variant.idle_recordings:
+                self._recording = marker.value
+                variant.idle_recordings.remove(self._recording)
+                self._cleanup.callback(variant.idle_recordings.add, self._recording)
+                variant.dispatcher.compiler_binds |= has_bindings_above(self._recording)
+                return contextlib.nullcontext()
+
+        self._recording = Recording()
+        with self._cleanup:
+            self._cleanup.enter_context(self._recording)
+            with self._recording.scope():
+                variant.read_known_sources()
+            self._cleanup = self._cleanup.pop_all()
+        return self._recording.scope()
 
     def __exit__(self, exc_type: object, *exc_info: object) -> None:
-        self._recording.__exit__()
-        if exc_type is None:
-            self._variant.absorb(self._recording)
+        with self._cleanup:
+            if exc_type is None:
+                self._variant.absorb(self._recording)
 
 
 class _Dispatcher:
@@ -135,6 +160,8 @@ class _Dispatcher:
         self.compiler = compiler
         self.function = function
         self.cache = cache
+        # A variant's first call is recorded whole. The others are too if that showed the need.
+        self.compiler_binds = False
 
     @functools.cached_property
     def sample(self) -> Callable[..., Any]:
@@ -153,12 +180,16 @@ class _Dispatcher:
                 if entry is None:
                     flight = Flight()
                     entry = self.cache.claim(_ANY_CALL, flight)
+                    if entry is not None:
+                        self.cache.release(_ANY_CALL, flight)
                 variant = _Variant(self, flight, sources) if entry is None else entry.result
                 variant.callers.append(None)
                 try:
                     if variant.entry is entry:
-                        compiled = variant.compiled
-                        return (compiled if adapt is None else adapt(compiled))(*args, **kwargs)
+                        target = variant.compiled if adapt is None else adapt(variant.compiled)
+                        if entry is None or self.compiler_binds:
+                            return variant.call_recorded(target, args, kwargs)
+                        return target(*args, **kwargs)
                 except _Outgrown as outgrown:
                     if outgrown.variant is not variant:
                         raise
@@ -168,6 +199,8 @@ class _Dispatcher:
             finally:
                 if flight is not None:
                     self.cache.release(_ANY_CALL, flight)
+            if entry is not None:
+                self.cache.remove(entry)
             entry = flight = None
 
 

@@ -76,13 +76,12 @@ def _cached(settings: Settings, function: Callable[..., Any]) -> Any:
             positional = len(values) - len(names)
             keywords = dict(zip(names, values[positional:], strict=True))
             recording = flight.recording
-            with recording, recording.scope():
-                cache.read_dependencies()
-                result = function(*values[:positional], **keywords)
-            if not recording.spoiled:
-                cache.store(
-                    call, new_entry(result, recording.reads.copy(), recording.effects.copy())
-                )
+            with recording:
+                with recording.scope():
+                    cache.read_dependencies()
+                    result = function(*values[:positional], **keywords)
+                if not recording.spoiled:
+                    cache.store(call, new_entry(result, recording))
             return result
         finally:
             cache.release(call, flight)

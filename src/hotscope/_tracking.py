@@ -7,7 +7,6 @@ carry the binding along, so reads on other threads count by the same rule.
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -48,10 +47,20 @@ class Recording:
     def __exit__(self, *exc_info: object) -> None:
         self.active = False
         core.count_recordings(-1)
+        # Snapshots that were taken in the call keep this object alive.
+        self.reads, self.effects = {}, {}
 
 
-def bind_listener(label: str, listener: Recording | frozenset[Recording] | None) -> core.Scope:
-    """`None` hides all the recordings beneath it, and a set hides its members."""
+class Except(frozenset[Recording]):
+    """Bound in place of a recording, it hides these ones beneath it."""
+
+
+class DefaultsOnly(frozenset[Recording]):
+    """Bound in place of a recording, it lets these ones hear of defaults that are read."""
+
+
+def bind_listener(label: str, listener: Recording | Except | DefaultsOnly | None) -> core.Scope:
+    """`None` hides all the recordings beneath it."""
     steps = (core.RECORDING, listener, False), (core.LOCAL_RECORDING, listener, False)
     return core.computed_scope(label, None, steps)
 
@@ -61,23 +70,30 @@ def untracked() -> core.Scope:
     return bind_listener("untracked", None)
 
 
-def markers(marker: Binding | None) -> Iterator[Binding]:
+def _all_markers(marker: Binding | None) -> Iterator[Binding]:
+    while marker is not None:
+        yield marker
+        marker = marker.shadowed
+
+
+def markers(marker: Binding | None, past_untracked: bool = False) -> Iterator[Binding]:
     """Yield the bindings of the recordings that are listening, from `marker` down."""
-    hidden: frozenset[Recording] = frozenset()
-    while marker is not None and marker.value is not None:
-        if isinstance(marker.value, frozenset):
+    hidden: set[Recording] = set()
+    while marker is not None and (past_untracked or marker.value is not None):
+        if isinstance(marker.value, Recording):
+            if marker.value.active and marker.value not in hidden:
+                yield marker
+        elif isinstance(marker.value, Except):
             hidden |= marker.value
-        elif marker.value.active and marker.value not in hidden:
-            yield marker
         marker = marker.shadowed
 
 
 def _outside_bindings(
-    variable: core.Variable[Any], binding: Binding | None
+    variable: core.Variable[Any], binding: Binding | None, past_untracked: bool = False
 ) -> Iterator[tuple[Recording, Binding | None]]:
     """Yield each recording that `variable` reaches, and its newest binding outside that one."""
     recorder = core.RECORDING if variable.propagate else core.LOCAL_RECORDING
-    for marker in markers(core.binding_of(recorder)):
+    for marker in markers(core.binding_of(recorder), past_untracked):
         while binding is not None and binding.depth > marker.depth:
             if not binding.pushed:
                 return
@@ -98,7 +114,7 @@ def _report_read(variable: core.Variable[Any], binding: Binding | None, default:
         # The others' callers could not have bound this: a snapshot hides them, or the variable
         # stayed behind on their thread. But they do share the default.
         for recording in listening() - told:
-            recording.note(_default_of(variable), default)
+            recording.note(default_of(variable), default)
 
 
 core.hooks.report_read = _report_read
@@ -109,26 +125,50 @@ def is_untracked() -> bool:
     return innermost is not None and innermost.value is None
 
 
-def markers_in(head: Binding | None) -> Iterator[Binding]:
-    if head is not None and not head.recorded:
-        head = None
+def top_marker(head: Binding | None) -> Binding | None:
+    if head is None or not head.recorded:
+        return None
     while head is not None and head.variable is not core.RECORDING:
         head = head.parent
-    return markers(head)
+    return head
+
+
+def carried_from(marker: Binding | None) -> set[Recording]:
+    """Return the recordings that hear anything from `marker` down."""
+    found: set[Recording] = set()
+    for link in _all_markers(marker):
+        if link.value is None:
+            break
+        if isinstance(link.value, DefaultsOnly):
+            found |= link.value
+        elif isinstance(link.value, Recording):
+            found.add(link.value)
+    return {recording for recording in found if recording.active}
 
 
 def listening() -> set[Recording]:
     """Return the recordings that this thread works for, be they beneath a snapshot."""
     if is_untracked():
         return set()
-    hidden = map(markers_in, core.heads()[1:])
-    visible = markers(core.binding_of(core.RECORDING))
-    return {marker.value for marker in itertools.chain(visible, *hidden)}
+    found = carried_from(core.binding_of(core.RECORDING))
+    if hidden_heads := core.heads()[1:]:
+        found.update(*(carried_from(top_marker(head)) for head in hidden_heads))
+        # A snapshot may stand between an untracked() and the recordings that it silences.
+        own = [link.value for link in _all_markers(core.binding_of(core.LOCAL_RECORDING))]
+        found.difference_update(own[own.index(None) :] if None in own else ())
+    return found
+
+
+def has_bindings_above(recording: Recording) -> bool:
+    """Return whether this thread has bound anything since it bound `recording`."""
+    with untracked():
+        probes = core.binding_of(core.RECORDING), core.binding_of(core.LOCAL_RECORDING)
+    return any(not (probe and probe.parent and probe.parent.value is recording) for probe in probes)
 
 
 def replay_on_hits(stack: core.Variable[Any], effect: Effect) -> None:
     """Have cache hits call `effect`, which acts on the items that their callers put on `stack`."""
-    for recording, _ in _outside_bindings(stack, core.binding_of(stack)):
+    for recording, _ in _outside_bindings(stack, core.binding_of(stack), past_untracked=True):
         recording.effects[effect] = None
 
 
@@ -152,5 +192,5 @@ class _DefaultOf:
 _defaults: dict[core.Variable[Any], _DefaultOf] = {}
 
 
-def _default_of(variable: core.Variable[Any]) -> _DefaultOf:
+def default_of(variable: core.Variable[Any]) -> _DefaultOf:
     return _defaults.get(variable) or _defaults.setdefault(variable, _DefaultOf(variable))

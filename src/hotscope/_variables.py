@@ -65,8 +65,9 @@ class Var(core.Variable["T"]):
         `UNSET` stands for no default, in both directions.
         """
         self._refuse_if_reserved()
-        previous: T | Unset = self._swap_default(self._accept(value, self._validate))
+        value = self._accept(value, self._validate)
         self._default_was_set = True
+        previous: T | Unset = self._swap_default(value)
         return previous
 
     def _accept(self, value: "Any", validate: "Callable[[Any], object] | None") -> "Any":

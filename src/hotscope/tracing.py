@@ -50,12 +50,15 @@ _DEVICES: Stack[Any] = Stack("hotscope.tracing.devices")
 _COLOCATIONS: Stack[Any] = Stack("hotscope.tracing.colocations")
 _CREATORS: Stack[Any] = Stack("hotscope.tracing.variable_creators")
 _STRATEGY: Var[Any] = Var("hotscope.tracing.strategy", None)
+_IN_STRATEGY = Flag("hotscope.tracing.in_strategy")
+_CROSS_REPLICA = Flag("hotscope.tracing.in_cross_replica_context")
 _PER_DEVICE = Flag("hotscope.tracing.per_device")
 _REPLICA_ID: Var[Any] = Var("hotscope.tracing.replica_id", None)
 _XLA_CONTEXT: Var[Any] = Var("hotscope.tracing.xla_context", None)
 _XLA_ID = Var("hotscope.tracing.xla_context_id", 0)
-_GRAPH: Var[Any] = Var("hotscope.tracing.graph", None)
-_PARENT_GRAPH: Var[Any] = Var("hotscope.tracing.parent_graph", None)
+# Like marks and graph keys, caches tell equal graphs apart.
+_GRAPH: Var[Any] = Var("hotscope.tracing.graph", None, key=id)
+_PARENT_GRAPH: Var[Any] = Var("hotscope.tracing.parent_graph", None, key=id)
 _TRACING = Flag("hotscope.tracing.is_tracing")
 # The graph in force and those around it. Only marks use it, and never as a tracked read.
 _GRAPHS: Stack[Any] = Stack("hotscope.tracing.graphs")
@@ -68,6 +71,8 @@ _BLANK: dict[Var[Any], Any] = {
     _COLOCATIONS: (),
     _CREATORS: (),
     _STRATEGY: None,
+    _IN_STRATEGY: False,
+    _CROSS_REPLICA: False,
     _PER_DEVICE: False,
     _REPLICA_ID: None,
 }
@@ -117,6 +122,8 @@ def strategy_scope(strategy: object, per_device: bool = False) -> core.Scope:
     return _scope(
         "strategy_scope",
         (_STRATEGY, strategy, False),
+        (_IN_STRATEGY, True, False),
+        (_CROSS_REPLICA, True, False),
         (_PER_DEVICE, bool(per_device), False),
         (_REPLICA_ID, None, False),
     )
@@ -125,7 +132,7 @@ def strategy_scope(strategy: object, per_device: bool = False) -> core.Scope:
 def replica_scope(replica_id: object) -> core.Scope:
     """Return a scope inside one replica of the innermost strategy."""
     _require("a replica's id", replica_id)
-    return _scope("replica_scope", (_REPLICA_ID, replica_id, False))
+    return _scope("replica_scope", (_REPLICA_ID, replica_id, False), (_CROSS_REPLICA, False, False))
 
 
 def variable_creator_scope(creator: Callable[..., Any]) -> core.Scope:
@@ -177,16 +184,15 @@ def _in_graph() -> bool:
 
 def _inheritance() -> tuple[tuple[Any, ...], tuple[Any, ...]]:
     in_graph = _in_graph()
-    if _STRATEGY.get() is not None:
-        devices = _DEVICES.get()
-    else:
-        devices = _CALLABLE_DEVICES.read() if in_graph else ()
-    return devices, _COLOCATIONS.get() if in_graph else ()
+    colocations = _COLOCATIONS.get() if in_graph else ()
+    if _IN_STRATEGY.get():
+        return _DEVICES.get(), colocations
+    return _CALLABLE_DEVICES.read() if in_graph else (), colocations
 
 
 _INHERITANCE = Derived(
     "hotscope.tracing.inherited",
-    (_TRACING, _PARENT_GRAPH, _STRATEGY, _DEVICES, _COLOCATIONS),
+    (_TRACING, _PARENT_GRAPH, _IN_STRATEGY, _DEVICES, _COLOCATIONS),
     _inheritance,
 )
 
@@ -280,7 +286,7 @@ def _execution_context() -> ExecutionContext:
         parent_graph=parent,
         device_functions=devices,
         colocation_stack=() if parent is None else _COLOCATIONS.get(),
-        in_cross_replica_context=_STRATEGY.get() is not None and _REPLICA_ID.get() is None,
+        in_cross_replica_context=_CROSS_REPLICA.get(),
         variable_policy=VARIABLE_POLICY.get(),
         xla_context_id=xla_id if xla_id and _in_graph() else 0,
     )
@@ -288,8 +294,9 @@ def _execution_context() -> ExecutionContext:
 
 execution_context: Callable[[], ExecutionContext] = Derived(
     "hotscope.tracing.execution_context",
-    (*_INHERITANCE.variables, _PER_DEVICE, _REPLICA_ID, _XLA_ID, VARIABLE_POLICY),
+    (*_INHERITANCE.variables, _PER_DEVICE, _CROSS_REPLICA, _XLA_ID, VARIABLE_POLICY),
     _execution_context,
+    lambda context: (id(context.parent_graph), *context[1:]),
 ).as_function(
     __name__, "execution_context", "Return the `ExecutionContext` that a trace cache keys on."
 )
@@ -300,6 +307,8 @@ class _Mark:
     reason: str
 
     def __call__(self) -> None:
+        if in_save_context():
+            return
         replay_on_hits(_GRAPHS, self)
         with untracked():
             graphs = _GRAPHS.get()
@@ -311,8 +320,7 @@ def mark_as_unsaveable(reason: str) -> None:
     """Mark the graph being built and those around it, unless this is eager or a save."""
     if not isinstance(reason, str):
         raise TypeError(f"the reason must be a string, not {reason!r}")
-    if not in_save_context():
-        _Mark(reason)()
+    _Mark(reason)()
 
 
 def check_saveable(graph: object) -> None:

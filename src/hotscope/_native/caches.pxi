@@ -67,7 +67,7 @@ cdef class Variants:
             tables = self.tables
         for selection, buckets in tables:
             key = selection.current(thread)
-            for entry in <tuple>buckets.get(key.hash, ()):
+            for entry in hs_bucket(buckets, key.hash, ()):
                 if keys_equal(entry.key, key):
                     with cython.critical_section(self):
                         if not entry.evicted:
@@ -93,7 +93,7 @@ cdef class CacheTable:
         return self.find_hit(slot, PySequence_Fast_ITEMS(values), len(values), names)
 
     cdef inline Variants find_variants(self, slot, PyObject **values, Py_ssize_t count, names):
-        for variants in <tuple>self.slots.get(slot, ()):
+        for variants in hs_bucket(self.slots, slot, ()):
             if (<Variants>variants).takes(values, count, <tuple>names):
                 return <Variants>variants
         return None

@@ -4,6 +4,8 @@ cdef extern from *:
     """
     # base.__new__(cls), without looking that up.
     object new_instance "hs_new_instance" (PyTypeObject *base, type cls, tuple args)
+    void PyObject_GC_Track(PyObject *)
+    void PyObject_GC_UnTrack(PyObject *)
 
 cdef enum:
     RECENT_KEYS = 8
@@ -51,6 +53,7 @@ cdef class Selection:
     cdef object unhashable
     cdef hs_var **vars  # NULL for the sources that are not variables
     cdef tuple recent  # weak references to the last keys made
+    cdef uint64_t recent_version
     cdef object __weakref__
 
     def __cinit__(self, tuple sources not None, watched, type key_class not None, unhashable):
@@ -94,6 +97,10 @@ cdef class Selection:
     cdef Key build(self, bint report):
         cdef tuple values = PyTuple_New(len(self.sources))
         cdef Py_ssize_t i = hs_read_run(self.vars, values, 0)
+        if i == len(values):
+            return self.reuse_or_make(values)
+        # Python code runs from here on, and must not find the tuple half filled.
+        PyObject_GC_UnTrack(<PyObject *>values)
         while i < len(values):
             source = self.sources[i]
             if self.vars[i] != NULL:
@@ -103,14 +110,17 @@ cdef class Selection:
             Py_INCREF(value)
             PyTuple_SET_ITEM(values, i, value)
             i = hs_read_run(self.vars, values, i + 1)
+        PyObject_GC_Track(<PyObject *>values)
         return self.reuse_or_make(values)
 
     cdef Key reuse_or_make(self, tuple values):
         """A scope that opens again finds the very key that its user's cache is holding."""
         cdef Key key
         cdef tuple recent
+        # Declaring a variable again changes this version, and may change its key function.
+        cdef uint64_t version = HS_LOAD(hs_defaults_version)
         with cython.critical_section(self):
-            recent = self.recent
+            recent = self.recent if self.recent_version == version else ()
         for reference in recent:
             key = <Key>hs_referent(reference)
             if key is not None and hs_identical_run(key._values, values, 0) == len(values):
@@ -122,7 +132,7 @@ cdef class Selection:
             alive = [reference for reference in recent if hs_referent(reference) is not None]
             recent = (PyWeakref_NewRef(key, None), *alive[:RECENT_KEYS - 1])
             with cython.critical_section(self):
-                self.recent = recent
+                self.recent, self.recent_version = recent, version
         return key
 
     cpdef key_of(self, tuple values):

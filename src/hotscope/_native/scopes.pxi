@@ -121,6 +121,9 @@ cdef inline void fill_entry(
 
 cdef inline Scope new_scope(hs_var *var, hs_action action, object value):
     cdef Scope scope = Scope.__new__(Scope)
+    if type(value) is Scope and var != NULL:
+        # The tuples free a long chain of scopes without recursion.
+        var, value = NULL, ((<object>var.object, value, action == HS_PUSH),)
     scope.var = var
     scope.action = action
     scope.value = value

@@ -12,7 +12,7 @@ cdef class Snapshot:
     """The bindings that a thread had at one moment. Immutable."""
 
     cdef readonly object _head
-    cdef int generation
+    cdef readonly int _generation
 
     def __init__(self, *args, **kwargs):
         raise TypeError("a Snapshot comes from hotscope.snapshot()")
@@ -41,7 +41,7 @@ cdef class Snapshot:
         cdef hs_entry entry
         cdef PyObject *head = NULL if self._head is None else <PyObject *>self._head
         fill_entry(&entry, NULL, HS_SNAPSHOT, head)
-        entry.generation = min(self.generation + 1, MAX_GENERATIONS)
+        entry.generation = min(self._generation + 1, MAX_GENERATIONS)
         return hs_open(guard, handle, &entry, 1)
 
 
@@ -63,9 +63,12 @@ cdef object take_snapshot(_home, PyObject **_args, Py_ssize_t nargs):
     cdef hs_thread *thread = hs_thread_for_reading()
     cdef hs_binding *head = thread.heads[<int>HS_CARRIED]
     snapshot._head = hs_binding_share(head)
-    snapshot.generation = thread.generation
-    if thread.generation == MAX_GENERATIONS and head != NULL and head.depth > SHORT_CHAIN:
-        return policy.compact_snapshot(snapshot)
+    snapshot._generation = thread.generation
+    if thread.generation != 0 and (
+        hs_is_recording(thread)
+        or (thread.generation == MAX_GENERATIONS and head != NULL and head.depth > SHORT_CHAIN)
+    ):
+        return policy.amend_snapshot(snapshot)
     return snapshot
 
 

@@ -59,10 +59,12 @@ cdef extern from "store.h":
         hs_binding *heads[2]
         hs_entries entries
         uint16_t generation
+        uint64_t era
 
     hs_thread *hs_thread_for_reading()
     hs_binding *hs_binding_of(hs_thread *thread, hs_var *var)
     uint64_t hs_recordings
+    uint64_t hs_defaults_version
     bint hs_is_recording(hs_thread *thread)
     bint hs_needs_report(hs_thread *thread, hs_var *var, object default)
 
@@ -96,6 +98,7 @@ cdef extern from "keys.h":
     Py_hash_t hs_plain_hash(object)
     bint hs_compares_as_tuple(object)
     bint hs_may_be_floating(object)
+    tuple hs_bucket(dict buckets, object key, tuple empty)
     object hs_referent(object reference)
     Py_ssize_t hs_read_run(hs_var **vars, object values, Py_ssize_t start)
     Py_ssize_t hs_hash_run(hs_var **vars, object values, Py_ssize_t start, uint64_t *state)

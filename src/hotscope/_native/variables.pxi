@@ -118,7 +118,11 @@ cdef object read(Variable variable, bint report):
     default = hs_var_default(var)
     value = resolve(binding, default)
     if hs_needs_report(thread, var, default):
-        policy.report_read(variable, hs_binding_share(binding), default)
+        try:
+            policy.report_read(variable, hs_binding_share(binding), default)
+        except BaseException:
+            thread.era += 1  # so that the next read is reported again
+            raise
     return value
 
 

@@ -9,7 +9,7 @@ from hotscope._common import MAX_GENERATIONS, SHORT_CHAIN, hooks
 
 from .layers import lift
 from .scopes import Scope, computed_scope
-from .store import Binding, Entry, current_thread
+from .store import Binding, Entry, current_thread, is_recording
 from .variables import named
 
 P = ParamSpec("P")
@@ -69,8 +69,9 @@ def _new_snapshot(head: Binding | None, generation: int) -> Snapshot:
 def _take_snapshot() -> Snapshot:
     top = current_thread().top
     taken = _new_snapshot(top.carried, top.generation)
-    if top.generation == MAX_GENERATIONS and top.carried and top.carried.depth > SHORT_CHAIN:
-        taken = hooks.compact_snapshot(taken)
+    is_long = top.carried is not None and top.carried.depth > SHORT_CHAIN
+    if top.generation and (is_recording() or (top.generation == MAX_GENERATIONS and is_long)):
+        taken = hooks.amend_snapshot(taken)
     return taken
 
 
