@@ -53,17 +53,16 @@ class _Outgrown(BaseException):
         self.variant = variant
 
 
-class _Variant:
+class _Variant(core.Gate):
     """One compiled function. It is private to its first caller until a trace has ended."""
 
     def __init__(
         self, dispatcher: _Dispatcher, flight: Flight | None, sources: Iterable[Any]
     ) -> None:
+        super().__init__()
         self.dispatcher = dispatcher
         self.flight = flight
-        self.entry: core.CacheEntry | None = None
         self.sources = tuple(sources)
-        self.callers: list[None] = []
         # The recordings that span a whole call, while no trace is using them.
         self.idle_recordings: set[Recording] = set()
         function = dispatcher.function
@@ -80,8 +79,13 @@ class _Variant:
         self.dispatcher.cache.read_dependencies()
         selection_of(self.sources).read()
 
-    def call_recorded(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Record the compiler too, so that its own scopes count as inside the call."""
+    def call(
+        self, adapt: Callable[[Any], Any] | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        target = self.compiled if adapt is None else adapt(self.compiled)
+        if self.direct is not None:
+            return target(*args, **kwargs)
+        # Record the compiler too, so that its own scopes count as inside the call.
         recording = Recording() if self.flight is None else self.flight.recording
         self.idle_recordings.add(recording)
         try:
@@ -102,11 +106,10 @@ class _Variant:
             if new.effects == entry.effects:
                 return
         elif flight is None:
-            # Callers check `entry` after they sign in, so from here on none can join.
             self.entry = None
             if entry is not None:
                 cache.remove(entry)
-            if len(self.callers) > 1:
+            if self.callers > 1:
                 raise _Outgrown(self)
             if entry is None or not _extends(new, entry):
                 return
@@ -138,7 +141,9 @@ class _Trace:
                 self._recording = marker.value
                 variant.idle_recordings.remove(self._recording)
                 self._cleanup.callback(variant.idle_recordings.add, self._recording)
-                variant.dispatcher.compiler_binds |= has_bindings_above(self._recording)
+                # A compiler that binds nothing can do without this from now on.
+                if variant.flight is not None and not has_bindings_above(self._recording):
+                    variant.direct = variant.compiled
                 return contextlib.nullcontext()
 
         self._recording = Recording()
@@ -160,48 +165,50 @@ class _Dispatcher:
         self.compiler = compiler
         self.function = function
         self.cache = cache
-        # A variant's first call is recorded whole. The others are too if that showed the need.
-        self.compiler_binds = False
 
     @functools.cached_property
     def sample(self) -> Callable[..., Any]:
         """What the compiler makes, to see which methods it has. It is never called."""
         return self.compiler(self.function)
 
-    def call(
-        self, adapt: Callable[[Any], Any] | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+    def caller(self, adapt: Callable[[Any], Any] | None) -> Callable[..., Any]:
+        """Return what calls the compiled function for the context, or what `adapt` makes of it."""
+        call, table = functools.partial(self._call, adapt), self.cache.table
+        if adapt is None:
+            return core.GatedCall(table, _Outgrown, call)
+        return lambda *args, **kwargs: call(table.hit(*_ANY_CALL), None, args, kwargs)
+
+    def _call(
+        self,
+        adapt: Callable[[Any], Any] | None,
+        entry: core.CacheEntry | None,
+        outgrown: _Outgrown | None,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
     ) -> Any:
-        """Call the compiled function for this context, or what `adapt` makes of it."""
-        entry = self.cache.table.hit(0, (), ())
-        flight: Flight | None = None
+        if outgrown is not None and entry is not None and outgrown.variant is not entry.result:
+            raise outgrown
         sources: tuple[Any, ...] = ()
         while True:
+            flight = Flight() if entry is None else None
             try:
-                if entry is None:
-                    flight = Flight()
-                    entry = self.cache.claim(_ANY_CALL, flight)
-                    if entry is not None:
-                        self.cache.release(_ANY_CALL, flight)
+                if flight is not None and (entry := self.cache.claim(_ANY_CALL, flight)):
+                    self.cache.release(_ANY_CALL, flight)
                 variant = _Variant(self, flight, sources) if entry is None else entry.result
-                variant.callers.append(None)
-                try:
-                    if variant.entry is entry:
-                        target = variant.compiled if adapt is None else adapt(variant.compiled)
-                        if entry is None or self.compiler_binds:
-                            return variant.call_recorded(target, args, kwargs)
-                        return target(*args, **kwargs)
-                except _Outgrown as outgrown:
-                    if outgrown.variant is not variant:
-                        raise
-                    sources = variant.sources
-                finally:
-                    variant.callers.pop()
+                if variant.enter(entry):
+                    try:
+                        return variant.call(adapt, args, kwargs)
+                    except _Outgrown as error:
+                        if error.variant is not variant:
+                            raise
+                    finally:
+                        variant.leave()
             finally:
                 if flight is not None:
                     self.cache.release(_ANY_CALL, flight)
             if entry is not None:
                 self.cache.remove(entry)
-            entry = flight = None
+            entry, sources = None, variant.sources
 
 
 class Specialized:
@@ -213,13 +220,13 @@ class Specialized:
 
     # Tells TensorFlow's autograph to call this as it is.
     autograph_info__ = None
+    # As a slot, `__call__` can be a native callable of each instance's own.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
 
     def __init__(self, dispatcher: _Dispatcher, adapt: Callable[[Any], Any] | None = None) -> None:
         self._dispatcher = dispatcher
         self._adapt = adapt
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._dispatcher.call(self._adapt, args, kwargs)
+        self.__call__ = dispatcher.caller(adapt)
 
     def __get__(self, instance: object, owner: type | None = None, /) -> Any:
         if instance is None or self._adapt is not None:
@@ -231,7 +238,7 @@ class Specialized:
                 return compiled.__get__(instance, type(instance))
             return MethodType(compiled, instance)
 
-        bound = Specialized(self._dispatcher)
+        bound = Specialized(self._dispatcher, bind)
         wrapped = MethodType(self._dispatcher.function, instance)
         vars(bound).update(vars(self), _adapt=bind, __wrapped__=wrapped)
         return bound

@@ -33,6 +33,7 @@ include "variables.pxi"
 include "values.pxi"
 include "keys.pxi"
 include "caches.pxi"
+include "gates.pxi"
 include "snapshots.pxi"
 include "layers.pxi"
 

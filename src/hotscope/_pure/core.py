@@ -5,6 +5,7 @@ from typing import Any
 from hotscope._common import UNSET, hooks
 
 from .caches import CachedFunction, CacheEntry, CacheTable, Variants
+from .gates import Gate, GatedCall
 from .keys import Derived, Key, KeyBuilderBase, Selection
 from .layers import Layer, Stepper
 from .scopes import Scope, computed_scope
@@ -32,6 +33,8 @@ __all__ = [
     "CachedFunction",
     "Derived",
     "FlagVariable",
+    "Gate",
+    "GatedCall",
     "Key",
     "KeyBuilderBase",
     "Layer",

@@ -1,0 +1,55 @@
+cdef class Gate:
+    cdef public CacheEntry entry
+    cdef public object direct
+    cdef readonly Py_ssize_t callers
+
+    def enter(self, entry):
+        return enter_gate(self, entry)
+
+    def leave(self):
+        leave_gate(self)
+
+
+cdef inline bint enter_gate(Gate gate, entry) noexcept:
+    cdef bint is_admitted
+    with cython.critical_section(gate):
+        is_admitted = gate.entry is entry
+        gate.callers += is_admitted
+    return is_admitted
+
+
+cdef inline void leave_gate(Gate gate) noexcept:
+    with cython.critical_section(gate):
+        gate.callers -= 1
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class GatedCall:
+    cdef CacheTable table
+    cdef object retry
+    cdef object fallback
+
+    def __cinit__(self, CacheTable table not None, retry, fallback):
+        self.table = table
+        self.retry = retry
+        self.fallback = fallback
+
+    def __init__(self, table, retry, fallback):
+        pass
+
+    def __call__(self, /, *args, **kwargs):
+        cdef Gate gate
+        entry, error = self.table.find_hit(0, NULL, 0, ()), None
+        if entry is not None:
+            gate = <Gate?>entry.result
+            with cython.critical_section(gate):
+                direct = gate.direct
+            if direct is not None and enter_gate(gate, entry):
+                try:
+                    return direct(*args, **kwargs)
+                except self.retry as raised:
+                    error = raised
+                finally:
+                    leave_gate(gate)
+        return self.fallback(entry, error, args, kwargs)

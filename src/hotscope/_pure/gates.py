@@ -1,0 +1,62 @@
+"""The hit path of `specialize`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, final
+
+from .caches import CacheEntry, CacheTable
+
+
+class Gate:
+    """Counts the calls that are inside a compiled function, and admits them for one entry only.
+
+    Whoever clears `entry` and then reads `callers` knows that no other call can be inside.
+    """
+
+    def __init__(self) -> None:
+        self.entry: CacheEntry | None = None
+        # What a call may go to without more ado, if anything.
+        self.direct: Callable[..., Any] | None = None
+        self._inside: list[None] = []
+
+    @property
+    def callers(self) -> int:
+        return len(self._inside)
+
+    def enter(self, entry: CacheEntry | None) -> bool:
+        self._inside.append(None)
+        if self.entry is entry:
+            return True
+        self.leave()
+        return False
+
+    def leave(self) -> None:
+        self._inside.pop()
+
+
+@final
+class GatedCall:
+    """Calls through the gate that `table` holds for this context.
+
+    Where it cannot, or the call raises `retry`, it calls `fallback(entry, error, args, kwargs)`.
+    """
+
+    def __init__(
+        self, table: CacheTable, retry: type[BaseException], fallback: Callable[..., Any]
+    ) -> None:
+        self._table = table
+        self._retry = retry
+        self._fallback = fallback
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        entry, error = self._table.hit(0, (), ()), None
+        direct = None if entry is None else entry.result.direct
+        if entry is not None and direct is not None and entry.result.enter(entry):
+            try:
+                return direct(*args, **kwargs)
+            except self._retry as raised:
+                error = raised
+            finally:
+                entry.result.leave()
+        return self._fallback(entry, error, args, kwargs)
