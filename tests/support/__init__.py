@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import textwrap
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -33,6 +34,19 @@ class Value:
 def on_new_thread(function, *args):
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(function, *args).result(timeout=60)
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.005)
+
+
+def tree(folder):
+    """Map each file below `folder` to its text, and follow no link."""
+    files = [Path(parent, name) for parent, _, names in os.walk(folder) for name in names]
+    return {file: file.read_text() for file in files if not file.is_symlink()}
 
 
 def free_ports(count):

@@ -1,0 +1,95 @@
+"""Where each worker writes: the chief at the path itself, the others in a scratch directory."""
+
+from __future__ import annotations
+
+import errno
+import os
+import pathlib
+from collections.abc import Callable
+from typing import Any, TypeVar, overload
+
+from ._storage import Storage, StrPath, as_text, join, like, split, storage_for
+from ._worker import scratch_name, worker_of
+
+P = TypeVar("P", bound=pathlib.PurePath)
+FindStorage = Callable[[str], Storage]
+
+
+def _scratch_of(directory: str, name: str) -> str:
+    parent, last = split(directory)
+    return parent + last if last == name else join(directory, name)
+
+
+def _directory_of(file: str) -> tuple[str, str]:
+    parent, name = split(file)
+    if name in ("", os.curdir, os.pardir):
+        raise ValueError(f"{file!r} does not end in the name of a file")
+    return parent, name
+
+
+def prepare(directory: str, strategy: Any, find_storage: FindStorage) -> str | None:
+    """Make the directory that this worker writes in. Return it if it is a scratch directory."""
+    worker, storage = worker_of(strategy), find_storage(directory)
+    if worker.is_chief:
+        storage.make_directory(directory)
+        return None
+    scratch = _scratch_of(directory, scratch_name(worker))
+    if storage.is_link(scratch):
+        raise FileExistsError(errno.EEXIST, "a link has this worker's scratch name", scratch)
+    storage.make_directory(scratch)
+    return scratch
+
+
+def prepare_for_file(file: str, strategy: Any, find_storage: FindStorage) -> str | None:
+    directory, name = _directory_of(file)
+    scratch = prepare(directory, strategy, find_storage)
+    return None if scratch is None else join(scratch, name)
+
+
+def remove(directory: str, strategy: Any, find_storage: FindStorage) -> None:
+    worker = worker_of(strategy)
+    if not worker.is_chief:
+        find_storage(directory).remove_directory(_scratch_of(directory, scratch_name(worker)))
+
+
+def remove_for_file(file: str, strategy: Any, find_storage: FindStorage) -> None:
+    remove(_directory_of(file)[0], strategy, find_storage)
+
+
+@overload
+def write_dirpath(dirpath: P, strategy: Any = None) -> P: ...
+@overload
+def write_dirpath(dirpath: str, strategy: Any = None) -> str: ...
+@overload
+def write_dirpath(dirpath: StrPath, strategy: Any = None) -> StrPath: ...
+def write_dirpath(dirpath: StrPath, strategy: Any = None) -> Any:
+    """Return the directory that this worker should write in. It exists afterwards.
+
+    That is `dirpath` for the chief, and a scratch directory inside it for the others. `strategy`
+    is a `tf.distribute` strategy, a `Worker`, or `None` for TensorFlow's current strategy if
+    TensorFlow is imported, and else a lone process.
+    """
+    scratch = prepare(as_text(dirpath), strategy, storage_for)
+    return dirpath if scratch is None else like(dirpath, scratch)
+
+
+@overload
+def write_filepath(filepath: P, strategy: Any = None) -> P: ...
+@overload
+def write_filepath(filepath: str, strategy: Any = None) -> str: ...
+@overload
+def write_filepath(filepath: StrPath, strategy: Any = None) -> StrPath: ...
+def write_filepath(filepath: StrPath, strategy: Any = None) -> Any:
+    """Return the file that this worker should write: `write_dirpath` of its directory."""
+    scratch = prepare_for_file(as_text(filepath), strategy, storage_for)
+    return filepath if scratch is None else like(filepath, scratch)
+
+
+def remove_temp_dirpath(dirpath: StrPath, strategy: Any = None) -> None:
+    """Remove this worker's scratch directory, given it or the path that it was made for."""
+    remove(as_text(dirpath), strategy, storage_for)
+
+
+def remove_temp_dir_with_filepath(filepath: StrPath, strategy: Any = None) -> None:
+    """Remove the scratch directory that `write_filepath` made, given either file's path."""
+    remove_for_file(as_text(filepath), strategy, storage_for)

@@ -1,0 +1,59 @@
+"""The names of unfinished writes.
+
+    .<scratch name>.<token>-<the checkpoint's name>     the staging path
+    .<scratch name>.<token>.lock                        locked while its writer lives
+
+A later release must go on recognizing these, or what a kill left behind would stay for good.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import secrets
+from collections.abc import Iterable
+
+from ._worker import Worker, scratch_name
+
+_MAX_NAME_BYTES = 160
+
+
+def new_prefix(worker: Worker) -> str:
+    return f".{scratch_name(worker)}.{secrets.token_hex(8)}"
+
+
+def staging_name(prefix: str, name: str) -> str:
+    """A long name loses its start, and so keeps its suffix."""
+    while len(os.fsencode(name)) > _MAX_NAME_BYTES:
+        name = name[1:]
+    return f"{prefix}-{name}"
+
+
+def by_prefix(worker: Worker, names: Iterable[str]) -> dict[str, list[str]]:
+    """Group those of `names` that are this worker's by the write that they belong to."""
+    pattern = re.compile(rf"\.{re.escape(scratch_name(worker))}\.[0-9a-f]{{16}}(?=-|\.lock\Z)")
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        if match := pattern.match(name):
+            groups.setdefault(match.group(), []).append(name)
+    return groups
+
+
+def nothing_written(path: str, staging: str) -> FileNotFoundError:
+    return FileNotFoundError(
+        f"nothing was written at the staging path {staging!r}, so {path!r} is unchanged. "
+        "If your library adds a suffix to names, put that suffix on the path"
+    )
+
+
+def cannot_replace_directory(path: str) -> OSError:
+    return OSError(
+        f"the file system cannot replace the directory {path!r} in one step; "
+        "write each checkpoint under a new name"
+    )
+
+
+def wrong_kind(path: str, is_directory: bool) -> OSError:
+    if is_directory:
+        return IsADirectoryError(f"{path!r} is a directory, and a file does not replace one")
+    return NotADirectoryError(f"{path!r} is a file, and a directory does not replace one")

@@ -1,0 +1,146 @@
+"""Local paths and URLs, and the little that is done to both."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import pathlib
+import re
+import shutil
+import stat
+from typing import Any, Protocol
+
+StrPath = str | os.PathLike[str]
+
+_SCHEME = r"[A-Za-z][A-Za-z0-9+.-]+:"
+
+
+def as_text(path: StrPath) -> str:
+    text = os.fspath(path) if isinstance(path, (str, os.PathLike)) else None
+    if not isinstance(text, str):
+        raise TypeError(f"a path must be a str or a PathLike, not {path!r}")
+    if re.match(_SCHEME + r"[/\\](?!/)", text):
+        raise ValueError(f"{text!r} looks like a URL that lost a slash; pass URLs as strings")
+    return text
+
+
+def like(original: StrPath, text: str) -> Any:
+    """Return `text` as the kind of path that the caller gave."""
+    is_pathlib = isinstance(original, pathlib.PurePath) and not is_url(text)
+    return type(original)(text) if is_pathlib else text  # type: ignore[call-arg]
+
+
+def is_url(path: str) -> bool:
+    return re.match(rf"({_SCHEME}:)*{_SCHEME}//", path) is not None
+
+
+def split(path: str) -> tuple[str, str]:
+    """Split off the last name, past any trailing `/` or `/.`. The first part keeps its slash.
+
+    `..` is left alone: after a symbolic link, only the file system knows what it means.
+    """
+    slashes = "/" if os.sep == "/" or is_url(path) else r"/\\"
+    trimmed = re.sub(rf"(?<=[^{slashes}:])([{slashes}]\.?)+\Z", "", path)
+    name = re.split(f"[{slashes}]", trimmed)[-1]
+    return trimmed[: len(trimmed) - len(name)], name
+
+
+def join(folder: str, name: str) -> str:
+    if is_url(folder):
+        return folder + name if folder.endswith("/") else f"{folder}/{name}"
+    return os.path.join(folder, name)
+
+
+class Storage(Protocol):
+    def make_directory(self, path: str) -> None: ...
+    def is_link(self, path: str) -> bool: ...
+    def remove_directory(self, path: str) -> None:
+        """Remove `path` if it is a directory. Follow no link, and create nothing."""
+
+
+class LocalStorage:
+    def make_directory(self, path: str) -> None:
+        os.makedirs(path or os.curdir, exist_ok=True)
+
+    def is_link(self, path: str) -> bool:
+        return os.path.islink(path)
+
+    def remove_directory(self, path: str) -> None:
+        if is_real_directory(path):
+            remove_local(path)
+
+
+def is_real_directory(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def remove_local(path: str) -> None:
+    """Remove a file, a link or a tree, if it is there."""
+    with contextlib.suppress(FileNotFoundError):
+        if not is_real_directory(path):
+            os.unlink(path)
+            return
+        try:
+            shutil.rmtree(path)
+        except PermissionError:
+            _make_writable(path)
+            shutil.rmtree(path)
+
+
+def _make_writable(directory: str) -> None:
+    os.chmod(directory, stat.S_IRWXU)
+    with os.scandir(directory) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                _make_writable(entry.path)
+
+
+class RemoteStorage:
+    """A file system of fsspec's. Its bulk methods expand `*` and `[`, so they are not used."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            self._url_to_fs = importlib.import_module("fsspec.core").url_to_fs
+        except ImportError as error:
+            raise ImportError(f"the URL {url!r} needs the extra hotscope[fsspec]") from error
+        self.fs = self._url_to_fs(url)[0]
+
+    def inner_path(self, url: str) -> str:
+        path: str = self._url_to_fs(url)[1]
+        return path
+
+    @property
+    def is_local(self) -> bool:
+        return bool(getattr(self.fs, "local_file", False)) and "file" in self.fs.protocol
+
+    def make_directory(self, path: str) -> None:
+        self.fs.makedirs(self.inner_path(path), exist_ok=True)
+
+    def is_link(self, path: str) -> bool:
+        return self.is_local and os.path.islink(self.inner_path(path))
+
+    def remove_directory(self, path: str) -> None:
+        inner = self.inner_path(path)
+        if self.is_local:
+            LocalStorage().remove_directory(inner)
+            return
+        self.fs.invalidate_cache()
+        if self.fs.isdir(inner):
+            self.remove(inner)
+
+    def remove(self, inner: str) -> None:
+        self.fs.invalidate_cache()
+        found = self.fs.find(inner, withdirs=True, detail=True)
+        for name in sorted(found, reverse=True):
+            if found[name]["type"] == "directory":
+                # On an object store it ceases to exist with its last file.
+                with contextlib.suppress(OSError, ValueError):
+                    self.fs.rmdir(name)
+            else:
+                with contextlib.suppress(FileNotFoundError):
+                    self.fs.rm_file(name)
+
+
+def storage_for(path: str) -> Storage:
+    return RemoteStorage(path) if is_url(path) else LocalStorage()

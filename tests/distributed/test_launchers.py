@@ -1,0 +1,136 @@
+import json
+import os
+
+import pytest
+
+from hotscope.distributed import Worker, current_worker
+
+CLUSTER = {"chief": ["c:1"], "worker": ["a:1", "b:1"], "ps": ["p:1"]}
+WORKERS = {"worker": ["a:1", "b:1"]}
+
+
+@pytest.fixture
+def worker_under(monkeypatch):
+    def find(**environment):
+        monkeypatch.setattr(os, "environ", environment)
+        try:
+            return current_worker()
+        finally:
+            monkeypatch.undo()
+
+    return find
+
+
+def tf_config(cluster, role, index, **options):
+    return json.dumps({"cluster": cluster, "task": {"type": role, "index": index}}, **options)
+
+
+def ranked(rank, size):
+    return Worker("worker", rank, rank, size, rank == 0)
+
+
+@pytest.mark.parametrize(
+    ("cluster", "expected"),
+    [
+        (CLUSTER, Worker("chief", 0, 0, 3, True)),
+        (CLUSTER, Worker("worker", 0, 1, 3, False)),
+        (CLUSTER, Worker("ps", 0, None, 3, False)),
+        (CLUSTER, Worker("evaluator", 0, None, 3, False)),
+        ({"master": ["m:1"], **WORKERS}, Worker("master", 0, 0, 3, True)),
+        ({"chief": [], **WORKERS}, ranked(0, 2)),
+        (WORKERS, ranked(1, 2)),
+        ({"worker": {"1": "b:1", "0": "a:1"}}, ranked(1, 2)),
+        ({}, Worker("evaluator", 0, None, 1, False)),
+    ],
+)
+def test_tf_config_has_one_chief(worker_under, cluster, expected):
+    assert worker_under(TF_CONFIG=tf_config(cluster, expected.role, expected.index)) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        tf_config(WORKERS, "worker", 1, indent=4).replace("\n", "\r\n"),
+        "\ufeff" + tf_config(WORKERS, "worker", 1),
+        f"  {tf_config(WORKERS, 'worker', '1')}\n",
+        tf_config(WORKERS, "worker", " 1 "),
+        tf_config(WORKERS, "worker", 1)[:-1] + ', "environment": "cloud"}',
+    ],
+)
+def test_tf_config_as_people_give_it(worker_under, text):
+    assert worker_under(TF_CONFIG=text) == ranked(1, 2)
+
+
+@pytest.mark.parametrize(
+    "text", ["", " ", "{}", "\ufeff{}\n", '{"cluster": {}}', tf_config({}, "worker", 0)]
+)
+def test_an_empty_tf_config_is_not_in_use(worker_under, text):
+    assert worker_under(TF_CONFIG=text) == Worker()
+    assert worker_under(TF_CONFIG=text, RANK="1", WORLD_SIZE="2") == ranked(1, 2)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{'cluster': {}}",
+        "[]",
+        json.dumps({"cluster": WORKERS}),
+        json.dumps({"cluster": WORKERS, "task": {"type": "worker"}}),
+        tf_config(WORKERS, "worker", 1).replace("cluster", "Cluster").replace("task", "Task"),
+        tf_config(WORKERS, "worker", 1).replace('"index": 1', '"index": 1, "index": 0'),
+        tf_config({}, "worker", 1),
+        tf_config({"worker": "a:1"}, "worker", 0),
+        tf_config({"chief": ["a:1", "b:1"]}, "chief", 0),
+        tf_config({"chief": ["a:1"], "master": ["b:1"]}, "chief", 0),
+        tf_config({"Worker": ["a:1"]}, "Worker", 0),
+        tf_config({"../x": ["a:1"], **WORKERS}, "../x", 0),
+        *[tf_config(WORKERS, role, 0) for role in ("Worker", "chief", 1)],
+        *[tf_config(WORKERS, "worker", index) for index in (2, -1, 0.5, True, None, "one", "")],
+    ],
+)
+def test_a_malformed_tf_config_is_named(worker_under, text):
+    with pytest.raises(ValueError, match="TF_CONFIG"):
+        worker_under(TF_CONFIG=text)
+
+
+LAUNCHERS = [
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+]
+
+
+@pytest.mark.parametrize(("rank", "size"), LAUNCHERS)
+def test_a_launcher_wins_over_those_around_it(worker_under, rank, size):
+    outer = {name: "0" for pair in LAUNCHERS[LAUNCHERS.index((rank, size)) :] for name in pair}
+    assert worker_under(**outer | {rank: " 2 ", size: "4\n"}) == ranked(2, 4)
+    assert worker_under(**{rank: "0", size: "4"}) == ranked(0, 4)
+    assert worker_under(**{rank: "2"}) == worker_under(**{rank: "", size: "4"}) == Worker()
+
+
+@pytest.mark.parametrize(("rank", "size"), LAUNCHERS)
+@pytest.mark.parametrize("text", ["-1", "1.0", "one", "4", "1_0", "\u0661"])
+def test_a_malformed_rank_is_named(worker_under, rank, size, text):
+    with pytest.raises(ValueError, match=rank):
+        worker_under(**{rank: text, size: "4"})
+    with pytest.raises(ValueError, match=size):
+        worker_under(**{rank: "4", size: text})
+
+
+def test_torchruns_processes_do_not_all_become_the_chief_of_a_shared_tf_config(worker_under):
+    environment = {"TF_CONFIG": tf_config(CLUSTER, "chief", 0), "RANK": "1", "WORLD_SIZE": "2"}
+    assert worker_under(**environment).role == "chief"
+    assert worker_under(**environment, TORCHELASTIC_RUN_ID="none") == ranked(1, 2)
+
+
+def test_a_slurm_batch_script_is_a_lone_process(worker_under):
+    assert worker_under(SLURM_PROCID="0", SLURM_NTASKS="8") == Worker()
+    assert worker_under(SLURM_PROCID="0", SLURM_NTASKS="8", SLURM_STEP_ID="0") == ranked(0, 8)
+    assert worker_under(SLURM_PROCID="3", SLURM_NTASKS="8") == ranked(3, 8)
+
+
+@pytest.mark.parametrize("fields", [{"role": "a/b"}, {"role": ""}, {"index": -1}, {"index": 1}])
+def test_a_worker_refuses_fields_that_could_cost_data(fields):
+    with pytest.raises(ValueError, match=r"role|index|chief"):
+        Worker(**fields)
