@@ -55,6 +55,7 @@ class Target:
     peer: Case | Measurement
     at_most: float | None = None
     faster: float | None = None
+    max_rounds: float = float("inf")
 
     def measure(self):
         return self.subject.sample(), self.peer.sample()
@@ -74,7 +75,8 @@ class Result:
         at_most, faster = self.target.at_most, self.target.faster
         if faster is not None:
             return f"{1 / self.ratio:.2f}x faster", f"{faster}x faster", 1 / self.ratio >= faster
-        return f"{self.ratio:.2f}x", f"at most {at_most}x", self.ratio <= at_most
+        digits = 3 if 1 < at_most < 1.1 else 2
+        return f"{self.ratio:.{digits}f}x", f"at most {at_most}x", self.ratio <= at_most
 
 
 def cases_of(targets):
@@ -83,7 +85,11 @@ def cases_of(targets):
 
 def run_rounds(targets, rounds):
     """Time each subject right beside its peer: a shared machine's speed drifts within seconds."""
-    samples = [[target.measure() for target in targets] for _ in range(rounds)]
+    samples = [[] for _ in targets]
+    for _ in range(rounds):
+        for target, pairs in zip(targets, samples, strict=True):
+            if len(pairs) < target.max_rounds:
+                pairs.append(target.measure())
     return [
         Result(
             target,
@@ -91,7 +97,7 @@ def run_rounds(targets, rounds):
             statistics.median(peer for _, peer in pairs),
             statistics.median(subject / peer for subject, peer in pairs),
         )
-        for target, pairs in zip(targets, zip(*samples, strict=True), strict=True)
+        for target, pairs in zip(targets, samples, strict=True)
     ]
 
 

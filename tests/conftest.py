@@ -10,7 +10,7 @@ offline.go_offline()
 os.environ["HOTSCOPE_BACKEND"] = os.environ.get("HOTSCOPE_BACKEND") or "native"
 
 from hypothesis import HealthCheck, settings  # noqa: E402
-from support import unique_name  # noqa: E402
+from support import clouds, unique_name  # noqa: E402
 from support.distributions import checkout, sdist, wheel  # noqa: E402, F401
 
 import hotscope  # noqa: E402
@@ -56,3 +56,11 @@ def flag():
 @pytest.fixture
 def stack():
     return hotscope.Stack(unique_name("stack"))
+
+
+@pytest.fixture
+def google(monkeypatch):
+    service = clouds.Google()
+    monkeypatch.setenv("GCE_METADATA_HOST", service.host)
+    yield service
+    service.close()

@@ -2,11 +2,10 @@
 
 import os
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import on_new_thread, run_python
+from support import on_new_thread, run_python, wait_until
 
 from hotscope import _flights, propagate, trace_cache
 
@@ -23,10 +22,7 @@ def together(*functions):
 
 
 def await_waiters(count):
-    deadline = time.monotonic() + 30
-    while len(_flights._awaited_by_thread) < count:
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
+    wait_until(lambda: len(_flights._awaited_by_thread) >= count)
 
 
 def test_threads_in_one_context_trace_once():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from types import ModuleType
 
-from . import _contexts, _replicas
+from . import _contexts, _keras, _replicas
 from ._patches import Patch
 
 __all__ = ["install", "uninstall"]
@@ -18,11 +18,13 @@ _applied: dict[ModuleType, list[Patch]] = {}
 def install(*, replicas: bool = True) -> None:
     """Make TensorFlow and hotscope see one state. Calling it again is harmless.
 
-    With `replicas`, the threads of `strategy.run` work under their caller's snapshot.
+    With `replicas`, the threads of `strategy.run` work under their caller's snapshot. If
+    tf_keras is in use by now, its callbacks get hotscope's path functions.
     Inside an open save, or on a TensorFlow whose internals differ from those that hotscope knows,
     raise `RuntimeError` and change nothing.
     """
-    _switch_to([_contexts, _replicas] if replicas else [_contexts], "install")
+    wanted = {_contexts: True, _replicas: replicas, _keras: _keras.is_in_use()}
+    _switch_to([part for part in wanted if wanted[part]], "install")
 
 
 def uninstall() -> None:

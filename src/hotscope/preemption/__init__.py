@@ -1,0 +1,13 @@
+"""Saving a checkpoint when the job is preempted."""
+
+from ._agreements import tensorflow_agreement, torch_agreement
+from ._gcp import on_gcp, support_on_demand_checkpoint_callback
+from ._guard import PreemptionGuard
+
+__all__ = [
+    "PreemptionGuard",
+    "on_gcp",
+    "support_on_demand_checkpoint_callback",
+    "tensorflow_agreement",
+    "torch_agreement",
+]

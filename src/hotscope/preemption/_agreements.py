@@ -1,0 +1,59 @@
+"""How workers agree, on the job's own engine.
+
+An agreement is one blocking collective: each worker passes a list of ints, and all get the
+largest that any passed in each position.
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+Agreement = Callable[[list[int]], list[int]]
+
+
+def torch_agreement(group: Any = None) -> Agreement:
+    """Return an agreement over `torch.distributed`. Every rank must call this, once it is set up.
+
+    By default it makes a gloo group of all ranks, apart from the job's own collectives. A `group`
+    that you pass must take CPU tensors.
+    """
+    torch = importlib.import_module("torch")
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        raise RuntimeError("call torch.distributed.init_process_group() before torch_agreement()")
+    if group is None:
+        group = torch.distributed.new_group(backend="gloo")
+
+    def agree(numbers: list[int]) -> list[int]:
+        tensor = torch.tensor(numbers, dtype=torch.int64, device="cpu")
+        torch.distributed.all_reduce(tensor, torch.distributed.ReduceOp.MAX, group)
+        largest: list[int] = tensor.tolist()
+        return largest
+
+    return agree
+
+
+def tensorflow_agreement(strategy: Any) -> Agreement:
+    """Return an agreement over the workers of a `tf.distribute` strategy. Each must call this."""
+    tf = importlib.import_module("tensorflow")
+    if not isinstance(strategy, tf.distribute.Strategy):
+        raise TypeError(f"expected a tf.distribute strategy, not {strategy!r}")
+
+    def largest_of_all(numbers: Any) -> Any:
+        gathered = tf.distribute.get_replica_context().all_gather(numbers[None], axis=0)
+        return tf.reduce_max(gathered, axis=0)
+
+    # One trace, made now, fixes the collective's key while the workers are still in step.
+    collective = tf.function(
+        lambda numbers: strategy.experimental_local_results(
+            strategy.run(largest_of_all, [numbers])
+        ),
+        autograph=False,
+    ).get_concrete_function(tf.TensorSpec([None], tf.int64))
+
+    def agree(numbers: list[int]) -> list[int]:
+        largest: list[int] = collective(tf.constant(numbers, tf.int64))[0].numpy().tolist()
+        return largest
+
+    return agree

@@ -1,0 +1,100 @@
+"""Google Cloud's metadata service."""
+
+from __future__ import annotations
+
+import contextlib
+import http.client
+import sys
+import threading
+import urllib.parse
+
+from . import _metadata
+from ._metadata import Client, Endpoint, Response, Watcher
+
+_HOST_VARIABLES = "GCE_METADATA_HOST", "GCE_METADATA_IP"
+_LONG_POLL_SECONDS = 60
+
+
+def _get(client: Client, path: str, wait: float = 0) -> Response:
+    headers = {"Metadata-Flavor": "Google"}
+    response = client.request("GET", f"/computeMetadata/v1/instance/{path}", headers, wait)
+    if response.status != 200:
+        raise http.client.HTTPException(f"status {response.status}")
+    if response.headers.get("Metadata-Flavor") != "Google":
+        raise http.client.HTTPException("the answer is not from Google's metadata service")
+    return response
+
+
+def is_evident() -> bool | None:
+    """Return whether this is Google Cloud, or None if only the service can tell."""
+    if _metadata.is_true("NO_GCE_CHECK"):
+        return False
+    product = _metadata.firmware("product_name")
+    if product is None or any(map(_metadata.setting, _HOST_VARIABLES)):
+        return None
+    return product.startswith("Google")
+
+
+def on_gcp() -> bool:
+    """Return whether this runs on Google Cloud. It takes two seconds at most."""
+    if (evident := is_evident()) is not None:
+        return evident
+    client, answered = Client(_metadata.endpoint(*_HOST_VARIABLES)), threading.Event()
+
+    def probe() -> None:
+        with contextlib.suppress(OSError, http.client.HTTPException):
+            _get(client, "hostname")
+            answered.set()
+
+    # Socket time-outs do not cover a slow resolver.
+    thread = threading.Thread(target=probe, name="hotscope: on_gcp", daemon=True)
+    thread.start()
+    thread.join(_metadata.TIMEOUT_SECONDS)
+    client.close()
+    return answered.is_set()
+
+
+def support_on_demand_checkpoint_callback(strategy: object) -> bool:
+    """Return whether `strategy` is a `MultiWorkerMirroredStrategy` and this is Google Cloud."""
+    tf = sys.modules.get("tensorflow")
+    return (
+        tf is not None
+        and isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)
+        and on_gcp()
+    )
+
+
+class _KeyWatcher(Watcher):
+    def __init__(self, where: Endpoint, key: str, notice: str) -> None:
+        super().__init__(where)
+        self.name = f"Google Cloud's instance/{key}"
+        self._key, self._notice = key, notice
+        self._etag: str | None = None
+
+    def poll(self) -> str | None:
+        known, self._etag = self._etag, None
+        if known is None:
+            response = _get(self.client, self._key)
+        else:
+            query = {
+                "wait_for_change": "true",
+                "last_etag": known,
+                "timeout_sec": _LONG_POLL_SECONDS,
+            }
+            path = f"{self._key}?{urllib.parse.urlencode(query)}"
+            response = _get(self.client, path, _LONG_POLL_SECONDS)
+        if response.text == self._notice:
+            return self._notice
+        self._etag = response.headers.get("ETag")
+        if self._etag in (known, None):
+            self.client.closed.wait(_metadata.RETRY_SECONDS)
+        return None
+
+
+def watchers() -> list[Watcher]:
+    where = _metadata.endpoint(*_HOST_VARIABLES)
+    return [
+        _KeyWatcher(where, "preempted", "TRUE"),
+        # The VM survives the other kind of maintenance, a migration.
+        _KeyWatcher(where, "maintenance-event", "TERMINATE_ON_HOST_MAINTENANCE"),
+    ]

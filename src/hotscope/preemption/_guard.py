@@ -1,0 +1,185 @@
+"""The guard that turns a notice into one save, at a step boundary."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+from hotscope.distributed import current_worker
+from hotscope.saving import preemption_save_context
+
+from . import _aws, _gcp
+from ._agreements import Agreement
+from ._metadata import Watcher
+from ._signals import SignalTrap
+
+# Workers confer about this often, which keeps the cost low for short steps.
+CONFER_SECONDS = 0.5
+MAX_STEPS_BETWEEN = 64
+# After its own save failed, a worker waits this long for the others. They may be stuck in a
+# collective of that save, which only its exit will end.
+FAILURE_WAIT_SECONDS = 10.0
+
+_CLOUDS = {"gcp": _gcp, "aws": _aws}
+_logger = logging.getLogger("hotscope")
+
+
+class PreemptionGuard:
+    """After a notice, `step` calls `save(step)` once, at the same step on every worker, and exits.
+
+    A notice is one of `signals`, a call of `request()`, or word from the metadata service of
+    `cloud` ("gcp", "aws" or "auto"). `agree` is `torch_agreement()`, `tensorflow_agreement(...)`,
+    or `False` for workers that are independent. With `exit_code=None`, `step` returns `True`
+    instead of raising `SystemExit`.
+    """
+
+    __module__ = "hotscope.preemption"
+
+    def __init__(
+        self,
+        save: Callable[[Any], object],
+        *,
+        agree: Agreement | Literal[False] | None = None,
+        signals: Iterable[int] | int = (signal.SIGTERM,),
+        cloud: Literal["gcp", "aws", "auto"] | None = None,
+        exit_code: int | None = 143,
+    ) -> None:
+        if not callable(save):
+            raise TypeError(f"save must be a function of the step, not {save!r}")
+        if agree is None and (size := current_worker().world_size) > 1:
+            raise ValueError(
+                f"this job has {size} workers, which must save the same step: pass "
+                "agree=torch_agreement() or tensorflow_agreement(strategy), or agree=False if "
+                "they are independent"
+            )
+        if not (agree is None or agree is False or callable(agree)):
+            raise TypeError(f"agree must be an agreement or False, not {agree!r}")
+        if cloud not in (None, "auto", *_CLOUDS):
+            raise ValueError(f"cloud must be 'gcp', 'aws', 'auto' or None, not {cloud!r}")
+        if exit_code is not None and type(exit_code) is not int:
+            raise TypeError(f"exit_code must be an int or None, not {exit_code!r}")
+        self._save, self._cloud, self._exit_code = save, cloud, exit_code
+        self._agree = agree or None
+        self._trap = SignalTrap(signals, self._notify)
+        self._watchers: list[Watcher] = []
+        self._notice: str | None = None
+        self._process: int | None = None
+        self._is_open = self._has_logged_notice = self._has_begun_saving = self._has_saved = False
+        # The one thing that `step` looks at in a lone process with no notice.
+        self._needs_attention = True
+        self._steps_between = self._steps_to_go = 1
+        self._last_conferred = 0.0
+
+    def __enter__(self) -> PreemptionGuard:
+        if self._process is not None:
+            raise RuntimeError("a PreemptionGuard can be entered only once")
+        self._watchers = [
+            watcher
+            for name, cloud in _CLOUDS.items()
+            if self._cloud == name or (self._cloud == "auto" and cloud.is_evident() is not False)
+            for watcher in cloud.watchers()
+        ]
+        self._trap.open()
+        self._process, self._is_open, self._last_conferred = os.getpid(), True, time.monotonic()
+        self._needs_attention = self._agree is not None
+        if self._notice is not None:
+            self._needs_attention = True
+        try:
+            for watcher in self._watchers:
+                watcher.start(self._notify)
+        except BaseException:
+            self.__exit__(None, None, None)
+            raise
+        return self
+
+    def __exit__(self, exc_type: object, error: BaseException | None, traceback: object) -> None:
+        self._is_open, self._needs_attention = False, True
+        if os.getpid() != self._process:
+            return
+        try:
+            for watcher in self._watchers:
+                watcher.stop()
+        finally:
+            if self._has_begun_saving and error is not None:
+                self._trap.pending.clear()  # The process is on its way out as it is.
+            elif self._trap.pending and isinstance(error, Exception):
+                _logger.error("a pending signal may end the process", exc_info=error)
+            self._trap.close()
+
+    def request(self) -> None:
+        """Give notice. Any thread, and any signal handler, may call this."""
+        self._notify("request()")
+
+    def _notify(self, notice: str) -> None:
+        if self._notice is None:
+            self._notice = notice
+        self._needs_attention = True
+
+    def step(self, step: Any) -> bool:
+        """Mark the end of `step`. Workers that agree must all call this equally often."""
+        return self._needs_attention and self._attend(step)
+
+    def _attend(self, step: Any) -> bool:
+        if not self._is_open:
+            raise RuntimeError("call step() inside `with PreemptionGuard(...) as guard:`")
+        if os.getpid() != self._process:
+            return False
+        if self._has_begun_saving:
+            return self._has_saved
+        if self._notice is not None and not self._has_logged_notice:
+            self._has_logged_notice = True
+            _logger.warning("preemption notice at step %s: %s", step, self._notice)
+        if self._agree is not None and not self._any_worker_has_notice(self._agree):
+            return False
+
+        self._save_together(step)
+        if self._exit_code is not None:
+            raise SystemExit(self._exit_code)
+        return True
+
+    def _any_worker_has_notice(self, agree: Agreement) -> bool:
+        self._steps_to_go -= 1
+        if self._steps_to_go > 0:
+            return False
+        elapsed = time.monotonic() - self._last_conferred
+        own = [int(self._notice is not None), int(elapsed / self._steps_between * 1e6)]
+        has_notice, slowest_step_microseconds = agree(own)
+        # All get the same numbers, and so pick the same step to confer at next.
+        steps = int(CONFER_SECONDS * 1e6) // max(slowest_step_microseconds, 1)
+        self._steps_between = self._steps_to_go = min(max(steps, 1), MAX_STEPS_BETWEEN)
+        self._last_conferred = time.monotonic()
+        return bool(has_notice)
+
+    def _save_together(self, step: Any) -> None:
+        self._has_begun_saving = True
+        _logger.warning("saving step %s for %s", step, self._notice or "another worker's notice")
+        started = time.monotonic()
+        try:
+            with preemption_save_context():
+                self._save(step)
+        except BaseException:
+            _logger.error("saving step %s failed after %.3f s", step, time.monotonic() - started)
+            if self._agree is not None:
+                _report_failure(self._agree)
+            raise
+        _logger.warning("saved step %s in %.3f s", step, time.monotonic() - started)
+        if self._agree is not None and self._agree([0, 0])[0]:
+            raise RuntimeError(f"another worker failed to save step {step}")
+        self._trap.pending.clear()
+        self._has_saved = True
+
+
+def _report_failure(agree: Agreement) -> None:
+    def report() -> None:
+        with contextlib.suppress(Exception):
+            agree([1, 0])
+
+    thread = threading.Thread(target=report, name="hotscope: a failed save", daemon=True)
+    thread.start()
+    thread.join(FAILURE_WAIT_SECONDS)

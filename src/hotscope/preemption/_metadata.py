@@ -1,0 +1,132 @@
+"""Talking to a cloud's metadata service, in the background and never through a proxy."""
+
+from __future__ import annotations
+
+import contextlib
+import http.client
+import logging
+import os
+import socket
+import threading
+import urllib.parse
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+# Both clouds answer here. An address needs no resolver, which could be slow.
+DEFAULT_ADDRESS = "169.254.169.254"
+DMI_FOLDER = Path("/sys/class/dmi/id")
+TIMEOUT_SECONDS = 2.0
+RETRY_SECONDS = 1.0
+
+_logger = logging.getLogger("hotscope")
+
+
+def setting(variable: str) -> str:
+    return os.environ.get(variable, "").strip()
+
+
+def is_true(variable: str) -> bool:
+    return setting(variable).lower() in ("true", "1")
+
+
+def firmware(field: str) -> str | None:
+    """Return a DMI field, which tells the platform without a connection, if it can be read."""
+    try:
+        return (DMI_FOLDER / field).read_text(errors="replace").strip()
+    except OSError:
+        return None
+
+
+class Endpoint(NamedTuple):
+    scheme: str
+    host: str
+    port: int | None
+
+
+def endpoint(*variables: str) -> Endpoint:
+    """Return where the first of `variables` that is set points, or else the default."""
+    variable = next((name for name in variables if setting(name)), None)
+    text = setting(variable) if variable else DEFAULT_ADDRESS
+    with contextlib.suppress(ValueError):
+        url = urllib.parse.urlsplit(text if "://" in text else f"http://{text}")
+        is_plain = url.path in ("", "/") and not any(map(str.isspace, text))
+        if url.scheme in ("http", "https") and url.hostname and is_plain:
+            return Endpoint(url.scheme, url.hostname, url.port)
+    raise ValueError(f"{variable} must be a host, with or without a port or http://, not {text!r}")
+
+
+class Response(NamedTuple):
+    status: int
+    headers: http.client.HTTPMessage
+    text: str
+
+
+class Client:
+    """Makes one request at a time. `close` ends it from any thread."""
+
+    def __init__(self, where: Endpoint) -> None:
+        self._where = where
+        self._socket: socket.socket | None = None
+        self.closed = threading.Event()
+
+    def request(self, method: str, path: str, headers: dict[str, str], wait: float = 0) -> Response:
+        """`wait` is how long the service may hold its answer back."""
+        scheme, host, port = self._where
+        kind = http.client.HTTPSConnection if scheme == "https" else http.client.HTTPConnection
+        connection = kind(host, port or kind.default_port, timeout=TIMEOUT_SECONDS)
+        with contextlib.closing(connection):
+            connection.connect()
+            self._socket = connection.sock
+            if self.closed.is_set():
+                raise ConnectionAbortedError("the watcher has ended")
+            connection.sock.settimeout(TIMEOUT_SECONDS + wait)
+            connection.request(method, path, headers=headers)
+            with connection.getresponse() as response:
+                text = response.read(65536).decode(errors="replace").strip()
+                return Response(response.status, response.headers, text)
+
+    def close(self) -> None:
+        self.closed.set()
+        if self._socket is not None:
+            with contextlib.suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
+
+
+class Watcher:
+    """A thread that calls `poll` until that gives a notice, whatever goes wrong on the way."""
+
+    name: str
+
+    def __init__(self, where: Endpoint) -> None:
+        self.client = Client(where)
+        self._thread: threading.Thread | None = None
+
+    def poll(self) -> str | None:
+        """Return a description of the notice, or wait a while and return None."""
+        raise NotImplementedError
+
+    def start(self, notify: Callable[[str], None]) -> None:
+        name = f"hotscope: {self.name}"
+        self._thread = threading.Thread(target=self._run, args=(notify,), name=name, daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self.client.close()
+        if self._thread is not None:
+            self._thread.join(TIMEOUT_SECONDS + 1)
+
+    def _run(self, notify: Callable[[str], None]) -> None:
+        is_failing = False
+        while not self.client.closed.is_set():
+            try:
+                notice, is_failing = self.poll(), False
+            except Exception as error:
+                if not is_failing and not self.client.closed.is_set():
+                    _logger.warning("cannot watch %s, and will keep trying: %r", self.name, error)
+                is_failing = True
+                self.client.closed.wait(RETRY_SECONDS)
+            else:
+                if notice is not None:
+                    notify(f"{self.name} is {notice}")
+                    return

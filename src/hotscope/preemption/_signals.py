@@ -1,0 +1,62 @@
+"""Holding signals back until a step boundary."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any
+
+_open_traps: list[SignalTrap] = []
+
+
+class SignalTrap:
+    """Catches signals between `open` and `close`, and passes on those that nobody dealt with."""
+
+    def __init__(self, signals: Iterable[int] | int, on_signal: Callable[[str], None]) -> None:
+        numbers = [signals] if isinstance(signals, (int, str)) else signals
+        try:
+            self._signals = list(dict.fromkeys(map(signal.Signals, numbers)))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"signals must be members of signal.Signals: {error}") from None
+        self._on_signal = on_signal
+        self._previous: dict[signal.Signals, Any] = {}
+        self.pending: dict[int, None] = {}
+
+    def open(self) -> None:
+        if self._signals and threading.current_thread() is not threading.main_thread():
+            raise RuntimeError("only the main thread can catch signals; on others pass signals=()")
+        _open_traps.append(self)
+        for number in self._signals:
+            try:
+                self._previous[number] = signal.signal(number, self._handle)
+            except (OSError, ValueError) as error:
+                self.close()
+                raise ValueError(f"{number.name} cannot be caught: {error}") from None
+
+    def _handle(self, number: int, frame: object) -> None:
+        self.pending[number] = None
+        self._on_signal(signal.Signals(number).name)
+
+    def close(self) -> None:
+        if self in _open_traps:
+            _open_traps.remove(self)
+        while self._previous:
+            number, handler = self._previous.popitem()
+            # None is a handler that C code installed, which Python cannot put back.
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        pending, self.pending = self.pending, {}
+        for pending_number in pending:
+            signal.raise_signal(pending_number)
+
+
+def _release_child() -> None:
+    """A forked child, such as a pool's worker, must still die when it is told to."""
+    for trap in _open_traps[::-1]:
+        trap.pending.clear()
+        trap.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_release_child)

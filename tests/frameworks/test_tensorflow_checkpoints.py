@@ -1,0 +1,86 @@
+import json
+import os
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from support import free_ports, run, tree
+
+from hotscope.distributed import Worker, write_dirpath
+
+
+def run_workers(job, folder, exit_code=0):
+    cluster = {"worker": [f"127.0.0.1:{port}" for port in free_ports(2)]}
+
+    def run_worker(index):
+        config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+        env = {"TF_CONFIG": config, "TF_USE_LEGACY_KERAS": "1"}
+        script = Path(__file__).with_name("multi_worker_job.py")
+        result = run(sys.executable, script, job, folder, env=env, check=False, timeout=180)
+        assert result.returncode == exit_code, result.stderr
+        return result
+
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(run_worker, range(2)))
+
+
+def test_sigterm_to_one_worker_saves_one_step_and_the_job_resumes_exactly(tmp_path):
+    folder = tmp_path / "preempted"
+    preempted = run_workers("preempted", folder, exit_code=143)
+    (step,) = {int(re.search(r"saved step (\d+)", worker.stderr)[1]) for worker in preempted}
+    assert os.listdir(folder) == ["checkpoint"]
+
+    resumed, whole = run_workers("whole", folder), run_workers("whole", tmp_path / "whole")
+    weights = whole[0].stdout.splitlines()[1]
+    assert [worker.stdout.splitlines() for worker in resumed] == [[f"from {step + 1}", weights]] * 2
+
+
+def test_model_checkpoint_and_backup_and_restore_work_on_two_workers(tmp_path):
+    workers = run_workers("keras", tmp_path)
+    assert [worker.stdout.strip() for worker in workers] == ["epochs 0 1 2 2 3 hotscope"] * 2
+    assert sorted(os.listdir(tmp_path / "saved")) == ["1.h5", "2.h5", "3.h5", "4.h5"]
+    assert os.listdir(tmp_path / "backup") == []
+
+
+@pytest.fixture
+def file_utils(integration):
+    from tf_keras.src.distribute import distributed_file_utils
+
+    integration.install()
+    return distributed_file_utils
+
+
+def test_tf_keras_asks_the_metadata_service_only_under_a_multi_worker_strategy(
+    tf, file_utils, google
+):
+    from tf_keras.src.distribute import worker_training_state
+
+    supported = worker_training_state.support_on_demand_checkpoint_callback
+    assert (supported(tf.distribute.MirroredStrategy(["CPU:0"])), google.requests) == (False, [])
+    multi_worker = object.__new__(tf.distribute.MultiWorkerMirroredStrategy)
+    google.faults = [404, 500]
+    assert [supported(multi_worker) for _ in range(3)] == [False, False, True]
+
+
+def test_tf_keras_gets_the_safe_path_functions_and_keeps_tensorflows_urls(tf, file_utils, tmp_path):
+    one = Worker("worker", 1, 1, 2, False)
+    (tmp_path / "my_workertemp_1").mkdir()
+    (tmp_path / "my_workertemp_1" / "data").write_text("user's")
+    file_utils.remove_temp_dirpath(tmp_path / "my_workertemp_1", one)
+    assert list(tree(tmp_path).values()) == ["user's"]
+
+    file = file_utils.write_filepath("ram://run/weights", one)
+    tf.io.write_file(file, "x")
+    assert (file, tf.io.gfile.exists(file)) == ("ram://run/workertemp_1/weights", True)
+    file_utils.remove_temp_dir_with_filepath(file, one)
+    assert not tf.io.gfile.exists(file)
+
+
+def test_real_strategies_of_one_worker_are_the_chief(tf, tmp_path):
+    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+        assert write_dirpath(tmp_path) == tmp_path
+    assert write_dirpath(tmp_path) == write_dirpath(
+        tmp_path, tf.distribute.OneDeviceStrategy("CPU:0")
+    )
