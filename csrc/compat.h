@@ -75,6 +75,12 @@ hs_resume_gc(int was_enabled)
     }
 }
 
+#if PY_VERSION_HEX < 0x030D0000
+#  define hs_is_finalizing() _Py_IsFinalizing()
+#else
+#  define hs_is_finalizing() Py_IsFinalizing()
+#endif
+
 /* Spares threads that share `object` from contending for its reference count. */
 static inline void
 hs_defer_refcount(PyObject *object)

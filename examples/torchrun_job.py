@@ -54,6 +54,6 @@ with PreemptionGuard(save, agree=torch_agreement()) as guard:
     for step in range(start, STEPS):
         train(step)
         guard.step(step)
+    save(STEPS - 1)  # inside the guard, which holds a late signal back until this is done
 
-save(STEPS - 1)
 dist.destroy_process_group()

@@ -109,6 +109,47 @@ def test_a_path_without_a_name_is_refused(path):
         pytest.fail("the body ran")
 
 
+def test_a_companion_file_is_not_silently_lost():
+    write("model.onnx", "file", "old")
+    with (
+        pytest.raises(OSError, match="beside the staging path"),
+        atomic_write("model.onnx") as staging,
+    ):
+        fill(staging, "file", "graph")
+        fill(staging + ".data", "file", "weights")
+    assert contents() == ["old"]
+
+
+def test_a_writer_that_was_swept_does_not_commit_the_rest(monkeypatch):
+    monkeypatch.setattr(_syscalls, "try_lock", lambda descriptor: True)  # locks of each node's own
+    write("ckpt", "directory", "old")
+    with pytest.raises(OSError, match="swept"), atomic_write("ckpt") as staging:
+        fill(staging, "directory", "first shard")
+        write("other", "file", "other job's")
+        fill(staging, "directory", "second shard")
+    assert sorted(contents()) == ["old", "other job's"]
+
+
+def test_a_child_that_is_forked_in_the_body_leaves_the_write_alone():
+    run_python("""
+        import os, sys
+        from hotscope.distributed import atomic_write
+        with atomic_write("ckpt") as staging:
+            open(staging, "w").write("first, ")
+            if os.fork() == 0:
+                sys.exit()
+            os.wait()
+            open(staging, "a").write("second")
+    """)
+    assert contents() == ["first, second"]
+
+
+def test_a_special_file_is_not_replaced():
+    os.mkfifo("pipe")
+    with pytest.raises(OSError, match="neither a file nor"), atomic_write("pipe"):
+        pytest.fail("the body ran")
+
+
 def test_a_file_system_without_exchange_refuses_before_the_body(monkeypatch):
     def unsupported(a, b):
         raise OSError(errno.EINVAL, "Invalid argument")

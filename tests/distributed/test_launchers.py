@@ -82,7 +82,8 @@ def test_an_empty_tf_config_is_not_in_use(worker_under, text):
         tf_config({"worker": "a:1"}, "worker", 0),
         tf_config({"chief": ["a:1", "b:1"]}, "chief", 0),
         tf_config({"chief": ["a:1"], "master": ["b:1"]}, "chief", 0),
-        tf_config({"Worker": ["a:1"]}, "Worker", 0),
+        tf_config({"Chief": ["c:1"], **WORKERS}, "Chief", 0),
+        tf_config({"trainer": ["a:1"]}, "trainer", 0),
         tf_config({"../x": ["a:1"], **WORKERS}, "../x", 0),
         *[tf_config(WORKERS, role, 0) for role in ("Worker", "chief", 1)],
         *[tf_config(WORKERS, "worker", index) for index in (2, -1, 0.5, True, None, "one", "")],
@@ -127,6 +128,7 @@ def test_torchruns_processes_do_not_all_become_the_chief_of_a_shared_tf_config(w
 def test_a_slurm_batch_script_is_a_lone_process(worker_under):
     assert worker_under(SLURM_PROCID="0", SLURM_NTASKS="8") == Worker()
     assert worker_under(SLURM_PROCID="0", SLURM_NTASKS="8", SLURM_STEP_ID="0") == ranked(0, 8)
+    assert worker_under(SLURM_PROCID="0", SLURM_NTASKS="8", SLURM_STEP_ID="4294967290") == Worker()
     assert worker_under(SLURM_PROCID="3", SLURM_NTASKS="8") == ranked(3, 8)
 
 

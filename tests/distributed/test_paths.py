@@ -132,6 +132,9 @@ def test_links_are_not_followed():
     [
         ("gs://bucket/out", ImportError, r"hotscope\[fsspec\]"),
         (Path("gs://bucket/out"), ValueError, "URL"),
+        (" gs://bucket/out", ValueError, "URL"),
+        ("here/gs:/bucket/out", ValueError, "URL"),
+        ("~/out", ValueError, "expanduser"),
         (b"out", TypeError, "path"),
     ],
 )

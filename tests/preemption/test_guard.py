@@ -69,6 +69,31 @@ def test_a_signal_that_was_never_acted_on_goes_to_the_previous_handler(delivered
     assert delivered == [signal.SIGTERM]
 
 
+def test_a_signal_after_the_save_is_delivered_even_past_an_exception(delivered):
+    with pytest.raises(KeyError), PreemptionGuard(int, exit_code=None) as guard:
+        terminate()
+        assert guard.step(0)
+        terminate()
+        raise KeyError
+    assert delivered == [signal.SIGTERM]
+
+
+@posix_only
+def test_a_child_can_be_terminated_the_moment_it_is_forked():
+    run_python("""
+        import os, signal, time
+        from hotscope.preemption import PreemptionGuard
+
+        with PreemptionGuard(print):
+            for _ in range(20):
+                if (child := os.fork()) == 0:
+                    time.sleep(5)
+                    os._exit(0)
+                os.kill(child, signal.SIGTERM)
+                assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGTERM
+    """)
+
+
 def test_a_save_that_raises_is_not_swallowed(delivered):
     with pytest.raises(ZeroDivisionError), PreemptionGuard(lambda step: 1 / step) as guard:
         terminate()

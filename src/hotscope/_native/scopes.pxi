@@ -35,7 +35,7 @@ cdef class Scope:
         return common.rebuild_scope, (self.label, self.compute, self.argument())
 
     def __dealloc__(self):
-        if self.ticket != NULL and hs_abandon(&self.ticket):
+        if self.ticket != NULL and hs_abandon(&self.ticket) and not hs_is_finalizing():
             description = repr(self)
             PyErr_ResourceWarning(
                 NULL, 1, "%U was dropped while open; its bindings were removed",

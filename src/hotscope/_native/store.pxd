@@ -10,7 +10,7 @@ cdef extern from "store.h":
     uint64_t HS_ADD(uint64_t word, int amount)
 
     int hs_init(object unset) except -1
-    void hs_defer_refcount(object)
+    bint hs_is_finalizing()
 
     enum:
         HS_CARRIED

@@ -26,13 +26,22 @@ def write_local(folder: str, name: str, worker: Worker) -> Iterator[str]:
             path = os.path.join(folder, name)
             raise OSError(error.errno, f"cannot write here ({error.strerror})", path) from error
         path = os.path.join(folder, name)
-        if worker.is_chief and _needs_exchange(path):
-            _check_exchange(os.path.join(folder, prefix), path)
-
-        staging = os.path.join(folder, _staging.staging_name(prefix, name))
-        yield staging
         if worker.is_chief:
-            _commit(staging, path)
+            _check_replaceable(os.path.join(folder, prefix), path)
+
+        staging, process = os.path.join(folder, _staging.staging_name(prefix, name)), os.getpid()
+        yield staging
+        # A child that was forked in the body leaves the write to its parent.
+        if worker.is_chief and os.getpid() == process:
+            if _sync_tree(staging) == 0:
+                raise _staging.nothing_written(path, staging)
+            names = set(_own_names(folder, worker, prefix))
+            if f"{prefix}.lock" not in names:
+                raise OSError(f"another job swept {staging!r} away, so {path!r} is unchanged")
+            _staging.check_no_companions(
+                path, os.path.basename(staging), names - {f"{prefix}.lock"}
+            )
+            _put_in_place(staging, path)
 
 
 def _make_folder(folder: str) -> str:
@@ -58,16 +67,23 @@ def _claim_prefix(folder: str, worker: Worker) -> Iterator[str]:
         if _syscalls.try_lock(lock.fileno()) is not False and os.path.exists(lock_path):
             break
         lock.close()
+    process = os.getpid()
     try:
         yield prefix
     finally:
         lock.close()
-        with contextlib.suppress(FileNotFoundError):
-            _discard(folder, _staging.by_prefix(worker, os.listdir(folder)).get(prefix, []))
+        if os.getpid() == process:
+            with contextlib.suppress(FileNotFoundError):
+                _discard(folder, _own_names(folder, worker, prefix))
+
+
+def _own_names(folder: str, worker: Worker, prefix: str) -> list[str]:
+    return _staging.by_prefix(worker, os.listdir(folder)).get(prefix, [])
 
 
 def _discard(folder: str, names: list[str]) -> None:
-    for name in sorted(names, key=lambda name: name.endswith(".lock")):
+    # The lock goes first. Should its writer be alive after all, it then knows not to commit.
+    for name in sorted(names, key=lambda name: not name.endswith(".lock")):
         try:
             remove_local(os.path.join(folder, name))
         except OSError as error:
@@ -95,7 +111,11 @@ def _needs_exchange(path: str) -> bool:
     return os.path.isdir(path) and (os.path.islink(path) or bool(os.listdir(path)))
 
 
-def _check_exchange(prefix: str, path: str) -> None:
+def _check_replaceable(prefix: str, path: str) -> None:
+    if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
+        raise OSError(f"{path!r} is neither a file nor a directory")
+    if not _needs_exchange(path):
+        return
     probes = f"{prefix}-probe1", f"{prefix}-probe2"
     for probe in probes:
         os.mkdir(probe)
@@ -122,9 +142,7 @@ def _sync_tree(path: str) -> int:
     return size
 
 
-def _commit(staging: str, path: str) -> None:
-    if _sync_tree(staging) == 0:
-        raise _staging.nothing_written(path, staging)
+def _put_in_place(staging: str, path: str) -> None:
     is_directory = os.path.isdir(staging)
     if os.path.exists(path):
         if os.path.isdir(path) != is_directory:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import os
 import posixpath
 from collections.abc import Iterator
 
@@ -27,13 +28,15 @@ def write_remote(storage: RemoteStorage, folder: str, name: str, worker: Worker)
 
     prefix = _staging.new_prefix(worker)
     staging_url = folder + _staging.staging_name(prefix, name)
+    process = os.getpid()  # A child that is forked in the body leaves the write to its parent.
     try:
         yield staging_url
-        if worker.is_chief:
-            _commit(storage, staging_url, url)
+        if worker.is_chief and os.getpid() == process:
+            _commit(storage, staging_url, url, _own_names(storage, path, worker).get(prefix, []))
     finally:
         try:
-            _discard(storage, path, _own_names(storage, path, worker).get(prefix, []))
+            if os.getpid() == process:
+                _discard(storage, path, _own_names(storage, path, worker).get(prefix, []))
         except Exception as error:
             _logger.warning("could not remove %s: %s", staging_url, error)
 
@@ -59,11 +62,12 @@ def _discard(storage: RemoteStorage, beside: str, names: list[str]) -> None:
         storage.remove(posixpath.join(posixpath.dirname(beside), name))
 
 
-def _commit(storage: RemoteStorage, staging_url: str, url: str) -> None:
+def _commit(storage: RemoteStorage, staging_url: str, url: str, names: list[str]) -> None:
     staging, path = storage.inner_path(staging_url), storage.inner_path(url)
     written, existing = _files(storage, staging), _files(storage, path)
     if not any(written.values()):
         raise _staging.nothing_written(url, staging_url)
+    _staging.check_no_companions(url, posixpath.basename(staging), names)
     if existing.keys() - {path}:
         raise _staging.cannot_replace_directory(url)
     if staging in written:

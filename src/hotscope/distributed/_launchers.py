@@ -9,6 +9,8 @@ from typing import Any
 
 from ._worker import Worker
 
+_TF_CONFIG_WORDS = {"cluster", "task", "chief", "master", "worker", "ps", "evaluator"}
+
 
 def current_worker() -> Worker:
     """Return this process's `Worker`, from `TF_CONFIG`, torchrun, Open MPI, Hydra or SLURM.
@@ -55,7 +57,9 @@ def _from_slurm() -> Worker | None:
         return worker
     worker = _from_rank("SLURM_PROCID", "SLURM_NTASKS")
     # A batch script is one process, though it has rank 0 and the whole job's task count.
-    return None if worker and worker.is_chief and not _text("SLURM_STEP_ID") else worker
+    # It has no step, or one with a reserved number near 2**32.
+    is_in_step = re.fullmatch(r"[0-9]{1,9}", _text("SLURM_STEP_ID"))
+    return None if worker and worker.is_chief and not is_in_step else worker
 
 
 def _from_tf_config() -> Worker | None:
@@ -91,10 +95,10 @@ def _indices(job: str, tasks: object) -> list[int]:
 
 
 def _parse_tf_config(config: dict[str, Any]) -> Worker | None:
-    for key in config.keys() - {"cluster", "task"}:
-        if key.strip().lower() in ("cluster", "task"):
-            raise ValueError(f"its key {key!r} must be spelled {key.strip().lower()!r}")
     jobs = _object(config.get("cluster"), "its cluster")
+    for key in (*config, *jobs):
+        if key != (usual := key.strip().lower()) and usual in _TF_CONFIG_WORDS:
+            raise ValueError(f"its key {key!r} must be spelled {usual!r}")
     cluster = {job: indices for job in jobs if (indices := _indices(job, jobs[job]))}
     task = _object(config.get("task"), "its task")
     role = task.get("type")

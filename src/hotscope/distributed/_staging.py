@@ -8,6 +8,7 @@ A later release must go on recognizing these, or what a kill left behind would s
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 import secrets
@@ -23,10 +24,12 @@ def new_prefix(worker: Worker) -> str:
 
 
 def staging_name(prefix: str, name: str) -> str:
-    """A long name loses its start, and so keeps its suffix."""
-    while len(os.fsencode(name)) > _MAX_NAME_BYTES:
-        name = name[1:]
-    return f"{prefix}-{name}"
+    """A long name has its start replaced by a digest, and so keeps its suffix."""
+    tail = name
+    while len(os.fsencode(tail)) > _MAX_NAME_BYTES:
+        tail = tail[1:]
+    digest = "" if tail == name else hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
+    return f"{prefix}-{digest}{tail}"
 
 
 def by_prefix(worker: Worker, names: Iterable[str]) -> dict[str, list[str]]:
@@ -44,6 +47,15 @@ def nothing_written(path: str, staging: str) -> FileNotFoundError:
         f"nothing was written at the staging path {staging!r}, so {path!r} is unchanged. "
         "If your library adds a suffix to names, put that suffix on the path"
     )
+
+
+def check_no_companions(path: str, staging_name: str, names: Iterable[str]) -> None:
+    """They would be discarded, and the new checkpoint would lack them."""
+    if companions := sorted(name for name in names if name != staging_name):
+        raise OSError(
+            f"{companions[0]!r} was written beside the staging path, so {path!r} is unchanged. "
+            "For a checkpoint of several files, make the staging path a directory"
+        )
 
 
 def cannot_replace_directory(path: str) -> OSError:

@@ -14,14 +14,22 @@ from typing import Any, Protocol
 StrPath = str | os.PathLike[str]
 
 _SCHEME = r"[A-Za-z][A-Za-z0-9+.-]+:"
+# What pathlib, abspath or a stray space makes of a URL.
+_MANGLED_URL = re.compile(
+    rf"(\A\s*{_SCHEME}|[/\\](gs|gcs|s3a?|az|abfss?|hdfs|https?|memory):)[/\\]"
+)
 
 
 def as_text(path: StrPath) -> str:
     text = os.fspath(path) if isinstance(path, (str, os.PathLike)) else None
     if not isinstance(text, str):
         raise TypeError(f"a path must be a str or a PathLike, not {path!r}")
-    if re.match(_SCHEME + r"[/\\](?!/)", text):
-        raise ValueError(f"{text!r} looks like a URL that lost a slash; pass URLs as strings")
+    if not is_url(text) and _MANGLED_URL.search(text):
+        raise ValueError(
+            f"{text!r} looks like a URL that was treated as a path; pass it as a plain string"
+        )
+    if re.match(r"~([/\\]|\Z)", text):
+        raise ValueError(f"{text!r} would make a folder named '~'; use os.path.expanduser")
     return text
 
 

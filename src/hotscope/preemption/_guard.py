@@ -70,6 +70,7 @@ class PreemptionGuard:
         self._watchers: list[Watcher] = []
         self._notice: str | None = None
         self._process: int | None = None
+        self._own_exit: BaseException | None = None
         self._is_open = self._has_logged_notice = self._has_begun_saving = self._has_saved = False
         # The one thing that `step` looks at in a lone process with no notice.
         self._needs_attention = True
@@ -106,8 +107,8 @@ class PreemptionGuard:
             for watcher in self._watchers:
                 watcher.stop()
         finally:
-            if self._has_begun_saving and error is not None:
-                self._trap.pending.clear()  # The process is on its way out as it is.
+            if error is not None and error is self._own_exit:
+                self._trap.pending.clear()  # The signal has had its effect.
             elif self._trap.pending and isinstance(error, Exception):
                 _logger.error("a pending signal may end the process", exc_info=error)
             self._trap.close()
@@ -138,9 +139,13 @@ class PreemptionGuard:
         if self._agree is not None and not self._any_worker_has_notice(self._agree):
             return False
 
-        self._save_together(step)
-        if self._exit_code is not None:
-            raise SystemExit(self._exit_code)
+        try:
+            self._save_together(step)
+            if self._exit_code is not None:
+                raise SystemExit(self._exit_code)
+        except BaseException as error:
+            self._own_exit = error
+            raise
         return True
 
     def _any_worker_has_notice(self, agree: Agreement) -> bool:
@@ -152,7 +157,9 @@ class PreemptionGuard:
         has_notice, slowest_step_microseconds = agree(own)
         # All get the same numbers, and so pick the same step to confer at next.
         steps = int(CONFER_SECONDS * 1e6) // max(slowest_step_microseconds, 1)
-        self._steps_between = self._steps_to_go = min(max(steps, 1), MAX_STEPS_BETWEEN)
+        # One quick step says little about the next, so the gap at most doubles.
+        steps = min(max(steps, 1), 2 * self._steps_between, MAX_STEPS_BETWEEN)
+        self._steps_between = self._steps_to_go = steps
         self._last_conferred = time.monotonic()
         return bool(has_notice)
 

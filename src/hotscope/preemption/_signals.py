@@ -51,12 +51,29 @@ class SignalTrap:
             signal.raise_signal(pending_number)
 
 
+_forking = threading.local()
+
+
+def _block_for_fork() -> None:
+    """Python drops a signal that reaches a child before its fork handlers have run."""
+    trapped = [number for trap in _open_traps for number in trap._signals]
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, trapped) if trapped else None
+
+
+def _unblock() -> None:
+    if (mask := getattr(_forking, "mask", None)) is not None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 def _release_child() -> None:
     """A forked child, such as a pool's worker, must still die when it is told to."""
     for trap in _open_traps[::-1]:
         trap.pending.clear()
         trap.close()
+    _unblock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_release_child)
+    os.register_at_fork(
+        before=_block_for_fork, after_in_parent=_unblock, after_in_child=_release_child
+    )
