@@ -1,11 +1,15 @@
 # Needs only Python, make and a C compiler. Everything else is installed into $(VENV).
 PYTHON ?= python3
 VENV ?= .venv
+VERSIONS ?= 3.10 3.11 3.12 3.13 3.14 3.14t 3.15
+
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest
-NATIVE_SOURCES := setup.py $(wildcard csrc/* src/hotscope/_native/*.p[xy][dix])
+NATIVE_SOURCES := setup.py $(wildcard csrc/* src/hotscope/include/* src/hotscope/_native/*.p[xy][dix])
+SANITIZED := $(CURDIR)/build/sanitize
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
-.PHONY: demo test test-frameworks lint bench clean
+.PHONY: demo test test-all test-subinterpreter test-frameworks sanitize lint bench bench-summary clean
 
 demo: $(VENV)/.built
 	HOTSCOPE_BACKEND=native $(BIN)/python examples/demo.py
@@ -14,26 +18,50 @@ test: $(VENV)/.built $(VENV)/.group-test
 	HOTSCOPE_BACKEND=native $(PYTEST)
 	HOTSCOPE_BACKEND=pure $(PYTEST) -m "not packaging"
 
+test-all:
+	set -e; for version in $(VERSIONS); do \
+	    python=$$(tools/find-python $$version); \
+	    $(MAKE) test PYTHON="$$python" VENV=.venv-$$version; \
+	done
+	python=$$(tools/find-python 3.15) && $(MAKE) test-subinterpreter PYTHON="$$python" VENV=.venv-3.15
+
+test-subinterpreter: $(VENV)/.built $(VENV)/.group-test
+	$(BIN)/python tools/test_in_subinterpreter.py
+
 test-frameworks: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-frameworks
 	HOTSCOPE_BACKEND=native $(PYTEST) tests/frameworks
-	HOTSCOPE_BACKEND=pure $(PYTEST) tests/frameworks
+	HOTSCOPE_BACKEND=pure $(PYTEST) tests/frameworks -m "not either_core"
+
+# CPython keeps memory at exit, so leaks are left to the stress tests, which count bytes.
+sanitize: $(VENV)/.group-test
+	include=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))'); \
+	$(CC) -std=c11 -O2 -Wall -Wextra -Werror -fsyntax-only -isystem "$$include" -Isrc/hotscope/include csrc/*.c
+	HOTSCOPE_BACKEND=native CFLAGS="-O1 -g -fno-omit-frame-pointer $(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
+	    $(BIN)/python setup.py --quiet build --force --build-base $(SANITIZED) --build-lib $(SANITIZED)/lib
+	HOTSCOPE_BACKEND=native PYTHONPATH=$(SANITIZED)/lib PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
+	    LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
+	    $(PYTEST) --capture=sys -m "not packaging"
 
 lint: $(VENV)/.built $(VENV)/.group-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint src/hotscope/_native/*.p[xy][dix]
+	$(BIN)/cython-lint src/hotscope/__init__.pxd src/hotscope/_native/*.p[xy][dix]
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --ignore-disjoint-bases --mypy-config-file pyproject.toml hotscope._native.core
 
 bench: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-frameworks $(VENV)/.group-bench
 	$(PYTEST) benchmarks -q --benchmark-columns=min,median --benchmark-max-time=0.2
+	$(BIN)/python benchmarks/summary.py --chart docs/reads.svg
+
+# Leaves out the targets whose peers are not installed.
+bench-summary: $(VENV)/.built
 	$(BIN)/python benchmarks/summary.py
 
 clean:
-	rm -rf $(VENV) build src/*.egg-info src/hotscope/_native/*.so
+	rm -rf .venv .venv-* .interpreters build src/*.egg-info src/hotscope/_native/*.so
 
 $(VENV)/.created:
-	$(PYTHON) -m venv $(VENV)
+	"$(PYTHON)" -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
 	touch $@
 

@@ -6,6 +6,9 @@ import functools
 import os
 import subprocess
 import sys
+import sysconfig
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from extensions import import_extension
@@ -69,7 +72,9 @@ def read_targets():
     yield Target(method, empty, at_most=1.15)
     yield Target(bound, empty, at_most=1.5)
     yield Target(bound_method, empty, at_most=1.5)
+    yield Target(unbound, context_var_get, faster=1)
     yield Target(method, context_var_get, faster=1)
+    yield Target(bound_method, bound_context_var_get, faster=1)
     peers = [bound_context_var_get]
     if jax_config:
         state = jax_config.bool_state("bench_flag", False, "")
@@ -110,6 +115,29 @@ def scaling_targets():
         yield Target(enter, scope, at_most=1.2)
 
 
+def calls_on(threads, name, function, calls=2_000_000):
+    """The time for each call when `threads` call at once, each inside a scope."""
+
+    def work(timer, barrier):
+        with hotscope.save_context(None):
+            barrier.wait()
+            return timer.timeit(calls // 20)
+
+    def sample():
+        barrier = threading.Barrier(threads)
+        timers = [call(name, function).timer for _ in range(threads)]
+        with ThreadPoolExecutor(threads) as pool:
+            return max(pool.map(work, timers, [barrier] * threads)) * 1e9 / calls / threads
+
+    return Measurement(f"{name}, on {threads} thread{'s' * (threads > 1)}", sample)
+
+
+def thread_targets():
+    # The empty builtin shows how well the machine itself scales.
+    for name, function in [("a read", hotscope.in_save_context), ("empty builtin", floor.empty)]:
+        yield Target(calls_on(2, name, function), calls_on(1, name, function), faster=1.8)
+
+
 def import_time(statement):
     code = f"import os, time\nt = time.perf_counter_ns()\n{statement}\n"
     code += "print(time.perf_counter_ns() - t)"
@@ -123,5 +151,7 @@ def targets():
     yield from read_targets()
     yield from scope_targets()
     yield from scaling_targets()
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        yield from thread_targets()
     ours = import_time("from hotscope import in_save_context")
     yield Target(ours, import_time("import contextlib, threading"), at_most=0.4)

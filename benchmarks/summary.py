@@ -2,7 +2,10 @@
 
 import argparse
 import platform
+import sys
+from pathlib import Path
 
+import chart
 import suites
 from harness import run_rounds
 
@@ -38,21 +41,29 @@ def memory_rows():
         yield [name, f"{size:,}", f"at most {limit:,}", verdict(size <= limit)]
 
 
+def interpreter():
+    has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+    return f"CPython {platform.python_version()}{'' if has_gil else ', free-threaded'}"
+
+
 def main():
     everything = [*suites.NAMES, "memory"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="suite", help=f"of {', '.join(everything)}")
     parser.add_argument("--rounds", type=int, default=61)
+    parser.add_argument("--chart", type=Path, help="where to draw the reads, as SVG")
     arguments = parser.parse_args()
     chosen = arguments.suites or everything
     if unknown := set(chosen) - set(everything):
         parser.error(f"no such suite: {', '.join(sorted(unknown))}")
 
-    print(f"CPython {platform.python_version()}, medians of {arguments.rounds} rounds\n")
+    print(f"{interpreter()}, medians of {arguments.rounds} rounds\n")
     targets = [target for name in chosen if name != "memory" for target in suites.targets_of(name)]
     results = run_rounds(targets, arguments.rounds)
     header = ["hotscope", "Time", "Peer", "Time", "Ratio", "Target", "Result"]
     print(table(header, time_rows(results)))
+    if arguments.chart:
+        arguments.chart.write_text(chart.draw(results, interpreter()), "utf-8")
     if "memory" in chosen:
         print(table(["Memory", "Bytes", "Target", "Result"], memory_rows()))
 

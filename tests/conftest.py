@@ -1,5 +1,6 @@
 import os
 import sys
+import sysconfig
 
 import offline
 import pytest
@@ -9,25 +10,17 @@ offline.go_offline()
 # A missing native core must fail the run, not fall back.
 os.environ["HOTSCOPE_BACKEND"] = os.environ.get("HOTSCOPE_BACKEND") or "native"
 
-from hypothesis import HealthCheck, settings  # noqa: E402
 from support import clouds, unique_name  # noqa: E402
 from support.distributions import checkout, sdist, wheel  # noqa: E402, F401
 
 import hotscope  # noqa: E402
 
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("seeded")
-
 
 def pytest_report_header():
     gil = "on" if getattr(sys, "_is_gil_enabled", lambda: True)() else "off"
-    return f"hotscope: {hotscope.backend} core, GIL {gil}"
+    return (
+        f"hotscope: {hotscope.backend} core, GIL {gil}, from {os.path.dirname(hotscope.__file__)}"
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -64,3 +57,9 @@ def google(monkeypatch):
     monkeypatch.setenv("GCE_METADATA_HOST", service.host)
     yield service
     service.close()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def the_gil_stays_off():
+    yield
+    assert not (sysconfig.get_config_var("Py_GIL_DISABLED") and sys._is_gil_enabled())

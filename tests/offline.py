@@ -45,6 +45,7 @@ class _NoCloud(BaseHTTPRequestHandler):
 def go_offline():
     """Point this process and its children at a metadata service that knows nothing."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), _NoCloud)
+    server.handle_error = lambda *args: None  # a watcher may hang up as its guard ends
     threading.Thread(target=server.serve_forever, args=(3600,), daemon=True).start()
     host = f"127.0.0.1:{server.server_port}"
     os.environ.update(

@@ -5,6 +5,7 @@ import contextlib
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import on_new_thread
+from support.properties import SEEDED
 
 import hotscope
 from hotscope import UNSET
@@ -131,7 +132,7 @@ decorators = st.sampled_from(
 )
 
 
-@settings(max_examples=400)
+@settings(SEEDED, max_examples=400)
 @given(bodies, st.lists(calls, min_size=4, max_size=12), decorators)
 def test_a_cached_result_equals_the_uncached_one(bodies, steps, decorate):
     plain, cached = Interpreter(bodies, lambda f: f), Interpreter(bodies, decorate)
@@ -140,7 +141,7 @@ def test_a_cached_result_equals_the_uncached_one(bodies, steps, decorate):
             assert cached.functions[index](x) == plain.functions[index](x)
 
 
-@settings(max_examples=200)
+@settings(SEEDED, max_examples=200)
 @given(bodies, st.lists(calls, min_size=1, max_size=6))
 def test_a_change_to_an_unread_variable_causes_no_miss(bodies, steps):
     plain, cached = Interpreter(bodies, lambda f: f), Interpreter(bodies, hotscope.trace_cache)

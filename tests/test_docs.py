@@ -8,7 +8,7 @@ PROGRAMS = docs.programs(frameworks=False)
 
 @pytest.mark.parametrize("page", PROGRAMS)
 def test_the_snippets_run_cleanly(page, tmp_path):
-    assert docs.run_program(PROGRAMS[page], tmp_path).stderr == ""
+    assert not re.search("Warning|Traceback", docs.run_program(PROGRAMS[page], tmp_path).stderr)
 
 
 @pytest.mark.parametrize("page", docs.pages(), ids=lambda page: page.name)

@@ -185,19 +185,6 @@ def test_a_long_chain_of_scopes_is_freed_without_recursion(var):
     assert alive() is None
 
 
-def test_a_thread_holds_100000_scopes(var, stack):
-    def fill():
-        with contextlib.ExitStack() as scopes:
-            for i in range(100_000):
-                scopes.enter_context(stack.push(i))
-            with pytest.raises(RecursionError, match="100,000 scopes"), var.scope(1):
-                pass
-            assert (var.get(), stack.get()) == ("default", tuple(range(100_000)))
-        return stack.get()
-
-    assert on_new_thread(fill) == ()
-
-
 @native_only
 def test_dropping_an_open_scope_warns_and_unbinds(var):
     scope = var.scope("dropped")

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, rule
+from support.properties import SEEDED
 
 import hotscope
 from hotscope import UNSET
@@ -225,4 +226,4 @@ class Machine(RuleBasedStateMachine):
 
 
 TestMachine = Machine.TestCase
-TestMachine.settings = settings(max_examples=100, stateful_step_count=60)
+TestMachine.settings = settings(SEEDED, max_examples=100, stateful_step_count=60)

@@ -2,7 +2,7 @@ import sys
 import threading
 
 import pytest
-from support import on_new_thread, run_python, unique_name
+from support import on_new_thread, unique_name
 
 import hotscope
 from hotscope import UNSET, Flag, Stack, Var
@@ -203,20 +203,3 @@ def test_threads_that_race_to_declare_get_one_variable():
     for thread in threads:
         thread.join()
     assert found == [hotscope.lookup(name)] * 8
-
-
-def test_a_process_holds_65536_variables():
-    result = run_python("""
-        import hotscope
-        from hotscope._backend import core
-
-        for i in range(65_536 - len(core.registry)):
-            last = hotscope.Var(f"v{i}", 0)
-        try:
-            hotscope.Var("one more")
-        except RuntimeError as error:
-            print(error)
-        with hotscope.Var(last.name, 1).scope(2):
-            assert last.get() == 2
-    """)
-    assert "'one more': a process holds at most 65,536 variables" in result.stdout

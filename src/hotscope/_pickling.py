@@ -1,11 +1,12 @@
 """The pickled forms of variables and snapshots.
 
-Users store these. `load_variable` and `load_snapshot` keep their names and their first argument,
-the format, and load every earlier format, for good.
+Users store these. The `load_` functions keep their names and their first argument, the format,
+and load every earlier format, for good.
 
 Format 1:
     load_variable(1, name, declaring module, kind, propagate, pickled default or None)
     load_snapshot(1, ((variable, value), ...))
+    load_propagated(1, snapshot, function)
 """
 
 from __future__ import annotations
@@ -115,6 +116,11 @@ def load_snapshot(version: int, *payload: Any) -> core.Snapshot:
     (values,) = payload
     importlib.import_module("hotscope._snapshots")  # sets the hooks that a snapshot needs
     return from_steps(tuple((variable, value, False) for variable, value in values))
+
+
+def load_propagated(version: int, *payload: Any) -> Any:
+    _check_format("function", version)
+    return importlib.import_module("hotscope._snapshots").bind(*payload)
 
 
 def _calling_pickler() -> Any:

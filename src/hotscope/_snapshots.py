@@ -28,7 +28,7 @@ def propagate(function: Callable[P, T]) -> Callable[P, T]:
     """
     if not callable(function):
         raise TypeError(f"propagate takes a function, not {function!r}")
-    return _bind(snapshot(), function)
+    return bind(snapshot(), function)
 
 
 class _Propagated(functools.partial[Any]):
@@ -37,10 +37,10 @@ class _Propagated(functools.partial[Any]):
     _parts: tuple[Snapshot, Callable[..., Any]]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _bind, self._parts
+        return _pickling.load_propagated, (_pickling.FORMAT, *self._parts)
 
 
-def _bind(taken: Snapshot, function: Callable[P, T]) -> Callable[P, T]:
+def bind(taken: Snapshot, function: Callable[P, T]) -> Callable[P, T]:
     if runs_in_steps(function):
         bound = _Propagated(taken.scope()(function))
     else:

@@ -17,6 +17,8 @@ from hotscope.distributed import (
     write_filepath,
 )
 
+pytestmark = pytest.mark.either_core
+
 ONE = Worker("worker", 1, 1, 2, False)
 
 

@@ -11,6 +11,8 @@ from support import ROOT, free_ports, run
 
 from hotscope.preemption import torch_agreement
 
+pytestmark = pytest.mark.either_core
+
 
 def torchrun(script, *args, ranks=3):
     return [

@@ -1,0 +1,57 @@
+"""Checked by mypy, never run. Each `ignore` is an error that mypy must find."""
+
+from collections.abc import Generator
+from pathlib import Path
+
+from typing_extensions import assert_type
+
+import hotscope
+from hotscope.distributed import atomic_write, write_dirpath
+
+dtype = hotscope.Var("dtype", "float32")
+count = hotscope.Var[int]("count")
+flag = hotscope.Flag("flag")
+devices = hotscope.Stack[str]("devices")
+
+assert_type(dtype, hotscope.Var[str])
+assert_type((dtype.get(), dtype.value, count.get(), flag.get()), tuple[str, str, int, bool])
+assert_type(count.get(None), int | None)
+assert_type((devices.get(), devices.top()), tuple[tuple[str, ...], str])
+assert_type(hotscope.in_save_context(), bool)
+assert_type(hotscope.KeyBuilder(dtype, flag, devices).key(), hotscope.ContextKey)
+dtype.set_default(dtype.set_default("float16"))
+dtype.scope(16)  # type: ignore[arg-type]
+devices.push(0)  # type: ignore[arg-type]
+
+
+def forward(x: int, *, name: str = "") -> float:
+    return x
+
+
+def batches(n: int) -> Generator[int, None, None]:
+    yield n
+
+
+assert_type(dtype.scope("float16")(forward)(1, name=""), float)
+assert_type(hotscope.trace_cache(forward)(1, name=""), float)
+assert_type(hotscope.trace_cache(maxsize=None, depends_on=[dtype, flag])(forward)(1), float)
+assert_type(hotscope.specialize(lambda function: function)(forward)(1), float)
+assert_type(hotscope.propagate(forward)(1), float)
+assert_type(hotscope.snapshot().run(forward, 1, name=""), float)
+assert_type(next(hotscope.isolated(batches)(1)), int)
+assert_type(hotscope.trace_cache(forward).explain(), str | None)
+flag.scope()(forward)("1")  # type: ignore[arg-type]
+hotscope.trace_cache(forward)("1")  # type: ignore[arg-type]
+hotscope.propagate(forward)("1")  # type: ignore[arg-type]
+
+
+class Layer:
+    @hotscope.trace_cache
+    def build(self, size: int) -> str:
+        return ""
+
+
+assert_type(Layer().build(1), str)
+assert_type(write_dirpath(Path()), Path)
+with atomic_write("out") as staging:
+    assert_type(staging, str)

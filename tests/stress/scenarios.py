@@ -1,0 +1,350 @@
+"""Each scenario takes a process for itself: `python scenarios.py <name>`."""
+
+import contextlib
+import gc
+import importlib
+import os
+import random
+import signal
+import sys
+import threading
+import time
+import tracemalloc
+import warnings
+import weakref
+from pathlib import Path
+
+import hotscope
+
+var = hotscope.Var("stress.var", "default")
+stack = hotscope.Stack("stress.stack")
+keys = hotscope.KeyBuilder(var, stack)
+alive = weakref.WeakSet()
+SCENARIOS = {}
+
+
+def scenario(function):
+    SCENARIOS[function.__name__] = function
+    return function
+
+
+class Value:
+    def __init__(self):
+        alive.add(self)
+
+
+def run_threads(*functions):
+    threads = [threading.Thread(target=function) for function in functions]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
+def growth(action):
+    """Return the bytes that `action` leaves allocated, once it is warm."""
+    action()
+    tracemalloc.start()
+    action()
+    gc.collect()
+    size = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    return size
+
+
+def end_inside_scopes(open_scopes):
+    assert (var.get(), stack.get()) == ("default", ())
+    for scope in (var.scope(Value()), stack.push(Value())):
+        scope.__enter__()
+        open_scopes.append(scope)
+    keys.key()
+
+
+@scenario
+def threads_end_inside_scopes():
+    def ten_thousand():
+        for _ in range(2_500):
+            open_scopes = []
+            run_threads(*[lambda scopes=open_scopes: end_inside_scopes(scopes)] * 4)
+
+    assert growth(ten_thousand) < 100_000
+    assert not alive
+
+
+def import_foreign():
+    from extensions import import_extension
+
+    return import_extension(Path(__file__).with_name("foreign.c"))
+
+
+@scenario
+def a_foreign_thread_takes_and_drops_a_thread_state():
+    open_scopes = []
+    import_foreign().on_foreign_thread(lambda: end_inside_scopes(open_scopes), 2_000)
+    assert len(open_scopes) == 4_000
+    open_scopes.clear()
+    assert not alive
+
+
+@scenario
+def a_second_thread_state_borrows_the_thread():
+    foreign, seen = import_foreign(), []
+    with var.scope("first"):
+        for _ in range(3):
+            foreign.in_second_thread_state(stack.push(1)(lambda: seen.append(var.get())))
+            assert var.get() == "first"
+    assert (seen, var.get()) == (["default"] * 3, "default")
+
+
+@scenario
+def fork_while_other_threads_hold_scopes_and_trace():
+    warnings.simplefilter("ignore")  # The child drops the other threads' open scopes.
+    parent, stop, ready = os.getpid(), threading.Event(), threading.Barrier(4)
+
+    @hotscope.trace_cache(maxsize=4)
+    def trace(slowly):
+        if slowly and os.getpid() == parent:
+            ready.wait()
+            stop.wait()
+        return var.get()
+
+    def hold():
+        with var.scope(Value()):
+            ready.wait()
+            stop.wait()
+
+    def churn():
+        ready.wait()
+        while not stop.wait(0.0001):
+            with var.scope(value := Value()):
+                assert trace(False) is value
+
+    def seen_on_new_threads():
+        seen = set()
+        run_threads(*[lambda: seen.add(var.get())] * 3)
+        return seen
+
+    def fork_inside_a_scope():
+        for _ in range(20):
+            with var.scope("forking"):
+                child = os.fork()
+                is_right = child or var.get() == trace(True) == trace(False) == "forking"
+            if child == 0:
+                os._exit(
+                    0 if is_right and seen_on_new_threads() == {var.get()} == {"default"} else 1
+                )
+            assert os.waitpid(child, 0)[1] == 0
+
+    for work in (hold, churn, lambda: trace(True)):
+        threading.Thread(target=work).start()
+    ready.wait()
+    try:
+        run_threads(fork_inside_a_scope)
+        fork_inside_a_scope()
+    finally:
+        stop.set()
+
+
+@scenario
+def shut_down_with_daemon_threads_inside_scopes():
+    warnings.simplefilter("ignore")
+    cached, started = hotscope.trace_cache(maxsize=2)(var.get), threading.Barrier(5)
+
+    def spin():
+        with stack.push(Value()):
+            started.wait()
+            while True:
+                with var.scope(value := Value()):
+                    assert hotscope.snapshot().run(cached) is value
+
+    for _ in range(4):
+        threading.Thread(target=spin, daemon=True).start()
+    started.wait()
+    time.sleep(0.05)
+
+
+class Meddler:
+    """Uses scopes when it is finalized, and again from a weak reference's callback."""
+
+    finalized = 0
+
+    def __init__(self):
+        weakref.finalize(self, self.meddle)
+
+    @classmethod
+    def meddle(cls, var=var, stack=stack, keys=keys, snapshot=hotscope.snapshot):
+        before = var.get(), stack.get()
+        with var.scope("meddling"), stack.push("meddling"):
+            assert snapshot().run(keys.key).items()[0][1] == stack.top() == "meddling"
+        assert (var.get(), stack.get()) == before
+        cls.finalized += 1
+
+    def __del__(self):
+        self.meddle()
+
+
+@scenario
+def finalizers_use_scopes_during_exit_and_teardown():
+    warnings.simplefilter("ignore", ResourceWarning)
+    local, open_scopes = threading.local(), []
+
+    def work():
+        with var.scope(Meddler()), stack.push(Meddler()):
+            keys.key()
+        cycle = [Meddler()]
+        cycle.append(cycle)
+        with hotscope.scope({var: Meddler(), stack: [Meddler()]}):
+            hotscope.snapshot()
+        hotscope.snapshot().run(var.scope(Meddler()).__enter__)
+        # These two go with the thread.
+        stack.push(Meddler()).__enter__()
+        local.value = Meddler()
+
+    gc.set_threshold(1)
+    for _ in range(50):
+        run_threads(work, work)
+    gc.collect()
+    assert Meddler.finalized == 100 * 8 * 2
+    assert (var.get(), stack.get()) == ("default", ())
+
+    # And these with the interpreter.
+    open_scopes.append(var.scope(Meddler()))
+    open_scopes[0].__enter__()
+    sys.left_open, hotscope.left_over = open_scopes, Meddler()
+
+
+@scenario
+def reload_and_import_again():
+    def modules():
+        return [name for name in sys.modules if name.partition(".")[0] == "hotscope"]
+
+    with hotscope.save_context("options"):
+        for module in (hotscope.saving, hotscope):
+            importlib.reload(module)
+        assert hotscope.get_save_options() == "options"
+
+    for _ in range(3):
+        for name in modules():
+            del sys.modules[name]
+        again = importlib.import_module("hotscope")
+        same_name = again.Var("stress.var", "default")
+        cached = again.trace_cache(same_name.get)
+        for value in "AB":
+            with same_name.scope(value), again.save_context(None):
+                assert again.snapshot().run(cached) == value
+                assert (
+                    again.in_save_context() and again.saving.SAVE_OPTIONS.get(again.UNSET) is None
+                )
+        with var.scope("old"):
+            assert var.get() == "old"
+
+
+@scenario
+def interrupts_in_a_loop_of_with_blocks():
+    warnings.simplefilter("ignore", ResourceWarning)
+    # An interrupt may land in the warning about a scope whose exit CPython skipped.
+    sys.unraisablehook = lambda unraisable: None
+    random.seed(0)
+    is_armed = False
+
+    def interrupt(number, frame):
+        if is_armed:
+            raise KeyboardInterrupt
+
+    def loop():
+        while True:
+            with var.scope(1), stack.push(2), hotscope.save_context(None):
+                pass
+
+    signal.signal(signal.SIGALRM, interrupt)
+    for _ in range(10_000):
+        try:
+            is_armed = True
+            signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 5e-5), 0.01)
+            loop()
+        except KeyboardInterrupt:
+            is_armed = False
+        assert (var.get(), stack.get(), hotscope.in_save_context()) == ("default", (), False)
+    signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+@scenario
+def eight_threads_share_everything():
+    sys.setswitchinterval(1e-5)
+    shared_default = hotscope.Var("stress.shared_default", (0.0, 0.0))
+    shared_scope, shared_keys = var.scope("shared"), hotscope.KeyBuilder(var, shared_default)
+    snapshot = var.scope("carried")(hotscope.snapshot)()
+    cached = hotscope.trace_cache(maxsize=8)(lambda x: (x, var.get()))
+    compiled = hotscope.specialize(hotscope.trace_cache, maxsize=3)(lambda x: (x, x and var.get()))
+    barrier, declared = threading.Barrier(8), [set() for _ in range(300)]
+
+    def work():
+        me = barrier.wait()
+        for i in range(1500):
+            declared[i // 5].add(mine := hotscope.Flag(f"stress.flag{i // 5}"))
+            shared_default.set_default((float(i), float(i)))
+            first, second = shared_default.get()
+            assert first == second
+            with contextlib.suppress(RuntimeError), shared_scope:
+                assert var.get() == "shared"
+            with var.scope(value := (me + i) % 4), mine.scope():
+                assert shared_keys.key().items()[0][1] == value
+                assert [cached(i % 3) for _ in range(5)] == [(i % 3, value)] * 5
+                assert compiled(i % 3) == (i % 3, i % 3 and value)
+                assert snapshot.run(cached, 0) == (0, "carried")
+            if i % 100 == me:
+                shared_keys.add(mine)
+                cached.cache_clear()
+            assert (var.get(), mine.get()) == ("default", False)
+
+    run_threads(*[work] * 8)
+    assert {len(variables) for variables in declared} == {1}
+
+
+def cap_memory():
+    import resource
+
+    if "ASAN_OPTIONS" not in os.environ:  # which reserves terabytes of addresses
+        resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
+
+
+def refuses(error, function):
+    try:
+        function()
+    except error as raised:
+        return str(raised)
+    raise AssertionError(f"no {error.__name__}")
+
+
+@scenario
+def variables_at_and_past_their_limit():
+    from hotscope._backend import core
+
+    cap_memory()
+    variables = [hotscope.Var(f"v{i}", 0) for i in range(65_536 - len(core.registry))]
+    assert "at most 65,536" in refuses(RuntimeError, lambda: hotscope.Var("one more"))
+    every_key = hotscope.KeyBuilder(*variables)
+    with hotscope.scope(dict.fromkeys(variables, 1)):
+        snapshot, key = hotscope.snapshot(), every_key.key()
+    assert len(key.diff(every_key.key())) == len(snapshot.items()) == len(variables)
+    assert snapshot.run(hotscope.Var(variables[-1].name, 2).get) == 1
+
+
+@scenario
+def scopes_at_and_past_their_limit():
+    cap_memory()
+    generator = hotscope.isolated(lambda: (yield var.get()))()
+    with contextlib.ExitStack() as scopes:
+        for i in range(100_000):
+            scopes.enter_context(stack.push(i))
+            assert stack.top() == i
+        snapshot = hotscope.snapshot()
+        for one_more in (var.scope(1).__enter__, lambda: snapshot.run(int), generator.__next__):
+            assert "100,000 scopes" in refuses(RecursionError, one_more)
+        assert var.get() == "default"
+    assert (stack.get(), snapshot.run(stack.get)) == ((), tuple(range(100_000)))
+
+
+if __name__ == "__main__":
+    SCENARIOS[sys.argv[1]]()
+    print("passed")

@@ -1,0 +1,36 @@
+"""Runs the suite in a subinterpreter with a GIL of its own, which must fall back to the pure core.
+
+Needs CPython 3.14 or newer.
+"""
+
+import os
+import sys
+
+import _interpreters
+
+os.environ["HOTSCOPE_BACKEND"] = ""
+
+import hotscope
+
+assert hotscope.backend == "native"
+
+# These need the main interpreter: for signals or fork, or for greenlet's or Hypothesis' extension.
+LEFT_OUT = ["preemption", "stress", "test_cache_properties.py", "test_concurrent.py"]
+LEFT_OUT += ["test_processes.py", "test_state_machine.py"]
+ARGUMENTS = ["-p", "no:faulthandler", "-p", "no:hypothesispytest", "-m", "not packaging"]
+ARGUMENTS += [f"--ignore=tests/{name}" for name in LEFT_OUT]
+CODE = f"""
+import os, hotscope, pytest
+assert hotscope.backend == "pure"
+os.environ["HOTSCOPE_BACKEND"] = "pure"
+assert pytest.main({ARGUMENTS + sys.argv[1:]}) == 0
+"""
+
+config = _interpreters.new_config("isolated", allow_daemon_threads=True, allow_exec=True)
+with hotscope.save_context(None):
+    failure = _interpreters.exec(_interpreters.create(config), CODE)
+    assert hotscope.in_save_context()
+if failure:
+    print(failure.errdisplay, file=sys.stderr)
+sys.stdout.flush()
+os._exit(1 if failure else 0)  # The suite's mock server still runs in the subinterpreter.
