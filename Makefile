@@ -35,7 +35,9 @@ test-frameworks: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-frameworks
 # CPython keeps memory at exit, so leaks are left to the stress tests, which count bytes.
 sanitize: $(VENV)/.group-test
 	include=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))'); \
-	$(CC) -std=c11 -O2 -Wall -Wextra -Werror -fsyntax-only -isystem "$$include" -Isrc/hotscope/include csrc/*.c
+	set -e; for file in csrc/*.c; do \
+	    $(CC) -std=c11 -O2 -Wall -Wextra -Werror -isystem "$$include" -Isrc/hotscope/include -c $$file -o /dev/null; \
+	done
 	HOTSCOPE_BACKEND=native CFLAGS="-O1 -g -fno-omit-frame-pointer $(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
 	    $(BIN)/python setup.py --quiet build --force --build-base $(SANITIZED) --build-lib $(SANITIZED)/lib
 	HOTSCOPE_BACKEND=native PYTHONPATH=$(SANITIZED)/lib PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
@@ -47,7 +49,7 @@ lint: $(VENV)/.built $(VENV)/.group-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/cython-lint src/hotscope/__init__.pxd src/hotscope/_native/*.p[xy][dix]
 	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest --ignore-disjoint-bases --mypy-config-file pyproject.toml hotscope._native.core
+	$(BIN)/python -m mypy.stubtest --ignore-disjoint-bases --mypy-config-file pyproject.toml hotscope._native_core
 
 bench: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-frameworks $(VENV)/.group-bench
 	$(PYTEST) benchmarks -q --benchmark-columns=min,median --benchmark-max-time=0.2
@@ -58,7 +60,7 @@ bench-summary: $(VENV)/.built
 	$(BIN)/python benchmarks/summary.py
 
 clean:
-	rm -rf .venv .venv-* .interpreters build src/*.egg-info src/hotscope/_native/*.so
+	rm -rf .venv .venv-* .interpreters build src/*.egg-info src/hotscope/*.so
 
 $(VENV)/.created:
 	"$(PYTHON)" -m venv $(VENV)

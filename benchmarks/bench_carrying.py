@@ -5,7 +5,7 @@ import functools
 from pathlib import Path
 
 from extensions import import_extension
-from harness import Case, Target, nested, optional
+from harness import Case, Target, context_vars_set, nested, optional
 
 import hotscope
 
@@ -14,9 +14,8 @@ c_reads = import_extension(Path(__file__).with_name("c_reads.c"), hotscope.get_i
 
 variables = [hotscope.Var(f"bench.carried{i}", 0) for i in range(3)]
 context_vars = [contextvars.ContextVar(f"carried{i}") for i in range(3)]
+three_set = functools.partial(context_vars_set, *context_vars)
 three_bindings = functools.partial(hotscope.scope, dict.fromkeys(variables, 1))
-for context_var in context_vars:
-    context_var.set(1)
 
 
 def nothing():
@@ -35,15 +34,15 @@ def resume(name, decorator):
 def targets():
     copy = Case("`copy_context()`", "f()", {"f": contextvars.copy_context})
     for depth in (3, 1000):
-        context = nested(*[functools.partial(variables[0].scope, 1)] * depth)
-        take = Case(f"`snapshot()`, {depth:,} deep", "f()", {"f": hotscope.snapshot}, context)
+        scopes = nested(*[functools.partial(variables[0].scope, 1)] * depth)
+        take = Case(f"`snapshot()`, {depth:,} deep", "f()", {"f": hotscope.snapshot}, scopes)
         yield Target(take, copy, at_most=1.5)
 
-    with three_bindings():
-        snapshot = hotscope.snapshot()
+    with three_bindings(), three_set():
+        snapshot, context = hotscope.snapshot(), contextvars.copy_context()
     yield Target(
         Case("`snap.run(f)`, three bindings", "c.run(f)", {"c": snapshot, "f": nothing}),
-        Case("`Context.run(f)`", "c.run(f)", {"c": contextvars.copy_context(), "f": nothing}),
+        Case("`Context.run(f)`", "c.run(f)", {"c": context, "f": nothing}),
         at_most=2,
     )
     if torch:
@@ -54,6 +53,6 @@ def targets():
     theirs = {"f": c_reads.read_context_var, "v": context_vars[0]}
     yield Target(
         Case("1,000 `Hotscope_Get`", "f(v)", ours, three_bindings),
-        Case("1,000 `PyContextVar_Get`", "f(v)", theirs),
+        Case("1,000 `PyContextVar_Get`", "f(v)", theirs, three_set),
         at_most=1,
     )

@@ -80,7 +80,7 @@ def write_target():
         Measurement("`atomic_write` of 100 MB", lambda: timed(atomically)),
         Measurement("write and fsync", lambda: timed(plainly)),
         at_most=1.1,
-        max_rounds=21,
+        max_rounds=41,
     )
 
 

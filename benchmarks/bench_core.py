@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from extensions import import_extension
-from harness import Case, Measurement, Target, import_pure_copy, nested, optional
+from harness import Case, Measurement, Target, context_vars_set, import_pure_copy, nested, optional
 
 import hotscope
 
@@ -30,13 +30,6 @@ options = hotscope.SaveOptions()
 
 def call(name, function, context=contextlib.nullcontext):
     return Case(name, "f()", {"f": function}, context)
-
-
-@contextlib.contextmanager
-def context_var_set():
-    token = context_var.set(True)
-    yield
-    context_var.reset(token)
 
 
 def saving(library):
@@ -60,7 +53,7 @@ method = Case("`flag.get()`", "flag.get()", {"flag": flag})
 bound_method = Case("`flag.get()`, bound", "flag.get()", {"flag": flag}, flag.scope)
 context_var_get = Case("`ContextVar.get()`", "v.get()", {"v": context_var})
 bound_context_var_get = Case(
-    "`ContextVar.get()`, set", "v.get()", {"v": context_var}, context_var_set
+    "`ContextVar.get()`, set", "v.get()", {"v": context_var}, lambda: context_vars_set(context_var)
 )
 scope = Case("`with var.scope(x)`", "with var.scope(1): pass", {"var": var})
 

@@ -127,6 +127,15 @@ def import_pure_copy():
         sys.modules.update(native_modules)
 
 
+@contextlib.contextmanager
+def context_vars_set(*variables):
+    """Left set, they would slow the other cases' `ContextVar`s down."""
+    tokens = [variable.set(True) for variable in variables]
+    yield
+    for token in tokens:
+        token.var.reset(token)
+
+
 def nested(*scopes):
     """Return a `context` that enters the scopes which the given functions make."""
 

@@ -113,7 +113,7 @@ static PyType_Slot binding_slots[] = {
 };
 
 static PyType_Spec binding_spec = {
-    .name = "hotscope._native.core.Binding",
+    .name = "hotscope._native_core.Binding",
     .basicsize = sizeof(hs_binding),
     .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_IMMUTABLETYPE
              | Py_TPFLAGS_DISALLOW_INSTANTIATION,

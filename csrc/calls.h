@@ -59,8 +59,8 @@ HS_INTERNAL int hs_add_keyword_method(PyTypeObject *type, const char *name, hs_f
 /* The same for `__enter__` and `__exit__`, which `with` binds anew each time before 3.14. */
 HS_INTERNAL int hs_add_with_method(PyTypeObject *type, const char *name, hs_fastcall function,
                                    const char *doc);
-/* Gives `type` descriptors of its own for the public native methods that it inherits. */
-HS_INTERNAL int hs_own_methods(PyTypeObject *type);
+/* Gives `type` a descriptor of its own for a native method that it inherits. */
+HS_INTERNAL int hs_own_method(PyTypeObject *type, PyObject *name);
 
 /* For a static type whose instances hold a vectorcallfunc at `offset`, and bind like functions. */
 static inline void

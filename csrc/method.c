@@ -53,26 +53,18 @@ hs_add_keyword_method(PyTypeObject *type, const char *name, hs_fastcall function
 }
 
 int
-hs_own_methods(PyTypeObject *type)
+hs_own_method(PyTypeObject *type, PyObject *name)
 {
-    PyObject *names = PyObject_Dir((PyObject *)type);
-    int status = names ? 0 : -1;
-    for (Py_ssize_t i = 0; status == 0 && i < PyList_GET_SIZE(names); i++) {
-        PyObject *name = PyList_GET_ITEM(names, i);
-        if (PyUnicode_ReadChar(name, 0) == '_') {
-            continue;
-        }
-        PyObject *attribute = PyObject_GetAttr((PyObject *)type, name);
-        if (attribute == NULL) {
-            status = -1;
-        }
-        else if (Py_IS_TYPE(attribute, &PyMethodDescr_Type)) {
-            PyMethodDef *definition = ((PyMethodDescrObject *)attribute)->d_method;
-            status = add_descriptor(type, definition, PyDescr_NewMethod(type, definition));
-        }
-        Py_XDECREF(attribute);
+    PyObject *inherited = PyObject_GetAttr((PyObject *)type, name);
+    if (inherited == NULL) {
+        return -1;
     }
-    Py_XDECREF(names);
+    int status = 0;
+    if (Py_IS_TYPE(inherited, &PyMethodDescr_Type)) {
+        PyMethodDef *definition = ((PyMethodDescrObject *)inherited)->d_method;
+        status = add_descriptor(type, definition, PyDescr_NewMethod(type, definition));
+    }
+    Py_DECREF(inherited);
     return status;
 }
 
@@ -186,7 +178,7 @@ static PyGetSetDef with_method_getset[] = {
 
 static PyTypeObject with_method_type = {
     PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "hotscope._native.core.WithMethod",
+    .tp_name = "hotscope._native_core.WithMethod",
     .tp_basicsize = sizeof(with_method),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,
     .tp_vectorcall_offset = offsetof(with_method, vectorcall),

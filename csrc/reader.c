@@ -28,7 +28,7 @@ static PyObject *
 new_home(PyObject *target, PyObject *module)
 {
     static PyType_Slot slots[] = {{0, NULL}};
-    static PyType_Spec spec = {"hotscope._native.core.FunctionHome", sizeof(hs_function_home), 0,
+    static PyType_Spec spec = {"hotscope._native_core.FunctionHome", sizeof(hs_function_home), 0,
                                Py_TPFLAGS_DEFAULT, slots};
     static PyObject *type;
 

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-#define CAPSULE_NAME "hotscope._native.core.thread"
+#define CAPSULE_NAME "hotscope._native_core.thread"
 
 /* No PyThreadState has this id. */
 #define NO_TSTATE UINT64_MAX

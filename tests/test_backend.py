@@ -6,7 +6,7 @@ from support import native_only, run_python
 
 import hotscope
 
-BREAK_NATIVE = "import sys; sys.modules['hotscope._native.core'] = None; "
+BREAK_NATIVE = "import sys; sys.modules['hotscope._native_core'] = None; "
 SHOW = "import hotscope; print(hotscope.backend)"
 
 

@@ -36,7 +36,7 @@ def installed_backend(folder):
 
 def test_a_wheel_from_the_sdist_is_native_and_typed(wheel, tmp_path):
     with zipfile.ZipFile(wheel) as archive:
-        assert {"hotscope/py.typed", "hotscope/_native/core.pyi"} <= set(archive.namelist())
+        assert {"hotscope/py.typed", "hotscope/_native_core.pyi"} <= set(archive.namelist())
         metadata = archive.read(f"hotscope-{hotscope.__version__}.dist-info/METADATA").decode()
     requirements = [line for line in metadata.splitlines() if line.startswith("Requires-Dist")]
     assert all("extra ==" in line for line in requirements)

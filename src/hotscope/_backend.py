@@ -14,7 +14,7 @@ if _wanted not in ("", "native", "pure"):
 backend = "pure"
 if not TYPE_CHECKING and _wanted != "pure":
     try:
-        import hotscope._native.core as core
+        import hotscope._native_core as core
     except ImportError as error:
         if _wanted == "native":
             raise ImportError(

@@ -8,6 +8,6 @@ if backend != "native":
         "import with HOTSCOPE_BACKEND=native to see why"
     )
 
-from ._native.core import capsule
+from ._native_core import capsule
 
 __all__ = ["capsule"]

@@ -75,7 +75,7 @@ class KeyBuilder(core.KeyBuilderBase):
         def key(self) -> ContextKey: ...
 
 
-core.own_methods(KeyBuilder)
+core.own_methods(KeyBuilder, "key")
 
 
 def _strict_selection(variables: Iterable[Var[Any]]) -> core.Selection:

@@ -170,8 +170,9 @@ class Stack(core.StackVariable["T"], Var["tuple[T, ...]"]):
         return lambda items: tuple(map(key, items))
 
 
-for _class in (Var, Flag, Stack):
-    core.own_methods(_class)
+core.own_methods(Var, "get", "scope")
+core.own_methods(Flag, "get", "scope")
+core.own_methods(Stack, "get", "scope", "push", "top")
 
 
 def _calling_module() -> str:

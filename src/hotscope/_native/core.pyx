@@ -1,7 +1,10 @@
 # cython: language_level=3, binding=False, auto_pickle=False, freethreading_compatible=True
 # cython: boundscheck=False, wraparound=False, autotestdict=False
 # cython: embedsignature=True, embedsignature.format=clinic
-"""The native core: one extension module, from a file per concept."""
+"""The native core. `hotscope._pure` is its twin, and documents what each name does.
+
+It is built as `hotscope._native_core`, since a package of its own would slow the import.
+"""
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
@@ -13,7 +16,7 @@ from cpython.weakref cimport PyWeakref_NewRef
 from libc.math cimport copysign, isnan
 from libc.stdint cimport uint64_t
 
-from hotscope._native.store cimport *
+from store cimport *
 
 import hotscope._common
 

@@ -117,8 +117,7 @@ cdef class Selection:
         """A scope that opens again finds the very key that its user's cache is holding."""
         cdef Key key
         cdef tuple recent
-        # Declaring a variable again changes this version, and may change its key function.
-        cdef uint64_t version = HS_LOAD(hs_defaults_version)
+        cdef uint64_t version = HS_LOAD(key_functions_version)
         with cython.critical_section(self):
             recent = self.recent if self.recent_version == version else ()
         for reference in recent:

@@ -64,7 +64,6 @@ cdef extern from "store.h":
     hs_thread *hs_thread_for_reading()
     hs_binding *hs_binding_of(hs_thread *thread, hs_var *var)
     uint64_t hs_recordings
-    uint64_t hs_defaults_version
     bint hs_is_recording(hs_thread *thread)
     bint hs_needs_report(hs_thread *thread, hs_var *var, object default)
 
@@ -126,4 +125,4 @@ cdef extern from "calls.h":
     ) except -1
     object hs_new_capsule(object base_of_variables)
     void hs_enable_vectorcall(PyTypeObject *type, Py_ssize_t offset)
-    int hs_own_methods(PyTypeObject *type) except -1
+    int hs_own_method(PyTypeObject *type, object name) except -1

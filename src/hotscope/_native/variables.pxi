@@ -1,4 +1,6 @@
 cdef object GenericAlias = type(list[int])
+# Counts the redeclarations that changed a key function.
+cdef uint64_t key_functions_version = 0
 
 
 # hs_get expects `var` directly after the header, so no cdef methods: they add a vtable.
@@ -18,6 +20,8 @@ cdef class Variable:
     @_key.setter
     @cython.critical_section
     def _key(self, function):
+        if function is not self.key_function and self.name in registry:
+            HS_ADD(key_functions_version, 1)
         self.key_function = function
         self.var.has_key_function = function is not None
 
@@ -177,8 +181,9 @@ def count_recordings(int change, /):
     HS_ADD(hs_recordings, change)
 
 
-def own_methods(type cls not None):
-    hs_own_methods(<PyTypeObject *>cls)
+def own_methods(type cls not None, *names):
+    for name in names:
+        hs_own_method(<PyTypeObject *>cls, name)
 
 
 hs_get_slowly = <hs_fastcall>get_slowly

@@ -1,1 +1,1 @@
-"""The pure-Python core: the fallback, and the specification of `hotscope._native`."""
+"""The pure-Python core: the fallback, and the specification of the native one."""

@@ -183,7 +183,7 @@ def binding_of(variable: Variable[Any], /) -> Binding | None:
     return current_thread().slots.get(variable)
 
 
-def own_methods(cls: type) -> None:
+def own_methods(cls: type, *names: str) -> None:
     """Make calls of inherited methods as fast on `cls` as on its base. Here they already are."""
 
 

@@ -1,1 +1,0 @@
-"""The Cython core. `hotscope._pure` is its twin, and documents what each name does."""
