@@ -35,7 +35,8 @@ get_slowly(HotscopeVar *var, PyObject *fallback)
 static PyObject *
 api_get(HotscopeVar *var, PyObject *fallback)
 {
-    PyObject *value = hs_hot_read(&((hs_variable_object *)var)->var);
+    hs_var *inner = &((hs_variable_object *)var)->var;
+    PyObject *value = hs_hot_read(inner, &inner->last_read);
     return HS_LIKELY(value != NULL) ? Py_NewRef(value) : get_slowly(var, fallback);
 }
 

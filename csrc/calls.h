@@ -38,6 +38,7 @@ HS_INTERNAL PyObject *hs_new_function(hs_fastcall function, PyObject *target, Py
 typedef struct {
     PyObject *module[24];  /* room for a module, whose struct is private */
     PyObject *target;
+    hs_last_read last_read;  /* a reader has its own, which spares it a load */
 } hs_function_home;
 
 static inline PyObject *

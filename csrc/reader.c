@@ -6,7 +6,8 @@ hs_fastcall hs_get_slowly;
 PyObject *
 hs_get(PyObject *self, PyObject *const *args, Py_ssize_t nargs)
 {
-    PyObject *value = hs_hot_read(&((hs_variable_object *)self)->var);
+    hs_var *var = &((hs_variable_object *)self)->var;
+    PyObject *value = hs_hot_read(var, &var->last_read);
     if (HS_LIKELY(value != NULL && nargs <= 1)) {
         return Py_NewRef(value);
     }
@@ -20,7 +21,8 @@ hs_call_reader(PyObject *home, PyObject *const *args, Py_ssize_t nargs)
         return PyErr_Format(PyExc_TypeError, "this function takes no arguments (%zd given)", nargs);
     }
     PyObject *variable = hs_function_target(home);
-    PyObject *value = hs_hot_read(&((hs_variable_object *)variable)->var);
+    PyObject *value =
+        hs_hot_read(&((hs_variable_object *)variable)->var, &((hs_function_home *)home)->last_read);
     return HS_LIKELY(value != NULL) ? Py_NewRef(value) : hs_get_slowly(variable, args, 0);
 }
 
@@ -46,12 +48,30 @@ new_home(PyObject *target, PyObject *module)
     return home;
 }
 
+/* A variable keeps one home for good, which the readers of a re-imported module share. */
+static PyObject *
+reader_home(PyObject *variable, PyObject *module)
+{
+    hs_var *var = &((hs_variable_object *)variable)->var;
+    if (var->readers_last_read == &var->last_read) {
+        hs_function_home *home = (hs_function_home *)new_home(variable, module);
+        if (home == NULL) {
+            return NULL;
+        }
+        var->readers_last_read = &home->last_read;
+    }
+    return Py_NewRef((char *)var->readers_last_read - offsetof(hs_function_home, last_read));
+}
+
 PyObject *
 hs_new_function(hs_fastcall function, PyObject *target, PyObject *module, const char *name,
                 const char *doc)
 {
     PyMethodDef *definition = hs_new_definition(name, function, doc);
-    PyObject *home = definition ? new_home(target, module) : NULL;
+    PyObject *home = NULL;
+    if (definition != NULL) {
+        home = function == hs_call_reader ? reader_home(target, module) : new_home(target, module);
+    }
     if (home == NULL) {
         return NULL;
     }

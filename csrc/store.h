@@ -42,13 +42,16 @@ enum { HS_CARRIED, HS_LOCAL };
 /* The first two variables, one for each chain, bind the recordings that listen to reads. */
 #define HS_RECORDING_VARS 2
 
+/* Stands until a slot of its variable, the default or the epoch changes. */
 typedef struct {
-#ifdef HS_REMEMBER_THREAD
-    /* The last read. It stands until a slot of this variable, its default or the epoch changes. */
-    void *read_by;
-    uint64_t read_epoch;
-    PyObject *read_value;
-#endif
+    void *os_thread;
+    uint64_t epoch;
+    PyObject *value;
+} hs_last_read;
+
+typedef struct {
+    hs_last_read last_read;
+    hs_last_read *readers_last_read;  /* its reader function's, or else `last_read` again */
     PyObject *quick_default;  /* the default if a reader may simply take it, else NULL */
     size_t index;
     PyObject *default_value;  /* hs_unset if there is none */
@@ -61,7 +64,8 @@ static inline void
 hs_forget_read(hs_var *var)
 {
 #ifdef HS_REMEMBER_THREAD
-    var->read_by = NULL;
+    var->last_read.os_thread = NULL;
+    var->readers_last_read->os_thread = NULL;
 #else
     (void)var;
 #endif
@@ -269,21 +273,20 @@ hs_quick_read(hs_var *var)
 }
 
 static inline PyObject *
-hs_hot_read(hs_var *var)
+hs_hot_read(hs_var *var, hs_last_read *last)
 {
 #ifdef HS_REMEMBER_THREAD
-    if (HS_LIKELY(var->read_by == hs_os_thread() && var->read_epoch == hs_last.epoch)) {
-        HS_ASSUME(var->read_value != NULL);
-        return var->read_value;
+    if (HS_LIKELY(last->os_thread == hs_os_thread() && last->epoch == hs_last.epoch)) {
+        HS_ASSUME(last->value != NULL);
+        return last->value;
     }
     PyObject *value = hs_quick_read(var);
     if (value != NULL) {
-        var->read_by = hs_os_thread();
-        var->read_epoch = hs_last.epoch;
-        var->read_value = value;
+        *last = (hs_last_read){hs_os_thread(), hs_last.epoch, value};
     }
     return value;
 #else
+    (void)last;
     return hs_quick_read(var);
 #endif
 }

@@ -8,6 +8,7 @@ uint64_t hs_defaults_version;
 void
 hs_var_init(hs_var *var, PyObject *object, int chain)
 {
+    var->readers_last_read = &var->last_read;
     var->quick_default = NULL;
     var->default_value = Py_NewRef(hs_unset);
     var->object = Py_NewRef(object);
