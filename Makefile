@@ -47,7 +47,7 @@ sanitize: $(VENV)/.group-test
 lint: $(VENV)/.built $(VENV)/.group-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint src/hotscope/__init__.pxd src/hotscope/_native/*.p[xy][dix]
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint src/hotscope/__init__.pxd src/hotscope/_native/*.p[xy][dix]
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --ignore-disjoint-bases --mypy-config-file pyproject.toml hotscope._native_core
 
