@@ -57,12 +57,23 @@ def results(model):
     return ", ".join(f"{value.numpy():g}" for value in model.f())
 
 
-def exported_results(tf, model, folder):
+def export(tf, model, folder):
+    """Return the loaded model's results, and the kinds of operation that were exported."""
     try:
         tf.saved_model.save(model, str(folder))
-        return results(tf.saved_model.load(str(folder)))
+        loaded = tf.saved_model.load(str(folder))
+        operations = loaded.f.concrete_functions[0].graph.get_operations()
+        return results(loaded), sorted(operation.type for operation in operations)
     except ValueError:
-        return "error"
+        return "error", []
+
+
+def is_a_race(kind, operation):
+    """The replicas' writes all go to the one exported variable, in no fixed order."""
+    is_aggregated = kind.startswith("mirrored") and "no aggregation" not in kind
+    return kind != "sharded" and (
+        operation == "assign_add" or (operation == "assign" and not is_aggregated)
+    )
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)
@@ -73,13 +84,18 @@ def test_no_export_that_stock_gets_right_goes_wrong(
     def model():
         return build_model(tf, strategy, kind, operation)
 
-    live, stock = results(model()), exported_results(tf, model(), tmp_path / "stock")
+    live = results(model())
+    stock, stock_operations = export(tf, model(), tmp_path / "stock")
     integration.install()
     assert results(model()) == live
-    ours = exported_results(tf, model(), tmp_path / "ours")
+    ours, our_operations = export(tf, model(), tmp_path / "ours")
+    if kind != "sharded":
+        assert our_operations == stock_operations != []
+    if is_a_race(kind, operation):
+        stock = ours = "a race"
     assert ours in (live, stock)
 
-    # The manual has exactly the cells that stock gets wrong.
+    # The manual has exactly the cells that stock may get wrong.
     manual = (ROOT / "docs" / "tensorflow.md").read_text("utf-8").replace("**", "")
     rows = [row for row in manual.splitlines() if row.startswith(f"| {kind} | {operation} |")]
     assert rows == (

@@ -37,20 +37,7 @@ def _false_on_replicas(original: Callable[[], bool]) -> Callable[[], bool]:
     return is_saving_non_distributed
 
 
-def _writing_once(original: Callable[..., Any]) -> Callable[..., Any]:
-    """The export maps every copy of a variable to one, so an update to each would add up."""
-    values_util = internal_module("distribute.values_util")
-
-    def _update_cross_replica(self: Any, update_fn: Any, value: Any, **kwargs: Any) -> Any:
-        if values_util.is_saving_non_distributed():
-            return update_fn(self._primary, value, **kwargs)
-        return original(self, update_fn, value, **kwargs)
-
-    return _update_cross_replica
-
-
 def plan() -> list[Patch]:
-    variable = getattr(internal_module("distribute.values"), "DistributedVariable", object)
     return [
         wrap(
             internal_module("distribute.mirrored_run"), "_call_for_each_replica", _carrying_context
@@ -60,5 +47,4 @@ def plan() -> list[Patch]:
             "is_saving_non_distributed",
             _false_on_replicas,
         ),
-        wrap(variable, "_update_cross_replica", _writing_once),
     ]
