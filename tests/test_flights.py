@@ -7,13 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import on_new_thread, run_python, wait_until
 
-from hotscope import _flights, propagate, trace_cache
+from hotscope import propagate, trace_cache
+from hotscope._caches import flights
 
 
 @pytest.fixture(autouse=True)
 def endless_patience(monkeypatch):
     """So that a test passes by the rule it is about, and not by the bounded wait."""
-    monkeypatch.setattr(_flights, "MAX_WAIT_SECONDS", 1000)
+    monkeypatch.setattr(flights, "MAX_WAIT_SECONDS", 1000)
 
 
 def together(*functions):
@@ -22,7 +23,7 @@ def together(*functions):
 
 
 def await_waiters(count):
-    wait_until(lambda: len(_flights._awaited_by_thread) >= count)
+    wait_until(lambda: len(flights._awaited_by_thread) >= count)
 
 
 def test_threads_in_one_context_trace_once():
@@ -95,7 +96,7 @@ def test_a_thread_that_works_for_the_trace_does_not_wait_for_it():
 
 
 def test_a_wait_that_cannot_end_is_bounded(monkeypatch):
-    monkeypatch.setattr(_flights, "MAX_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(flights, "MAX_WAIT_SECONDS", 0.05)
     caller = threading.current_thread()
     build = trace_cache(lambda: on_new_thread(build) if threading.current_thread() is caller else 1)
     assert build() == 1
@@ -106,9 +107,9 @@ def test_a_forked_child_does_not_wait_for_a_thread_it_lacks():
     run_python(
         """
         import os, threading, hotscope
-        from hotscope import _flights
+        from hotscope._caches import flights
 
-        _flights.MAX_WAIT_SECONDS = 1000
+        flights.MAX_WAIT_SECONDS = 1000
         inside, done, parent = threading.Event(), threading.Event(), os.getpid()
 
         @hotscope.trace_cache

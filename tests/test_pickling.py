@@ -7,7 +7,8 @@ import pytest
 from support import ROOT, run_python, tasks, unique_name
 
 import hotscope
-from hotscope import _pickling, snapshot
+from hotscope import snapshot
+from hotscope._carry import pickles
 
 each_pickler = pytest.mark.parametrize("pickler", [pickle, cloudpickle], ids=lambda m: m.__name__)
 
@@ -91,7 +92,7 @@ def test_a_value_may_hold_its_own_snapshot(var):
 @pytest.mark.parametrize("what", ["snapshot", "variable"])
 def test_a_newer_format_fails_clearly(monkeypatch, var, what):
     with monkeypatch.context() as patch:
-        patch.setattr(_pickling, "FORMAT", 2)
+        patch.setattr(pickles, "FORMAT", 2)
         data = pickle.dumps(snapshot() if what == "snapshot" else var)
     with pytest.raises(pickle.UnpicklingError, match=r"format 2.*upgrade hotscope"):
         pickle.loads(data)
@@ -99,4 +100,4 @@ def test_a_newer_format_fails_clearly(monkeypatch, var, what):
 
 def test_a_variable_of_another_kind_is_refused(var):
     with pytest.raises(pickle.UnpicklingError, match=f"{var.name}.*as a Flag"):
-        _pickling.load_variable(1, var.name, "elsewhere", "Flag", True, None)
+        pickles.load_variable(1, var.name, "elsewhere", "Flag", True, None)

@@ -7,12 +7,13 @@ import enum
 import importlib
 import inspect
 import pickle
+import pkgutil
 import re
 import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, run, tasks
+from support import ROOT, run, run_python, tasks
 
 import hotscope
 
@@ -77,6 +78,28 @@ def test_a_stored_pickle_of_format_1_opens():
     assert snapshot.run(hotscope.is_saving_non_distributed) is True
     assert variable is tasks.dtype
     assert (stand_in.name, stand_in.get(), snapshot.run(stand_in.get)) == ("stored.gone", 1, 2)
+
+
+def test_every_public_object_names_a_public_home():
+    for module in (importlib.import_module(f"hotscope{suffix}") for suffix in MODULES):
+        things = [thing for name in module.__all__ if callable(thing := getattr(module, name))]
+        assert [thing for thing in things if "._" in thing.__module__] == []
+        assert pickle.loads(pickle.dumps(things)) == things
+
+
+def test_stored_pickles_find_the_modules_that_have_moved():
+    named, info, decorators = pickle.loads((DATA / "format_1_names.pickle").read_bytes())
+    assert named == {path: pkgutil.resolve_name(path) for path in named}
+    assert (info, info.maxsize) == ((0, 0, 128, 0), 128)
+    cached = [decorate(tasks.dtype.get) for decorate in decorators]
+    assert [(f(), f.cache_info().maxsize) for f in cached] == [("float32", 3), ("float32", 5)]
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="it holds the bytecode of 3.11")
+def test_a_stored_cloudpickled_function_runs_in_a_new_process():
+    stored = DATA / "format_1_function.cpython-311.pickle"
+    code = f"import pickle; print(*pickle.load(open({str(stored)!r}, 'rb'))())"
+    assert run_python(code, env={"PYTHONPATH": str(ROOT / "tests")}).stdout == "float16\n"
 
 
 @pytest.mark.packaging

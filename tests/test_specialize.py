@@ -10,7 +10,8 @@ from support import Value
 
 import hotscope
 import hotscope.tracing
-from hotscope import _flights, specialize
+from hotscope import specialize
+from hotscope._caches import flights
 
 
 class Compiled:
@@ -145,7 +146,7 @@ def test_the_compilers_own_scopes_count_as_inside_the_call(stack):
 
 
 def test_threads_that_miss_together_may_need_each_other_to_run(monkeypatch):
-    monkeypatch.setattr(_flights, "MAX_WAIT_SECONDS", 1000)
+    monkeypatch.setattr(flights, "MAX_WAIT_SECONDS", 1000)
     collective = threading.Barrier(2, timeout=20)
 
     class Collective(Compiled):

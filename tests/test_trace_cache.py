@@ -12,7 +12,7 @@ from support import Value, on_new_thread, unique_name
 
 import hotscope
 from hotscope import trace_cache
-from hotscope._backend import core
+from hotscope._common import upward
 
 
 def under(scope, function, *args):
@@ -364,7 +364,7 @@ def test_a_value_that_cannot_be_shown_is_still_explained(var):
 
 
 def test_a_read_whose_report_was_interrupted_counts_the_next_time(var, monkeypatch):
-    report, failures = core.hooks.report_read, [RecursionError()]
+    report, failures = upward.report_read, [RecursionError()]
 
     def fail_once(*read):
         if failures:
@@ -377,5 +377,5 @@ def test_a_read_whose_report_was_interrupted_counts_the_next_time(var, monkeypat
             var.get()
         return var.get()
 
-    monkeypatch.setattr(core.hooks, "report_read", fail_once)
+    monkeypatch.setattr(upward, "report_read", fail_once)
     assert [under(var.scope(value), read) for value in "AB"] == ["A", "B"]

@@ -2,6 +2,7 @@
 
 # The modules imported here decide what `import hotscope` costs. They import nothing slow at run
 # time, not even `__future__`, which is why their annotations are quoted.
+from . import _common
 from ._backend import backend
 from ._variables import UNSET, Flag, Scope, Stack, Var, lookup, scope
 from .saving import (
@@ -64,35 +65,44 @@ def get_include() -> str:
 
 # What a read does not need loads on first use, from these modules.
 _LAZY = {
-    "ContextKey": "_keys",
-    "KeyBuilder": "_keys",
+    "ContextKey": "_caches.keys",
+    "KeyBuilder": "_caches.keys",
     "SaveOptions": "_save_options",
-    "specialize": "_specialize",
-    "trace_cache": "_trace_cache",
-    "Snapshot": "_snapshots",
-    "isolated": "_decorators",
-    "propagate": "_snapshots",
-    "snapshot": "_snapshots",
-    "untracked": "_tracking",
+    "specialize": "_caches.specialize",
+    "trace_cache": "_caches.trace_cache",
+    "Snapshot": "_carry.snapshots",
+    "isolated": "_carry.decorators",
+    "propagate": "_carry.snapshots",
+    "snapshot": "_carry.snapshots",
+    "untracked": "_reads.recordings",
     "VariablePolicy": "_save_options",
 }
 
+# Stored pickles name these modules, which have moved.
+_common.keep_importable(
+    _cache="_caches.cache",
+    _decorators="_carry.decorators",
+    _snapshots="_carry.snapshots",
+    _specialize="_caches.specialize",
+    _trace_cache="_caches.trace_cache",
+    _tracking="_reads.recordings",
+)
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ._decorators import isolated
-    from ._keys import ContextKey, KeyBuilder
+    from ._caches.keys import ContextKey, KeyBuilder
+    from ._caches.specialize import specialize
+    from ._caches.trace_cache import trace_cache
+    from ._carry.decorators import isolated
+    from ._carry.snapshots import Snapshot, propagate, snapshot
+    from ._reads.recordings import untracked
     from ._save_options import SaveOptions, VariablePolicy
-    from ._snapshots import Snapshot, propagate, snapshot
-    from ._specialize import specialize
-    from ._trace_cache import trace_cache
-    from ._tracking import untracked
 else:
 
     def __getattr__(name: str) -> object:
         if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        value = getattr(__import__(f"{__name__}.{_LAZY[name]}", fromlist=[name]), name)
-        globals()[name] = value
+        value = globals()[name] = _common.import_from(_LAZY[name], name)
         return value
 
     def __dir__() -> list[str]:

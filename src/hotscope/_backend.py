@@ -25,3 +25,6 @@ if not TYPE_CHECKING and _wanted != "pure":
 
 if backend == "pure":
     import hotscope._pure.core as core
+
+# The native core outlives a re-import of the package, and must not call the old modules.
+vars(core.upward).clear()

@@ -1,11 +1,14 @@
-"""What the two cores share: a sentinel, their errors, and the hooks into Python policy."""
+"""What the two cores share: a sentinel, their errors, and their calls to higher layers."""
+
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
+    from typing import Any, TypeVar
 
-    from ._pure.store import Binding
+    from ._types import Binding
+
+    T = TypeVar("T")
 
 
 # A chain that has passed through this many snapshots is compacted, unless it is short.
@@ -29,17 +32,53 @@ UNSET = Unset()
 Unset.__module__ = "hotscope"
 
 
-class Hooks:
-    """Slow paths that are written once. The module that owns each one fills it in."""
-
-    decorate: "Callable[[Any, Any], Any]"
-    report_read: "Callable[[Any, Any, Any], None]"
-    list_snapshot: "Callable[[Any], tuple[tuple[str, Any], ...]]"
-    amend_snapshot: "Callable[[Any], Any]"
-    reduce_snapshot: "Callable[[Any], tuple[Any, ...]]"
+def exported(thing: "T") -> "T":
+    """Say that `thing` lives in `hotscope`, so that no pickle names the private module it is in."""
+    thing.__module__ = "hotscope"
+    return thing
 
 
-hooks = Hooks()
+# Every call from a lower layer to a higher one: the function's name, and the module that has it.
+_UPWARD = {
+    "amend_snapshot": "_carry.snapshots",
+    "bind_to_snapshot": "_carry.snapshots",
+    "core": "_backend",
+    "decorate": "_carry.decorators",
+    "list_snapshot": "_carry.snapshots",
+    "reduce_snapshot": "_carry.pickles",
+    "reduce_variable": "_carry.pickles",
+    "report_read": "_reads.recordings",
+}
+
+
+class Upward:
+    """Slow paths that are written once, above the cores. Each is imported on first use."""
+
+    def __getattr__(self, name: str) -> "Any":
+        if name not in _UPWARD:
+            raise AttributeError(name)
+        found = self.__dict__[name] = import_from(_UPWARD[name], name)
+        return found
+
+
+upward = Upward()
+
+
+def import_from(module: str, name: str) -> "Any":
+    return getattr(__import__(f"hotscope.{module}", fromlist=[name]), name)
+
+
+def keep_importable(**new_homes: str) -> None:
+    """Stand in for each old module with one that finds its names in the new."""
+    for old, new in new_homes.items():
+
+        def find(name: str, new: str = new) -> "Any":
+            if name.startswith("__"):
+                raise AttributeError(name)
+            return import_from(new, name)
+
+        stand_in = sys.modules[f"hotscope.{old}"] = type(sys)(f"hotscope.{old}")
+        stand_in.__dict__["__getattr__"] = find
 
 
 def resolve(binding: "Binding | None", default: "Any") -> "Any":
@@ -78,9 +117,7 @@ def already_running_error() -> RuntimeError:
 
 def rebuild_scope(label: "str | None", compute: "Any", argument: object) -> object:
     """Unpickle a scope, on whichever core this process has."""
-    from ._backend import core
-
-    return core.computed_scope(label, compute, argument)
+    return upward.core.computed_scope(label, compute, argument)
 
 
 def describe_scope(label: "str | None", steps: object) -> str:

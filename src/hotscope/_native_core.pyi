@@ -27,12 +27,12 @@ computed_scope = _pure.computed_scope
 count_recordings = _pure.count_recordings
 hash_value = _pure.hash_value
 heads = _pure.heads
-hooks = _pure.hooks
 is_recording = _pure.is_recording
 own_methods = _pure.own_methods
 reader = _pure.reader
 registry = _pure.registry
 same = _pure.same
 snapshot = _pure.snapshot
+upward = _pure.upward
 
 capsule: object

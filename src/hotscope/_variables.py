@@ -3,6 +3,7 @@
 import sys
 
 from ._backend import core
+from ._common import exported, upward
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -10,7 +11,7 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn, TypeVar
 
     from ._common import Unset
-    from ._pure.scopes import Steps
+    from ._types import Steps
 
     T = TypeVar("T")
     V = TypeVar("V", bound="Var[Any]")
@@ -99,9 +100,8 @@ class Var(core.Variable["T"]):
             raise TypeError(f"{self.name!r} is read-only: only {self._bound_by} binds it")
 
     def __reduce__(self) -> "tuple[Any, ...]":
-        from ._pickling import reduce_variable
-
-        return reduce_variable(self)
+        reduced: tuple[Any, ...] = upward.reduce_variable(self)
+        return reduced
 
     def __bool__(self) -> "NoReturn":
         raise TypeError(f"the variable {self.name!r} has no truth value; read it with .get()")
@@ -247,6 +247,7 @@ def reserve(variable: "V", bound_by: str) -> "V":
     return variable
 
 
+@exported
 def lookup(name: str) -> "Var[Any]":
     """Return the variable that was declared as `name`, or raise `LookupError`."""
     variable: Var[Any] | None = core.registry.get(name)
@@ -257,6 +258,7 @@ def lookup(name: str) -> "Var[Any]":
     return variable
 
 
+@exported
 def scope(bindings: "Bindings | Callable[[], Bindings]", /) -> core.Scope:
     """Return a scope that binds several variables, all or none.
 
@@ -283,12 +285,3 @@ def _steps(bindings: "Bindings") -> "Steps":
             )
         steps.append((variable, variable._check(value), False))
     return tuple(steps)
-
-
-def _decorate(scope: core.Scope, function: "Any") -> "Any":
-    from ._decorators import decorate
-
-    return decorate(scope, function)
-
-
-core.hooks.decorate = _decorate

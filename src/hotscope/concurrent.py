@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from ._backend import core
-from ._snapshots import propagate, snapshot
+from ._carry.snapshots import propagate, snapshot
 
 if TYPE_CHECKING:
     import asyncio

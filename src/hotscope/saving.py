@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from ._pure.scopes import Steps
     from ._save_options import SaveOptions, VariablePolicy
+    from ._types import Steps
 
 __all__ = [
     "SAVE_OPTIONS",

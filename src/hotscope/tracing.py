@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._backend import core
 from ._identity import IdentityTable
+from ._reads.recordings import replay_on_hits, untracked
+from ._reads.sources import Derived
 from ._save_options import VariablePolicy
-from ._sources import Derived
-from ._tracking import replay_on_hits, untracked
 from ._variables import Flag, Stack, Var
 from .saving import VARIABLE_POLICY, in_save_context
 
 if TYPE_CHECKING:
-    from ._pure.scopes import Steps
+    from ._types import Steps
 
 __all__ = [
     "ExecutionContext",

@@ -22,10 +22,9 @@ import hotscope._common
 
 cdef object common = hotscope._common
 cdef object unset = common.UNSET
-cdef object policy = common.hooks
 
+upward = common.upward
 UNSET = unset
-hooks = policy
 registry = {}
 
 hs_init(unset)
@@ -39,5 +38,9 @@ include "caches.pxi"
 include "gates.pxi"
 include "snapshots.pxi"
 include "layers.pxi"
+
+# Pickles and help() name these by their public home.
+(<PyTypeObject *>Scope).tp_name = b"hotscope.Scope"
+(<PyTypeObject *>Snapshot).tp_name = b"hotscope.Snapshot"
 
 capsule = hs_new_capsule(Variable)

@@ -24,7 +24,7 @@ cdef class Scope:
         raise TypeError("scopes are made by var.scope(), stack.push() and hotscope.scope()")
 
     def __call__(self, function, /):
-        return policy.decorate(self, function)
+        return upward.decorate(self, function)
 
     def __repr__(self):
         with cython.critical_section(self):

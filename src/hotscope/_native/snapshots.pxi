@@ -23,13 +23,13 @@ cdef class Snapshot:
 
     def items(self):
         """Return a (name, value) pair for each variable that was bound."""
-        return policy.list_snapshot(self)
+        return upward.list_snapshot(self)
 
     def __repr__(self):
         return f"<Snapshot {dict(self.items())!r}>"
 
     def __reduce__(self):
-        return policy.reduce_snapshot(self)
+        return upward.reduce_snapshot(self)
 
     def __copy__(self):
         return self
@@ -68,7 +68,7 @@ cdef object take_snapshot(_home, PyObject **_args, Py_ssize_t nargs):
         hs_is_recording(thread)
         or (thread.generation == MAX_GENERATIONS and head != NULL and head.depth > SHORT_CHAIN)
     ):
-        return policy.amend_snapshot(snapshot)
+        return upward.amend_snapshot(snapshot)
     return snapshot
 
 

@@ -123,7 +123,7 @@ cdef object read(Variable variable, bint report):
     value = resolve(binding, default)
     if hs_needs_report(thread, var, default):
         try:
-            policy.report_read(variable, hs_binding_share(binding), default)
+            upward.report_read(variable, hs_binding_share(binding), default)
         except BaseException:
             thread.era += 1  # so that the next read is reported again
             raise

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hotscope._common import UNSET, hooks
+from hotscope._common import UNSET, upward
 
 from .caches import CachedFunction, CacheEntry, CacheTable, Variants
 from .gates import Gate, GatedCall
@@ -50,13 +50,13 @@ __all__ = [
     "count_recordings",
     "hash_value",
     "heads",
-    "hooks",
     "is_recording",
     "own_methods",
     "reader",
     "registry",
     "same",
     "snapshot",
+    "upward",
 ]
 
 # The declared variables, by name. They belong to the core, which may outlive a re-import.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, final
 
 from hotscope import _common
-from hotscope._common import hooks
+from hotscope._common import upward
 
 from .store import Entry, Thread, current_thread
 
@@ -25,6 +25,7 @@ class Scope:
 
     # The dict holds only the entry of an open scope, which threads claim with setdefault.
     __slots__ = ("__dict__", "_argument", "_compute", "_label")
+    __module__ = "hotscope"
 
     _label: str | None
     _compute: Callable[[Any], Steps] | None
@@ -65,7 +66,7 @@ class Scope:
         del state["_entry"]
 
     def __call__(self, function: F, /) -> F:
-        decorated: F = hooks.decorate(self, function)
+        decorated: F = upward.decorate(self, function)
         return decorated
 
     def __repr__(self) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, final
 
-from hotscope._common import MAX_GENERATIONS, SHORT_CHAIN, hooks
+from hotscope._common import MAX_GENERATIONS, SHORT_CHAIN, upward
 
 from .layers import lift
 from .scopes import Scope, computed_scope
@@ -21,6 +21,7 @@ class Snapshot:
     """The bindings that a thread had at one moment. Immutable."""
 
     __slots__ = ("_generation", "_head")
+    __module__ = "hotscope"
 
     _head: Binding | None
     # How many snapshots its chain has passed through.
@@ -45,13 +46,14 @@ class Snapshot:
 
     def items(self) -> tuple[tuple[str, Any], ...]:
         """Return a (name, value) pair for each variable that was bound."""
-        return hooks.list_snapshot(self)
+        items: tuple[tuple[str, Any], ...] = upward.list_snapshot(self)
+        return items
 
     def __repr__(self) -> str:
         return f"<Snapshot {dict(self.items())!r}>"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return hooks.reduce_snapshot(self)
+    def __reduce__(self) -> Any:
+        return upward.reduce_snapshot(self)
 
     def __copy__(self) -> Snapshot:
         return self
@@ -71,7 +73,7 @@ def _take_snapshot() -> Snapshot:
     taken = _new_snapshot(top.carried, top.generation)
     is_long = top.carried is not None and top.carried.depth > SHORT_CHAIN
     if top.generation and (is_recording() or (top.generation == MAX_GENERATIONS and is_long)):
-        taken = hooks.amend_snapshot(taken)
+        taken = upward.amend_snapshot(taken)
     return taken
 
 

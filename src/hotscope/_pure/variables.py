@@ -7,7 +7,7 @@ from types import GenericAlias
 from typing import Any, Generic, TypeVar, overload
 
 from hotscope import _common
-from hotscope._common import UNSET, hooks, resolve
+from hotscope._common import UNSET, resolve, upward
 
 from .scopes import Scope, computed_scope
 from .store import Binding, Defaults, all_threads, current_thread, is_recording, local
@@ -141,7 +141,7 @@ def read(variable: Variable[Any], report: bool = True) -> Any:
     value = default if binding is None else resolve(binding, default)
     if top.recorded:
         if report and is_recording():
-            hooks.report_read(variable, binding, default)
+            upward.report_read(variable, binding, default)
     elif value is not UNSET and not thread.changing and thread.top is top:
         thread.values[variable] = value
         if variable._default is not default:

@@ -23,3 +23,7 @@ __all__ = [
     "write_dirpath",
     "write_filepath",
 ]
+
+# So that no pickle names a private module.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

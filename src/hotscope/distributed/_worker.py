@@ -32,9 +32,6 @@ class Worker:
             raise ValueError(f"{self.role} {self.index} cannot be the chief; pass is_chief=False")
 
 
-Worker.__module__ = "hotscope.distributed"
-
-
 def scratch_name(worker: Worker) -> str:
     role = "" if worker.role == "worker" else f"{worker.role}_"
     return f"workertemp_{role}{worker.index}"

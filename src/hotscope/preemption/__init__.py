@@ -11,3 +11,7 @@ __all__ = [
     "tensorflow_agreement",
     "torch_agreement",
 ]
+
+# So that no pickle names a private module.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

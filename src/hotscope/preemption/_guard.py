@@ -39,8 +39,6 @@ class PreemptionGuard:
     instead of raising `SystemExit`.
     """
 
-    __module__ = "hotscope.preemption"
-
     def __init__(
         self,
         save: Callable[[Any], object],

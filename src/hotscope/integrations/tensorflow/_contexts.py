@@ -20,7 +20,7 @@ from hotscope._save_options import SaveOptions
 from ._patches import Patch, internal_module, replace, with_copies
 
 if TYPE_CHECKING:
-    from hotscope._pure.scopes import Steps
+    from hotscope._types import Steps
 
 
 def _save_steps(options: object) -> Steps:

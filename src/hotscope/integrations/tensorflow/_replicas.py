@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from hotscope._snapshots import snapshot
+from hotscope._carry.snapshots import snapshot
 from hotscope._variables import Flag
 from hotscope.saving import in_save_context
 

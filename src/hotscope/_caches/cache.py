@@ -12,12 +12,13 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
-from ._backend import core
-from ._decorators import runs_in_steps
-from ._flights import Flight
-from ._keys import KeyBuilder, key_of_reads
-from ._tracking import Effect, Recording, default_of
-from ._variables import UNSET, Var
+from hotscope._backend import core
+from hotscope._carry.decorators import runs_in_steps
+from hotscope._reads.recordings import Effect, Recording, default_of
+from hotscope._variables import UNSET, Var
+
+from .flights import Flight
+from .keys import KeyBuilder, key_of_reads
 
 _logger = logging.getLogger("hotscope")
 _brief = reprlib.Repr()

@@ -6,13 +6,20 @@ import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from . import _pickling
-from ._backend import core
-from ._chains import from_steps, visible_bindings, visible_values
-from ._common import MAX_GENERATIONS
-from ._decorators import runs_in_steps
-from ._sources import ALL_BINDINGS
-from ._tracking import DefaultsOnly, bind_listener, carried_from, listening, top_marker
+from hotscope._backend import core
+from hotscope._common import MAX_GENERATIONS, exported
+from hotscope._reads.chains import from_steps, visible_bindings, visible_values
+from hotscope._reads.recordings import (
+    DefaultsOnly,
+    bind_listener,
+    carried_from,
+    listening,
+    top_marker,
+)
+from hotscope._reads.sources import ALL_BINDINGS
+
+from . import pickles
+from .decorators import runs_in_steps
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -21,6 +28,7 @@ Snapshot = core.Snapshot
 snapshot = core.snapshot
 
 
+@exported
 def propagate(function: Callable[P, T]) -> Callable[P, T]:
     """Return `function` bound to a snapshot that is taken now.
 
@@ -28,7 +36,7 @@ def propagate(function: Callable[P, T]) -> Callable[P, T]:
     """
     if not callable(function):
         raise TypeError(f"propagate takes a function, not {function!r}")
-    return bind(snapshot(), function)
+    return bind_to_snapshot(snapshot(), function)
 
 
 class _Propagated(functools.partial[Any]):
@@ -37,10 +45,10 @@ class _Propagated(functools.partial[Any]):
     _parts: tuple[Snapshot, Callable[..., Any]]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _pickling.load_propagated, (_pickling.FORMAT, *self._parts)
+        return pickles.load_propagated, (pickles.FORMAT, *self._parts)
 
 
-def bind(taken: Snapshot, function: Callable[P, T]) -> Callable[P, T]:
+def bind_to_snapshot(taken: Snapshot, function: Callable[P, T]) -> Callable[P, T]:
     if runs_in_steps(function):
         bound = _Propagated(taken.scope()(function))
     else:
@@ -49,12 +57,12 @@ def bind(taken: Snapshot, function: Callable[P, T]) -> Callable[P, T]:
     return functools.update_wrapper(bound, function, updated=())
 
 
-def _list(taken: Snapshot) -> tuple[tuple[str, Any], ...]:
+def list_snapshot(taken: Snapshot) -> tuple[tuple[str, Any], ...]:
     ALL_BINDINGS.note(taken._head)
     return tuple((variable.name, value) for variable, value in visible_values(taken._head).items())
 
 
-def _amend(taken: Snapshot) -> Snapshot:
+def amend_snapshot(taken: Snapshot) -> Snapshot:
     """The slow path of taking a snapshot inside another."""
     carried = carried_from(top_marker(taken._head))
     if hidden := listening() - carried:
@@ -64,8 +72,3 @@ def _amend(taken: Snapshot) -> Snapshot:
         return taken
     # Shadowed bindings pile up when tasks start tasks from inside scopes.
     return from_steps(tuple((b.variable, b.value, b.pushed) for b in visible_bindings(taken._head)))
-
-
-core.hooks.list_snapshot = _list
-core.hooks.amend_snapshot = _amend
-core.hooks.reduce_snapshot = _pickling.reduce_snapshot

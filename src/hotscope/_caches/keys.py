@@ -7,9 +7,9 @@ import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ._backend import core
-from ._equality import compares_as_tuple
-from ._variables import UNSET, Var
+from hotscope._backend import core
+from hotscope._equality import compares_as_tuple
+from hotscope._variables import UNSET, Var
 
 
 class ContextKey(core.Key):

@@ -6,8 +6,9 @@ import os
 import threading
 import time
 
-from ._keys import key_of_reads
-from ._tracking import Recording, listening
+from hotscope._reads.recordings import Recording, listening
+
+from .keys import key_of_reads
 
 # Past this, a waiter assumes that the tracing thread is waiting for it in some way we cannot see.
 MAX_WAIT_SECONDS = 5.0

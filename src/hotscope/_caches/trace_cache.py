@@ -6,8 +6,10 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 
-from ._backend import core
-from ._cache import (
+from hotscope._backend import core
+from hotscope._common import exported
+
+from .cache import (
     Cache,
     CacheInfo,
     Call,
@@ -17,7 +19,7 @@ from ._cache import (
     checked_settings,
     new_entry,
 )
-from ._flights import Flight
+from .flights import Flight
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -52,6 +54,7 @@ def trace_cache(
 def trace_cache(
     maxsize: int | None = 128, *, depends_on: Iterable[Dependency] = ()
 ) -> Decorator: ...
+@exported
 def trace_cache(maxsize: Any = 128, *, depends_on: Iterable[Dependency] = ()) -> Any:
     """Cache a function on its arguments and on the variables that it really read.
 

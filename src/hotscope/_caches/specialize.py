@@ -12,12 +12,14 @@ from collections.abc import Callable, Iterable
 from types import MethodType
 from typing import Any
 
-from ._backend import core
-from ._cache import Cache, Call, Dependency, Settings, check_function, checked_settings, new_entry
-from ._flights import Flight
-from ._keys import key_of_reads, selection_of
-from ._trace_cache import Decorator
-from ._tracking import Recording, has_bindings_above, markers
+from hotscope._backend import core
+from hotscope._common import exported
+from hotscope._reads.recordings import Recording, has_bindings_above, markers
+
+from .cache import Cache, Call, Dependency, Settings, check_function, checked_settings, new_entry
+from .flights import Flight
+from .keys import key_of_reads, selection_of
+from .trace_cache import Decorator
 
 # The compiler keys on the arguments itself.
 _ANY_CALL = Call(0, (), ())
@@ -25,6 +27,7 @@ _ANY_CALL = Call(0, (), ())
 Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
+@exported
 def specialize(
     compiler: Compiler, *, maxsize: int | None = 128, depends_on: Iterable[Dependency] = ()
 ) -> Decorator:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ._backend import core
-from ._common import resolve
+from hotscope._backend import core
+from hotscope._common import resolve
 
 if TYPE_CHECKING:
-    from ._pure.scopes import Steps
-    from ._pure.store import Binding
+    from hotscope._types import Binding, Steps
 
 
 def visible_bindings(head: Binding | None) -> list[Binding]:

@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from ._backend import core
-from ._common import resolve
+from hotscope._backend import core
+from hotscope._common import exported, resolve
 
 if TYPE_CHECKING:
-    from ._pure.store import Binding
+    from hotscope._types import Binding
 
 Effect = Callable[[], object]
 
@@ -65,6 +65,7 @@ def bind_listener(label: str, listener: Recording | Except | DefaultsOnly | None
     return core.computed_scope(label, None, steps)
 
 
+@exported
 def untracked() -> core.Scope:
     """Return a scope, or decorator, whose reads count for no trace cache around it."""
     return bind_listener("untracked", None)
@@ -101,7 +102,7 @@ def _outside_bindings(
         yield marker.value, binding
 
 
-def _report_read(variable: core.Variable[Any], binding: Binding | None, default: object) -> None:
+def report_read(variable: core.Variable[Any], binding: Binding | None, default: object) -> None:
     if is_untracked():
         return
     told = set()
@@ -115,9 +116,6 @@ def _report_read(variable: core.Variable[Any], binding: Binding | None, default:
         # stayed behind on their thread. But they do share the default.
         for recording in listening() - told:
             recording.note(default_of(variable), default)
-
-
-core.hooks.report_read = _report_read
 
 
 def is_untracked() -> bool:

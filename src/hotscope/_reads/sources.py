@@ -6,9 +6,10 @@ import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ._backend import core
-from ._chains import changed_defaults, visible_bindings, visible_values
-from ._tracking import (
+from hotscope._backend import core
+
+from .chains import changed_defaults, visible_bindings, visible_values
+from .recordings import (
     Except,
     bind_listener,
     default_of,
@@ -20,7 +21,7 @@ from ._tracking import (
 )
 
 if TYPE_CHECKING:
-    from ._pure.store import Binding
+    from hotscope._types import Binding
 
 
 @dataclasses.dataclass(eq=False)

@@ -9,12 +9,14 @@ import types
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Any, TypeVar
 
-from ._backend import core
+from hotscope._backend import core
+from hotscope._common import exported
 
 F = TypeVar("F", bound=Callable[..., Any])
 Wrap = Callable[[core.Scope | None, Any], Any]
 
 
+@exported
 def isolated(function: F) -> F:
     """Keep the scopes that a generator or coroutine function opens from those who resume it.
 
