@@ -1,5 +1,4 @@
-/* Bindings: the links of the immutable chains. Python code can look at them, but not make them. */
-#include "store.h"
+#include "binding.h"
 
 #include <structmember.h>
 

@@ -1,5 +1,7 @@
 /* The table behind hotscope.h. Only reading has to be fast; the rest goes through Python. */
-#include "calls.h"
+#include "c_api.h"
+#include "reader.h"
+#include "thread.h"
 #include "hotscope.h"
 
 static PyObject *variable_type;

@@ -3,7 +3,7 @@
 #ifndef HS_CHAIN_H
 #define HS_CHAIN_H
 
-#include "store.h"
+#include "memo.h"
 
 static inline int
 hs_entries_reserve(hs_entries *entries, Py_ssize_t extra)

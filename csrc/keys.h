@@ -6,7 +6,7 @@
 #ifndef HS_KEYS_H
 #define HS_KEYS_H
 
-#include "store.h"
+#include "thread.h"
 
 static inline uint64_t
 hs_mix(uint64_t state, uint64_t item)

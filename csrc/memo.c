@@ -4,7 +4,7 @@
  * past its scope. Memos whose indices are 64 apart share a watcher bit, which at worst costs a
  * needless recomputation.
  */
-#include "store.h"
+#include "memo.h"
 
 #include <string.h>
 
@@ -40,11 +40,9 @@ reserve_memo(hs_thread *thread, size_t index)
 }
 
 uint64_t
-hs_memo_begin(const hs_memo_id *id, hs_var *const *vars, Py_ssize_t count)
+hs_memo_begin(hs_thread *thread, const hs_memo_id *id, hs_var *const *vars, Py_ssize_t count)
 {
-    hs_thread *thread = hs_thread_for_writing(1);
-    if (thread == NULL || reserve_memo(thread, id->index) < 0
-        || hs_thread_reserve_slots(thread) < 0) {
+    if (reserve_memo(thread, id->index) < 0 || hs_thread_reserve_slots(thread) < 0) {
         return 0;
     }
     uint64_t bit = (uint64_t)1 << (id->index % WATCHER_BITS);
@@ -59,9 +57,9 @@ hs_memo_begin(const hs_memo_id *id, hs_var *const *vars, Py_ssize_t count)
 }
 
 static void
-replace_memo(const hs_memo_id *id, uint64_t expected_owner, uint64_t owner, PyObject *value)
+replace_memo(hs_thread *thread, const hs_memo_id *id, uint64_t expected_owner, uint64_t owner,
+             PyObject *value)
 {
-    hs_thread *thread = hs_thread_for_writing(0);
     if (id->index < thread->memo_count && thread->memos[id->index].owner == expected_owner) {
         hs_memo *memo = &thread->memos[id->index];
         memo->owner = owner;
@@ -70,15 +68,15 @@ replace_memo(const hs_memo_id *id, uint64_t expected_owner, uint64_t owner, PyOb
 }
 
 void
-hs_memo_finish(const hs_memo_id *id, uint64_t attempt, PyObject *value)
+hs_memo_finish(hs_thread *thread, const hs_memo_id *id, uint64_t attempt, PyObject *value)
 {
-    replace_memo(id, attempt, id->serial, value);
+    replace_memo(thread, id, attempt, id->serial, value);
 }
 
 void
-hs_memo_forget(const hs_memo_id *id)
+hs_memo_forget(hs_thread *thread, const hs_memo_id *id)
 {
-    replace_memo(id, id->serial, 0, NULL);
+    replace_memo(thread, id, id->serial, 0, NULL);
 }
 
 static inline size_t
@@ -118,5 +116,14 @@ hs_memos_release_stale(hs_thread *thread)
                 Py_CLEAR(thread->memos[i].value);
             }
         }
+    }
+}
+
+void
+hs_memos_drop_watchers(hs_thread *thread, const hs_var *var)
+{
+    if (var->index < thread->slot_count) {
+        hs_memos_invalidate(thread, thread->slots[var->index].watchers);
+        hs_memos_release_stale(thread);
     }
 }

@@ -1,5 +1,4 @@
-/* Method descriptors. */
-#include "calls.h"
+#include "method.h"
 
 #include <string.h>
 #include <structmember.h>

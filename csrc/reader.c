@@ -1,5 +1,6 @@
 /* The hot path. It is C so that it needs no stack frame: a miss is a tail call. */
-#include "calls.h"
+#include "reader.h"
+#include "thread.h"
 
 hs_fastcall hs_get_slowly;
 

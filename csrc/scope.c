@@ -1,4 +1,4 @@
-/* Opening, closing, suspending and resuming scopes. */
+#include "scope.h"
 #include "chain.h"
 
 #define SPARES_KEPT 64
@@ -199,10 +199,10 @@ new_ticket(hs_thread *thread)
 }
 
 int
-hs_open(PyObject *guard, hs_ticket **handle, const hs_entry *wanted, Py_ssize_t count)
+hs_open(hs_thread *thread, PyObject *guard, hs_ticket **handle, const hs_entry *wanted,
+        Py_ssize_t count)
 {
-    hs_thread *thread = hs_thread_for_writing(1);
-    if (thread == NULL || check_room(thread, 1) < 0 || hs_reserve(thread, count) < 0) {
+    if (check_room(thread, 1) < 0 || hs_reserve(thread, count) < 0) {
         return -1;
     }
     hs_ticket *ticket = new_ticket(thread);
@@ -229,9 +229,8 @@ hs_open(PyObject *guard, hs_ticket **handle, const hs_entry *wanted, Py_ssize_t 
 }
 
 int
-hs_close(PyObject *guard, hs_ticket **handle)
+hs_close(hs_thread *thread, PyObject *guard, hs_ticket **handle)
 {
-    hs_thread *thread = hs_thread_for_writing(0);
     Py_ssize_t start = -1;
     int status = HS_NOT_OPEN;
     int listed = 0;
@@ -259,11 +258,10 @@ hs_close(PyObject *guard, hs_ticket **handle)
 }
 
 int
-hs_abandon(hs_ticket **handle)
+hs_abandon(hs_thread *thread, hs_ticket **handle)
 {
     hs_ticket *ticket = *handle;
     *handle = NULL;
-    hs_thread *thread = hs_thread_for_writing(0);
     Py_ssize_t start = find_scope(thread, ticket);
     if (!let_go(ticket, HELD)) {
         return 0;
@@ -296,12 +294,8 @@ hs_close_all(hs_thread *thread)
 }
 
 int
-hs_layer_resume(hs_entries *layer, hs_ticket **floor)
+hs_layer_resume(hs_thread *thread, hs_entries *layer, hs_ticket **floor)
 {
-    hs_thread *thread = hs_thread_for_writing(1);
-    if (thread == NULL) {
-        return -1;
-    }
     Py_ssize_t scopes = floor != NULL;
     for (Py_ssize_t i = 0; i < layer->count; i++) {
         scopes += layer->items[i].ticket != NULL;
@@ -322,9 +316,8 @@ hs_layer_resume(hs_entries *layer, hs_ticket **floor)
 }
 
 int
-hs_layer_suspend(hs_entries *layer, hs_ticket **floor)
+hs_layer_suspend(hs_thread *thread, hs_entries *layer, hs_ticket **floor)
 {
-    hs_thread *thread = hs_thread_for_writing(0);
     Py_ssize_t start = floor ? find_scope(thread, *floor) + 1 : 0;
 
     /* Greenlets that are not isolated can carry a floor off into another layer. */
@@ -332,7 +325,7 @@ hs_layer_suspend(hs_entries *layer, hs_ticket **floor)
     int status = floor_is_gone ? 0 : hs_entries_reserve(layer, thread->entries.count - start);
     if (floor_is_gone || status < 0) {
         if (floor != NULL) {
-            hs_abandon(floor);
+            hs_abandon(thread, floor);
         }
         return status;
     }
@@ -352,10 +345,10 @@ hs_layer_suspend(hs_entries *layer, hs_ticket **floor)
 }
 
 int
-hs_discard(hs_ticket **handle)
+hs_discard(hs_thread *thread, hs_ticket **handle)
 {
     hs_entries above = {NULL, 0, 0};
-    int status = hs_layer_suspend(&above, handle);
+    int status = hs_layer_suspend(thread, &above, handle);
     if (above.items != NULL) {
         hs_layer_free(&above);
     }

@@ -3,25 +3,18 @@
  * TSS has no destructor, so a capsule in the PyThreadState's dict owns the state, and TSS only
  * points at it. threading.local would not do as the owner: it is cleared with its module.
  */
-#include "store.h"
-
-#include <string.h>
+#include "thread.h"
+#include "scope.h"
 
 #define CAPSULE_NAME "hotscope._native_core.thread"
 
-/* No PyThreadState has this id. */
-#define NO_TSTATE UINT64_MAX
-
 Py_tss_t hs_tss = Py_tss_NEEDS_INIT;
-hs_thread hs_blank_thread = {.tstate_id = NO_TSTATE};
-uint64_t hs_drops;
-uint64_t hs_recordings;
 
 static PyObject *capsule_key;
 
 /* In TSS, this says that the thread may have a state, but we do not know where. It is not quiet,
  * so reads go and look. */
-static hs_thread lost_thread = {.tstate_id = NO_TSTATE, .recorded = 1};
+static hs_thread lost_thread = {.tstate_id = HS_NO_TSTATE, .recorded = 1};
 
 /* Leaves the struct blank. The state stays attached while it empties, so that finalizers which
  * open scopes use it rather than make one that nothing would free. */
@@ -38,8 +31,6 @@ clear_thread(hs_thread *thread)
 
 #ifdef HS_REMEMBER_THREAD
 #  include <pthread.h>
-
-hs_remembered_thread hs_last;
 
 static pthread_key_t exit_key;
 static hs_thread *orphans;
@@ -185,25 +176,6 @@ hs_thread_find(int create)
     }
     remember(thread);
     return thread;
-}
-
-int
-hs_thread_grow_slots(hs_thread *thread)
-{
-    size_t count = (size_t)HS_LOAD(hs_var_count);
-    count += count / 2;
-    hs_slot *slots = PyMem_Calloc(count, sizeof(hs_slot));
-    if (slots == NULL) {
-        PyErr_NoMemory();
-        return -1;
-    }
-    if (thread->slots != NULL) {
-        memcpy(slots, thread->slots, thread->slot_count * sizeof(hs_slot));
-        PyMem_Free(thread->slots);
-    }
-    thread->slots = slots;
-    thread->slot_count = count;
-    return 0;
 }
 
 int

@@ -1,5 +1,4 @@
-/* Variables: their slot numbers, and the defaults that all threads share. */
-#include "store.h"
+#include "variable.h"
 
 PyObject *hs_unset;
 uint64_t hs_var_count;
@@ -55,12 +54,5 @@ hs_var_swap_default(hs_var *var, PyObject *value)
     HS_ADD(hs_defaults_version, 1);
     hs_forget_read(var);
     HS_UNLOCK();
-
-    /* Other threads let go of the old default when they next compute these memos. */
-    hs_thread *thread = hs_thread_for_writing(0);
-    if (var->index < thread->slot_count) {
-        hs_memos_invalidate(thread, thread->slots[var->index].watchers);
-        hs_memos_release_stale(thread);
-    }
     return previous;
 }

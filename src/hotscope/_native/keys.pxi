@@ -91,7 +91,7 @@ cdef class Selection:
             return <Key>known
         cdef uint64_t attempt = self.memo.begin()
         key = self.build(False)
-        hs_memo_finish(&self.memo.id, attempt, key)
+        self.memo.finish(attempt, key)
         return key
 
     cdef Key build(self, bint report):
@@ -225,7 +225,7 @@ cdef class Derived:
             return <object>known
         cdef uint64_t attempt = self.memo.begin()
         value = self.compute()
-        hs_memo_finish(&self.memo.id, attempt, value)
+        self.memo.finish(attempt, value)
         return value
 
     def as_function(self, str module, str name, str doc):

@@ -26,14 +26,14 @@ cdef class Layer:
         try:
             if self.entries.count != 0:
                 raise RuntimeError("this layer is not empty")
-            hs_layer_suspend(&self.entries, NULL)
+            hs_layer_suspend(hs_thread_for_closing(), &self.entries, NULL)
         finally:
             self.running = False
 
     def unpark(self):
         self.claim()
         try:
-            hs_layer_resume(&self.entries, NULL)
+            hs_layer_resume(hs_thread_for_opening(), &self.entries, NULL)
         finally:
             self.running = False
 
@@ -49,14 +49,14 @@ cdef class Layer:
     cdef inline int resume(self) except -1:
         self.claim()
         try:
-            return hs_layer_resume(&self.entries, &self.floor)
+            return hs_layer_resume(hs_thread_for_opening(), &self.entries, &self.floor)
         except BaseException:
             self.running = False
             raise
 
     cdef inline int suspend(self) except -1:
         try:
-            return hs_layer_suspend(&self.entries, &self.floor)
+            return hs_layer_suspend(hs_thread_for_closing(), &self.entries, &self.floor)
         finally:
             with cython.critical_section(self):
                 self.running = False

@@ -27,8 +27,11 @@ cdef class Memo:
     def __dealloc__(self):
         PyMem_Free(self.watched)
         if self.id.serial != 0:
-            hs_memo_forget(&self.id)
+            hs_memo_forget(hs_thread_for_closing(), &self.id)
             free_memo_indices.append(self.id.index)
 
     cdef inline uint64_t begin(self) except 0:
-        return hs_memo_begin(&self.id, self.watched, self.count)
+        return hs_memo_begin(hs_thread_for_opening(), &self.id, self.watched, self.count)
+
+    cdef inline void finish(self, uint64_t attempt, value) noexcept:
+        hs_memo_finish(hs_thread_for_closing(), &self.id, attempt, value)

@@ -35,7 +35,9 @@ cdef class Scope:
         return common.rebuild_scope, (self.label, self.compute, self.argument())
 
     def __dealloc__(self):
-        if self.ticket != NULL and hs_abandon(&self.ticket) and not hs_is_finalizing():
+        if self.ticket == NULL:
+            return
+        if hs_abandon(hs_thread_for_closing(), &self.ticket) and not hs_is_finalizing():
             description = repr(self)
             PyErr_ResourceWarning(
                 NULL, 1, "%U was dropped while open; its bindings were removed",
@@ -58,7 +60,7 @@ cdef class Scope:
         cdef int status
         if self.var != NULL:
             fill_entry(&entry, self.var, self.action, <PyObject *>self.value)
-            status = hs_open(self, &self.ticket, &entry, 1)
+            status = hs_open(hs_thread_for_opening(), self, &self.ticket, &entry, 1)
         elif self.compute is None and type(self.value) is Snapshot:
             status = (<Snapshot>self.value).open(self, &self.ticket)
         elif self.compute is None:
@@ -93,13 +95,13 @@ cdef class Scope:
                     HS_PUSH if pushed is True else HS_BIND,
                     <PyObject *>value,
                 )
-            return hs_open(self, &self.ticket, entries, count or 1)
+            return hs_open(hs_thread_for_opening(), self, &self.ticket, entries, count or 1)
         finally:
             if entries != few:
                 PyMem_Free(entries)
 
     cdef inline int close(self) except -1:
-        cdef int status = hs_close(self, &self.ticket)
+        cdef int status = hs_close(hs_thread_for_closing(), self, &self.ticket)
         if status == HS_NOT_OPEN:
             raise common.not_open_error(self)
         if status != HS_DONE:

@@ -42,7 +42,7 @@ cdef class Snapshot:
         cdef PyObject *head = NULL if self._head is None else <PyObject *>self._head
         fill_entry(&entry, NULL, HS_SNAPSHOT, head)
         entry.generation = min(self._generation + 1, MAX_GENERATIONS)
-        return hs_open(guard, handle, &entry, 1)
+        return hs_open(hs_thread_for_opening(), guard, handle, &entry, 1)
 
 
 cdef object run_in_snapshot(Snapshot snapshot, PyObject **args, Py_ssize_t nargs, PyObject *names):
@@ -53,7 +53,7 @@ cdef object run_in_snapshot(Snapshot snapshot, PyObject **args, Py_ssize_t nargs
     try:
         return PyObject_Vectorcall(<object>args[0], args + 1, nargs - 1, names)
     finally:
-        hs_discard(&ticket)
+        hs_discard(hs_thread_for_closing(), &ticket)
 
 
 cdef object take_snapshot(_home, PyObject **_args, Py_ssize_t nargs):

@@ -62,6 +62,8 @@ cdef extern from "store.h":
         uint64_t era
 
     hs_thread *hs_thread_for_reading()
+    hs_thread *hs_thread_for_opening() except NULL
+    hs_thread *hs_thread_for_closing()
     hs_binding *hs_binding_of(hs_thread *thread, hs_var *var)
     uint64_t hs_recordings
     bint hs_is_recording(hs_thread *thread)
@@ -71,12 +73,14 @@ cdef extern from "store.h":
         HS_DONE
         HS_NOT_OPEN
 
-    int hs_open(object guard, hs_ticket **handle, hs_entry *wanted, Py_ssize_t count) except -1
-    int hs_close(object guard, hs_ticket **handle) except -1
-    bint hs_abandon(hs_ticket **handle)
-    int hs_discard(hs_ticket **handle) except -1
-    int hs_layer_resume(hs_entries *layer, hs_ticket **floor) except -1
-    int hs_layer_suspend(hs_entries *layer, hs_ticket **floor) except -1
+    int hs_open(
+        hs_thread *thread, object guard, hs_ticket **handle, hs_entry *wanted, Py_ssize_t count
+    ) except -1
+    int hs_close(hs_thread *thread, object guard, hs_ticket **handle) except -1
+    bint hs_abandon(hs_thread *thread, hs_ticket **handle)
+    int hs_discard(hs_thread *thread, hs_ticket **handle) except -1
+    int hs_layer_resume(hs_thread *thread, hs_entries *layer, hs_ticket **floor) except -1
+    int hs_layer_suspend(hs_thread *thread, hs_entries *layer, hs_ticket **floor) except -1
     int hs_layer_traverse(hs_entries *layer, visitproc visit, void *arg)
     void hs_layer_free(hs_entries *layer)
 
@@ -86,9 +90,12 @@ cdef extern from "store.h":
 
     void hs_memo_id_init(hs_memo_id *id, size_t index)
     PyObject *hs_memo_get(hs_thread *thread, hs_memo_id *id)
-    uint64_t hs_memo_begin(hs_memo_id *id, hs_var **vars, Py_ssize_t count) except 0
-    void hs_memo_finish(hs_memo_id *id, uint64_t attempt, object value)
-    void hs_memo_forget(hs_memo_id *id)
+    void hs_memos_drop_watchers(hs_thread *thread, hs_var *var)
+    uint64_t hs_memo_begin(
+        hs_thread *thread, hs_memo_id *id, hs_var **vars, Py_ssize_t count
+    ) except 0
+    void hs_memo_finish(hs_thread *thread, hs_memo_id *id, uint64_t attempt, object value)
+    void hs_memo_forget(hs_thread *thread, hs_memo_id *id)
 
 
 cdef extern from "keys.h":
@@ -104,7 +111,7 @@ cdef extern from "keys.h":
     Py_ssize_t hs_identical_run(object a, object b, Py_ssize_t start)
 
 
-cdef extern from "calls.h":
+cdef extern from "reader.h":
     ctypedef void *hs_fastcall
 
     hs_fastcall hs_get_slowly
@@ -123,6 +130,9 @@ cdef extern from "calls.h":
     int hs_add_keyword_method(
         PyTypeObject *type, const char *name, hs_fastcall function, const char *doc
     ) except -1
-    object hs_new_capsule(object base_of_variables)
     void hs_enable_vectorcall(PyTypeObject *type, Py_ssize_t offset)
     int hs_own_method(PyTypeObject *type, object name) except -1
+
+
+cdef extern from "c_api.h":
+    object hs_new_capsule(object base_of_variables)

@@ -46,7 +46,9 @@ cdef class Variable:
         return hs_var_default(var_of(self))
 
     def _swap_default(self, value):
-        return hs_var_swap_default(&active_variable(self).var, value)
+        previous = hs_var_swap_default(var_of(self), value)
+        hs_memos_drop_watchers(hs_thread_for_closing(), &self.var)
+        return previous
 
     @property
     def value(self):
@@ -106,7 +108,7 @@ cdef object stack_items(Variable stack, hs_thread *thread):
     cdef uint64_t attempt = stack.items.begin()
     default = hs_var_default(&stack.var)
     items = resolve(hs_binding_of(hs_thread_for_reading(), &stack.var), default)
-    hs_memo_finish(&stack.items.id, attempt, items)
+    stack.items.finish(attempt, items)
     return items
 
 

@@ -3,51 +3,12 @@
  * It specializes calls to exact builtins that take METH_FASTCALL without keywords, and to method
  * descriptors only on instances of their exact type. Cython makes neither.
  */
-#ifndef HS_CALLS_H
-#define HS_CALLS_H
+#ifndef HS_METHOD_H
+#define HS_METHOD_H
 
-#include "store.h"
+#include "compat.h"
 
 typedef PyObject *(*hs_fastcall)(PyObject *self, PyObject *const *args, Py_ssize_t nargs);
-
-/* How each Python variable begins. */
-typedef struct {
-    PyObject_HEAD
-    hs_var var;
-} hs_variable_object;
-
-/* The capsule of hotscope.h (c_api.c). */
-HS_INTERNAL PyObject *hs_new_capsule(PyObject *base_of_variables);
-
-/* Readers (reader.c) */
-
-/* Every read that the hot path cannot answer goes here. The Cython module sets it. */
-HS_INTERNAL hs_fastcall hs_get_slowly;
-
-/* The method `get` of variables. */
-HS_INTERNAL PyObject *hs_get(PyObject *self, PyObject *const *args, Py_ssize_t nargs);
-/* The same as a function, for hs_new_function with a variable as the target. */
-HS_INTERNAL PyObject *hs_call_reader(PyObject *home, PyObject *const *args, Py_ssize_t nargs);
-
-/* A builtin that passes for a function of `module`. It keeps `target` for good. */
-HS_INTERNAL PyObject *hs_new_function(hs_fastcall function, PyObject *target, PyObject *module,
-                                      const char *name, const char *doc);
-
-/* help() and pickle take a builtin for a plain function only if its `self` is a module. So
- * `self` is an empty module that also points at the target. */
-typedef struct {
-    PyObject *module[24];  /* room for a module, whose struct is private */
-    PyObject *target;
-    hs_last_read last_read;  /* a reader has its own, which spares it a load */
-} hs_function_home;
-
-static inline PyObject *
-hs_function_target(PyObject *home)
-{
-    return ((hs_function_home *)home)->target;
-}
-
-/* Methods (method.c) */
 
 /* Copies the strings. The definition is never freed: descriptors and builtins borrow it. */
 HS_INTERNAL PyMethodDef *hs_new_definition(const char *name, hs_fastcall function,
@@ -71,4 +32,4 @@ hs_enable_vectorcall(PyTypeObject *type, Py_ssize_t offset)
     type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR;
 }
 
-#endif /* HS_CALLS_H */
+#endif /* HS_METHOD_H */

@@ -1,0 +1,44 @@
+/* Bindings: the links of the immutable chains. Python code can look at them, but not make them. */
+#ifndef HS_BINDING_H
+#define HS_BINDING_H
+
+#include "variable.h"
+
+typedef struct hs_binding {
+    PyObject_HEAD
+    PyObject *quick_value;        /* `value` if it is all that a reader needs, else NULL */
+    PyObject *value;
+    hs_var *var;
+    struct hs_binding *parent;
+    struct hs_binding *shadowed;  /* the previous binding of `var`; `parent` keeps it alive */
+    Py_ssize_t depth;
+    char pushed;                  /* `value` is one more item on a stack */
+    char recorded;                /* a recording is bound here or below */
+    char shared;                  /* seen outside its thread: tracked by the GC, never reused */
+} hs_binding;
+
+HS_INTERNAL PyTypeObject *hs_binding_type;
+
+HS_INTERNAL int hs_binding_init_type(void);
+HS_INTERNAL hs_binding *hs_binding_alloc(void);
+/* A new reference that Python code may keep. NULL gives None. */
+HS_INTERNAL PyObject *hs_binding_share(hs_binding *binding);
+/* The items of a stack whose newest binding is `top`, over the tuple `default_items`. */
+HS_INTERNAL PyObject *hs_binding_items(hs_binding *top, PyObject *default_items);
+
+/* Steals the reference to `parent`. */
+static inline void
+hs_binding_fill(hs_binding *binding, hs_binding *parent, hs_binding *shadowed, hs_var *var,
+                PyObject *value, int pushed)
+{
+    binding->quick_value = pushed || value == hs_unset ? NULL : value;
+    binding->value = Py_NewRef(value);
+    binding->var = var;
+    binding->parent = parent;
+    binding->shadowed = shadowed;
+    binding->depth = parent ? parent->depth + 1 : 1;
+    binding->pushed = (char)pushed;
+    binding->recorded = var->index < HS_RECORDING_VARS || (parent && parent->recorded);
+}
+
+#endif /* HS_BINDING_H */

@@ -1,0 +1,96 @@
+/* Finding the caller's state, and the reads that need nothing else. */
+#ifndef HS_THREAD_H
+#define HS_THREAD_H
+
+#include "state.h"
+
+HS_INTERNAL int hs_init(PyObject *unset);
+
+HS_INTERNAL Py_tss_t hs_tss;
+
+/* The state of the current PyThreadState. May run finalizers. Without `create` it never fails. */
+HS_INTERNAL hs_thread *hs_thread_find(int create);
+
+/* A quiet thread has no reads to report and no abandoned scopes to sweep. Returns the caller's
+ * state if it is known to be quiet, else NULL. */
+static inline hs_thread *
+hs_quiet_thread(void)
+{
+#ifdef HS_REMEMBER_THREAD
+    return HS_LIKELY(hs_last.os_thread == hs_os_thread()) ? hs_last.thread : NULL;
+#else
+    hs_thread *thread = (hs_thread *)PyThread_tss_get(&hs_tss);
+    if (thread == NULL) {
+        return &hs_blank_thread;
+    }
+    return !thread->recorded && thread->drops_seen == HS_LOAD(hs_drops) ? thread : NULL;
+#endif
+}
+
+static inline hs_thread *
+hs_thread_for_reading(void)
+{
+    hs_thread *thread = hs_quiet_thread();
+    return HS_LIKELY(thread != NULL) ? thread : hs_thread_find(0);
+}
+
+/* One OS thread may be given a new PyThreadState, so writes check whose state they found. */
+static inline hs_thread *
+hs_thread_for_writing(int create)
+{
+    hs_thread *thread = hs_quiet_thread();
+    if (HS_LIKELY(thread && thread->tstate_id == PyThreadState_Get()->id)) {
+        return thread;
+    }
+    return hs_thread_find(create);
+}
+
+static inline hs_thread *
+hs_thread_for_opening(void)
+{
+    return hs_thread_for_writing(1);
+}
+
+static inline hs_thread *
+hs_thread_for_closing(void)
+{
+    return hs_thread_for_writing(0);
+}
+
+/* These three return a borrowed value, or NULL, with no exception, if there is more to do.
+ * The last is the fastest when one variable is read again and again. */
+
+static inline PyObject *
+hs_quick_value(const hs_thread *quiet_thread, hs_var *var)
+{
+    hs_binding *binding = hs_binding_of(quiet_thread, var);
+    return binding ? binding->quick_value : (PyObject *)HS_LOAD_PTR(var->quick_default);
+}
+
+static inline PyObject *
+hs_quick_read(hs_var *var)
+{
+    hs_thread *thread = hs_quiet_thread();
+    return HS_LIKELY(thread != NULL) ? hs_quick_value(thread, var) : NULL;
+}
+
+static inline PyObject *
+hs_hot_read(hs_var *var, hs_last_read *last)
+{
+#ifdef HS_REMEMBER_THREAD
+    if (HS_LIKELY(last->os_thread == hs_os_thread() && last->epoch == hs_last.epoch)) {
+        HS_ASSUME(last->value != NULL);
+        return last->value;
+    }
+    PyObject *value = hs_quick_read(var);
+    if (value != NULL) {
+        *last = (hs_last_read){hs_os_thread(), hs_last.epoch, value};
+    }
+    return value;
+#else
+    (void)last;
+    return hs_quick_read(var);
+#endif
+}
+
+#endif /* HS_THREAD_H */

@@ -1,0 +1,50 @@
+/* Variables: their slot numbers, and the defaults that all threads share. */
+#ifndef HS_VARIABLE_H
+#define HS_VARIABLE_H
+
+#include "compat.h"
+
+enum { HS_CARRIED, HS_LOCAL };
+
+/* The first two variables, one for each chain, bind the recordings that listen to reads. */
+#define HS_RECORDING_VARS 2
+
+/* Stands until a slot of its variable, the default or the epoch changes. */
+typedef struct {
+    void *os_thread;
+    uint64_t epoch;
+    PyObject *value;
+} hs_last_read;
+
+typedef struct {
+    hs_last_read last_read;
+    hs_last_read *readers_last_read;  /* its reader function's, or else `last_read` again */
+    PyObject *quick_default;  /* the default if a reader may simply take it, else NULL */
+    size_t index;
+    PyObject *default_value;  /* hs_unset if there is none */
+    PyObject *object;         /* the Python variable that embeds this struct; never freed */
+    int chain;
+    int has_key_function;
+} hs_var;
+
+static inline void
+hs_forget_read(hs_var *var)
+{
+#ifdef HS_REMEMBER_THREAD
+    var->last_read.os_thread = NULL;
+    var->readers_last_read->os_thread = NULL;
+#else
+    (void)var;
+#endif
+}
+
+HS_INTERNAL PyObject *hs_unset;
+HS_INTERNAL uint64_t hs_var_count;
+HS_INTERNAL uint64_t hs_defaults_version;
+
+HS_INTERNAL void hs_var_init(hs_var *var, PyObject *object, int chain);
+HS_INTERNAL PyObject *hs_var_default(hs_var *var);
+/* Returns the previous default. */
+HS_INTERNAL PyObject *hs_var_swap_default(hs_var *var, PyObject *value);
+
+#endif /* HS_VARIABLE_H */
