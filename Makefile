@@ -36,9 +36,11 @@ test-frameworks: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-frameworks
 sanitize: $(VENV)/.group-test
 	include=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))'); \
 	set -e; for file in csrc/*.c; do \
-	    $(CC) -std=c11 -O2 -Wall -Wextra -Werror -isystem "$$include" -Isrc/hotscope/include -c $$file -o /dev/null; \
+	    $(CC) -std=c11 -O2 -Wall -Wextra -Werror -DHS_CHECK_INVARIANTS \
+	        -isystem "$$include" -Isrc/hotscope/include -c $$file -o /dev/null; \
 	done
-	HOTSCOPE_BACKEND=native CFLAGS="-O1 -g -fno-omit-frame-pointer $(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
+	HOTSCOPE_BACKEND=native LDFLAGS="$(SANITIZERS)" \
+	    CFLAGS="-O1 -g -fno-omit-frame-pointer -DHS_CHECK_INVARIANTS $(SANITIZERS)" \
 	    $(BIN)/python setup.py --quiet build --force --build-base $(SANITIZED) --build-lib $(SANITIZED)/lib
 	HOTSCOPE_BACKEND=native PYTHONPATH=$(SANITIZED)/lib PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
 	    LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \

@@ -2,10 +2,12 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib
 import importlib.util
 import os
 import statistics
+import subprocess
 import sys
 import timeit
 from collections.abc import Callable
@@ -101,11 +103,45 @@ def run_rounds(targets, rounds):
     ]
 
 
+class OtherProcess:
+    """Times statements in a process of its own, for a library that is patched on import."""
+
+    SERVER = """
+import sys, time
+exec(sys.argv[1])
+for line in sys.stdin:
+    prepare, statement = (compile(code, "<case>", "exec") for code in eval(line))
+    exec(prepare)
+    start = time.perf_counter_ns()
+    exec(statement)
+    print(time.perf_counter_ns() - start, flush=True)
+"""
+
+    def __init__(self, setup):
+        self.setup = setup
+
+    @functools.cached_property
+    def process(self):
+        command = [sys.executable, "-c", self.SERVER, self.setup]
+        # One hash seed, or the two sides would not do the same work.
+        env = {**os.environ, "PYTHONHASHSEED": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
+        return subprocess.Popen(command, stdin=-1, stdout=-1, text=True, env=env)
+
+    def measurement(self, name, statement, prepare="", count=1):
+        def sample():
+            print(repr((prepare, statement)), file=self.process.stdin, flush=True)
+            return int(self.process.stdout.readline()) / count
+
+        return Measurement(name, sample)
+
+
+def is_installed(package):
+    return importlib.util.find_spec(package) is not None
+
+
 def optional(module):
     """Import a peer, or return None where its package is not installed."""
-    if importlib.util.find_spec(module.partition(".")[0]) is None:
-        return None
-    return importlib.import_module(module)
+    return importlib.import_module(module) if is_installed(module.partition(".")[0]) else None
 
 
 def import_pure_copy():

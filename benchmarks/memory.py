@@ -38,6 +38,12 @@ def cache_distinct_values(cached, values):
             cached()
 
 
+def bytes_for_each_entry(call, count=10_000):
+    numbers = list(range(count))  # which are the caller's
+    cached = hotscope.trace_cache(maxsize=None)(lambda x: var.get())
+    return allocated(lambda: [call(cached, number) for number in numbers] and None)[0] // count
+
+
 def rows():
     """Yield what was measured, its bytes, and the most that it may be."""
     extra = peak_on_new_thread(var.get) - peak_on_new_thread(int)
@@ -48,3 +54,5 @@ def rows():
     thousand = allocated(lambda: cache_distinct_values(cached, range(1000)))[0]
     million = allocated(lambda: cache_distinct_values(cached, range(1000, 10**6)))[0]
     yield "a full cache after a million distinct values", million, thousand * 3 // 2
+    yield "an entry, for new arguments", bytes_for_each_entry(lambda f, x: f(x)), 300
+    yield "an entry, for a new value", bytes_for_each_entry(lambda f, x: var.scope(x)(f)(0)), 300

@@ -14,7 +14,7 @@ offline.go_offline()
 os.environ["HOTSCOPE_BACKEND"] = "native"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
-NAMES = ["core", "caches", "carrying", "specialize", "checkpoints"]
+NAMES = ["core", "caches", "misses", "sympy", "carrying", "specialize", "checkpoints"]
 
 
 def targets_of(name):

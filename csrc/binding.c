@@ -94,7 +94,7 @@ static PyMemberDef binding_members[] = {
     {"shadowed", T_OBJECT, offsetof(hs_binding, shadowed), READONLY, NULL},
     {"depth", T_PYSSIZET, offsetof(hs_binding, depth), READONLY, NULL},
     {"pushed", T_BOOL, offsetof(hs_binding, pushed), READONLY, NULL},
-    {"recorded", T_BOOL, offsetof(hs_binding, recorded), READONLY, NULL},
+    {"level", T_PYSSIZET, offsetof(hs_binding, level), READONLY, NULL},
     {NULL, 0, 0, 0, NULL},
 };
 

@@ -12,8 +12,8 @@ typedef struct hs_binding {
     struct hs_binding *parent;
     struct hs_binding *shadowed;  /* the previous binding of `var`; `parent` keeps it alive */
     Py_ssize_t depth;
+    Py_ssize_t level;             /* its thread's when it was made; see hs_hearing */
     char pushed;                  /* `value` is one more item on a stack */
-    char recorded;                /* a recording is bound here or below */
     char shared;                  /* seen outside its thread: tracked by the GC, never reused */
 } hs_binding;
 
@@ -29,7 +29,7 @@ HS_INTERNAL PyObject *hs_binding_items(hs_binding *top, PyObject *default_items)
 /* Steals the reference to `parent`. */
 static inline void
 hs_binding_fill(hs_binding *binding, hs_binding *parent, hs_binding *shadowed, hs_var *var,
-                PyObject *value, int pushed)
+                PyObject *value, int pushed, Py_ssize_t level)
 {
     binding->quick_value = pushed || value == hs_unset ? NULL : value;
     binding->value = Py_NewRef(value);
@@ -38,7 +38,7 @@ hs_binding_fill(hs_binding *binding, hs_binding *parent, hs_binding *shadowed, h
     binding->shadowed = shadowed;
     binding->depth = parent ? parent->depth + 1 : 1;
     binding->pushed = (char)pushed;
-    binding->recorded = var->index < HS_RECORDING_VARS || (parent && parent->recorded);
+    binding->level = level;
 }
 
 #endif /* HS_BINDING_H */

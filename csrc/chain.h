@@ -70,11 +70,8 @@ set_slot(hs_thread *thread, hs_var *var, hs_binding *binding)
 {
     hs_slot *slot = &thread->slots[var->index];
     slot->binding = binding;
-    slot->reported_era = 0;
+    slot->reported_at = 0;
     hs_forget_read(var);
-    if (HS_UNLIKELY(var->index < HS_RECORDING_VARS)) {
-        thread->era++;
-    }
     if (slot->watchers) {
         hs_memos_invalidate(thread, slot->watchers);
         slot->watchers = 0;
@@ -110,14 +107,31 @@ reroot(hs_thread *thread, hs_binding *from, hs_binding *to)
 }
 
 static inline void
-trade_context(hs_thread *thread, hs_entry *entry, hs_binding *head)
+trade_chains(hs_thread *thread, hs_entry *entry)
 {
-    reroot(thread, thread->heads[HS_CARRIED], head);
-    thread->heads[HS_CARRIED] = head;
-    thread->era++;
+    hs_binding *head = thread->heads[HS_CARRIED];
+    reroot(thread, head, entry->head);
+    thread->heads[HS_CARRIED] = entry->head;
+    entry->head = head;
+
     uint16_t generation = thread->generation;
     thread->generation = entry->generation;
     entry->generation = generation;
+}
+
+/* `entry` is the top one. */
+static inline void
+change_hearing(hs_thread *thread, hs_entry *entry)
+{
+    hs_hearing *hearing = &thread->hearing;
+    entry->outer = *hearing;
+    hearing->level = Py_MAX(hearing->level, entry->brings.level);
+    if (hearing->listener || entry->brings.listener) {
+        hearing->listener = (int32_t)thread->entries.count;
+        hearing->recorded |= entry->brings.recorded;
+        hearing->recorded &= entry->action != HS_MUTE;
+        hs_new_era(thread);
+    }
 }
 
 /* Takes over the reference to the entry's value. */
@@ -130,27 +144,26 @@ hs_apply(hs_thread *thread, const hs_entry *wanted, hs_ticket *ticket)
     entry->var = wanted->var;
     entry->value = wanted->value;
     entry->action = wanted->action;
-    entry->generation = wanted->generation;
-    entry->was_recorded = thread->recorded;
     thread->scope_count += entry->ticket != NULL;
 
-    hs_binding *head = NULL;
-    if (HS_LIKELY(entry->action == HS_BIND || entry->action == HS_PUSH)) {
+    if (HS_LIKELY(entry->action <= HS_PUSH)) {
         hs_var *var = entry->var;
-        head = take_spare(thread);
+        hs_binding *head = take_spare(thread);
         hs_binding_fill(head, thread->heads[var->chain], thread->slots[var->index].binding, var,
-                        entry->value, entry->action == HS_PUSH);
+                        entry->value, entry->action == HS_PUSH, thread->hearing.level);
         thread->heads[var->chain] = head;
         set_slot(thread, var, head);
     }
-    else if (entry->action == HS_SNAPSHOT) {
-        head = (hs_binding *)Py_XNewRef(entry->value);
-        entry->hidden = thread->heads[HS_CARRIED];
-        trade_context(thread, entry, head);
-    }
-    if (HS_UNLIKELY(head != NULL && head->recorded)) {
-        thread->recorded = 1;
-        hs_forget_thread();
+    else if (entry->action != HS_NOTHING) {
+        entry->brings.level = wanted->brings.level;
+        entry->brings.listener = wanted->brings.listener;
+        entry->brings.recorded = wanted->brings.recorded;
+        change_hearing(thread, entry);
+        if (entry->action == HS_SNAPSHOT) {
+            entry->generation = wanted->generation;
+            entry->head = (hs_binding *)Py_XNewRef((PyObject *)wanted->head);
+            trade_chains(thread, entry);
+        }
     }
 }
 
@@ -159,10 +172,9 @@ static inline const hs_entry *
 hs_undo(hs_thread *thread)
 {
     hs_entry *entry = &thread->entries.items[--thread->entries.count];
-    thread->recorded = entry->was_recorded;
     thread->scope_count -= entry->ticket != NULL;
 
-    if (HS_LIKELY(entry->action == HS_BIND || entry->action == HS_PUSH)) {
+    if (HS_LIKELY(entry->action <= HS_PUSH)) {
         hs_var *var = entry->var;
         hs_binding *head = thread->heads[var->chain];
         thread->heads[var->chain] = head->parent;
@@ -177,9 +189,15 @@ hs_undo(hs_thread *thread)
             Py_DECREF(head);
         }
     }
-    else if (entry->action == HS_SNAPSHOT) {
-        trade_context(thread, entry, entry->hidden);
-        Py_XDECREF(entry->value);  /* the reference that `heads` had */
+    else if (entry->action != HS_NOTHING) {
+        if (thread->hearing.listener) {
+            hs_new_era(thread);
+        }
+        thread->hearing = entry->outer;
+        if (entry->action == HS_SNAPSHOT) {
+            trade_chains(thread, entry);
+            Py_XDECREF(entry->head);  /* the reference that `heads` had */
+        }
     }
     return entry;
 }

@@ -18,6 +18,9 @@
 #  define HS_ASSUME(x) ((void)0)
 #endif
 
+/* `make sanitize` defines HS_CHECK_INVARIANTS. CPython's own flags switch assert() off. */
+#define HS_REQUIRE(condition) ((condition) ? (void)0 : Py_FatalError("broken: " #condition))
+
 /* Hidden symbols are reached without the GOT or the PLT. */
 #if (defined(__GNUC__) || defined(__clang__)) && !defined(_WIN32)
 #  define HS_INTERNAL extern __attribute__((visibility("hidden")))

@@ -33,18 +33,41 @@ hs_plain_hash(PyObject *value)
     return -1;
 }
 
-/* Named tuples do. A subclass with an __eq__ of its own does not. */
-static inline int
-hs_compares_as_tuple(PyObject *value)
+/* How the instances of a type compare, as hotscope/_equality.py decides. */
+enum { HS_PLAIN, HS_TUPLE, HS_REAL, HS_COMPLEX, HS_UNDECIDED };
+
+/* One word for each type that was seen lately, so it needs no lock and keeps no type alive. The
+ * version tag changes with the type, and tells it from an earlier one at its address. */
+static uint64_t hs_kinds[4096];
+
+static inline uint64_t
+hs_type_signature(PyTypeObject *type, unsigned int version)
 {
-    return PyTuple_Check(value) && Py_TYPE(value)->tp_richcompare == PyTuple_Type.tp_richcompare;
+    return (uint64_t)(uintptr_t)type ^ ((uint64_t)version << 32);
 }
 
 static inline int
-hs_may_be_floating(PyObject *value)
+hs_known_kind(PyObject *value)
 {
-    PyNumberMethods *number = Py_TYPE(value)->tp_as_number;
-    return number && !number->nb_index && (number->nb_float || PyComplex_Check(value));
+    unsigned int version = Py_TYPE(value)->tp_version_tag;
+    uint64_t word = HS_LOAD(hs_kinds[version % Py_ARRAY_LENGTH(hs_kinds)]);
+    return (int)Py_MIN(word ^ hs_type_signature(Py_TYPE(value), version), HS_UNDECIDED);
+}
+
+static inline void
+hs_remember_kind(PyObject *type, int kind)
+{
+    unsigned int version = ((PyTypeObject *)type)->tp_version_tag;
+    if (version != 0) {
+        uint64_t word = hs_type_signature((PyTypeObject *)type, version) | (uint64_t)kind;
+        HS_STORE(hs_kinds[version % Py_ARRAY_LENGTH(hs_kinds)], word);
+    }
+}
+
+static inline int
+hs_has_truth_value(PyObject *value)
+{
+    return Py_TYPE(value)->tp_as_number && Py_TYPE(value)->tp_as_number->nb_bool;
 }
 
 /* Fills the new tuple `values`. In these two, a NULL in `vars` is a source of another kind. */
@@ -70,18 +93,14 @@ hs_read_run(hs_var *const *vars, PyObject *values, Py_ssize_t start)
 }
 
 static inline Py_ssize_t
-hs_hash_run(hs_var *const *vars, PyObject *values, Py_ssize_t start, uint64_t *state)
+hs_hash_run(hs_var *const *vars, PyObject *values, Py_ssize_t start, Py_hash_t *hashes)
 {
-    uint64_t mixed = *state;
     Py_ssize_t i = start;
     for (; i < PyTuple_GET_SIZE(values) && vars[i] != NULL && !vars[i]->has_key_function; i++) {
-        Py_hash_t hash = hs_plain_hash(PyTuple_GET_ITEM(values, i));
-        if (hash == -1) {
+        if ((hashes[i] = hs_plain_hash(PyTuple_GET_ITEM(values, i))) == -1) {
             break;
         }
-        mixed = hs_mix(mixed, (uint64_t)hash);
     }
-    *state = mixed;
     return i;
 }
 
@@ -96,17 +115,34 @@ hs_identical_run(PyObject *a, PyObject *b, Py_ssize_t start)
     return i;
 }
 
-/* A new reference to a bucket, or to `empty`. Cython's dict.get would borrow it first, which is
- * not safe without the GIL. */
-static inline PyObject *
-hs_bucket(PyObject *dict, PyObject *key, PyObject *empty)
+/* Whether the very objects in `values` are in force; if not, equal ones may be. With
+ * `if_reported`, the recordings must also have heard of them. No item of `vars` is NULL. */
+static inline int
+hs_are_in_force(const hs_thread *thread, hs_var *const *vars, PyObject *values, int if_reported)
 {
-    PyObject *bucket;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(values); i++) {
+        PyObject *value = PyTuple_GET_ITEM(values, i);
+        const hs_binding *binding = hs_binding_of(thread, vars[i]);
+        if (value != (binding ? binding->quick_value : HS_LOAD_PTR(vars[i]->default_value))
+            || vars[i]->has_key_function
+            || (if_reported && !hs_was_reported(thread, vars[i], binding ? NULL : value))) {
+            return 0;
+        }
+    }
+    return 1;
+}
+
+/* A new reference to the item, or to None. Cython's dict.get would borrow it first, which is not
+ * safe without the GIL. */
+static inline PyObject *
+hs_dict_get(PyObject *dict, PyObject *key)
+{
+    PyObject *item;
 #if PY_VERSION_HEX >= 0x030D0000
-    return PyDict_GetItemRef(dict, key, &bucket) == 0 ? Py_NewRef(empty) : bucket;
+    return PyDict_GetItemRef(dict, key, &item) == 0 ? Py_NewRef(Py_None) : item;
 #else
-    bucket = PyDict_GetItemWithError(dict, key);
-    return bucket == NULL && !PyErr_Occurred() ? Py_NewRef(empty) : Py_XNewRef(bucket);
+    item = PyDict_GetItemWithError(dict, key);
+    return item == NULL && !PyErr_Occurred() ? Py_NewRef(Py_None) : Py_XNewRef(item);
 #endif
 }
 

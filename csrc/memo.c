@@ -52,6 +52,7 @@ hs_memo_begin(hs_thread *thread, const hs_memo_id *id, hs_var *const *vars, Py_s
     }
     hs_memo *memo = &thread->memos[id->index];
     memo->owner = ++thread->memo_attempts | ATTEMPT_FLAG;
+    memo->reported_in = 0;
     memo->defaults_version = HS_LOAD(hs_defaults_version);
     return memo->owner;
 }

@@ -35,4 +35,23 @@ hs_memo_get(const hs_thread *thread, const hs_memo_id *id)
                : NULL;
 }
 
+/* The same, but NULL too if a recording has yet to hear of what the value came from. */
+static inline PyObject *
+hs_memo_get_reported(const hs_thread *thread, const hs_memo_id *id)
+{
+    PyObject *value = hs_memo_get(thread, id);
+    if (value == NULL || !thread->hearing.recorded) {
+        return value;
+    }
+    return thread->memos[id->index].reported_in == thread->era ? value : NULL;
+}
+
+static inline void
+hs_memo_mark_reported(hs_thread *thread, const hs_memo_id *id, PyObject *value, uint64_t era)
+{
+    if (hs_memo_get(thread, id) == value) {
+        thread->memos[id->index].reported_in = era;
+    }
+}
+
 #endif /* HS_MEMO_H */

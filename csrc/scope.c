@@ -50,6 +50,7 @@ release_entries(hs_entries *entries)
 static inline void
 settle(hs_thread *thread)
 {
+    hs_check_thread(thread);
     if (HS_UNLIKELY(thread->spare_count > SPARES_KEPT)) {
         hs_trim_spares(thread, SPARES_KEPT);
     }
@@ -66,6 +67,12 @@ find_scope(const hs_thread *thread, const hs_ticket *ticket)
         start--;
     }
     return start;
+}
+
+int
+hs_is_in_force(const hs_thread *thread, const hs_ticket *ticket)
+{
+    return find_scope(thread, ticket) >= 0;
 }
 
 /* Undoes the entries from `start` on into `layer`, which is empty and has room. */

@@ -17,6 +17,8 @@ enum { HS_DONE, HS_ALREADY_OPEN, HS_NOT_OPEN, HS_OPEN_ELSEWHERE };
 HS_INTERNAL int hs_open(hs_thread *thread, PyObject *guard, hs_ticket **handle,
                         const hs_entry *wanted, Py_ssize_t count);
 HS_INTERNAL int hs_close(hs_thread *thread, PyObject *guard, hs_ticket **handle);
+/* Whether the scope is among those of this thread, and not in a layer. */
+HS_INTERNAL int hs_is_in_force(const hs_thread *thread, const hs_ticket *ticket);
 /* Gives a handle up, on any thread. Returns whether its scope was still in place. */
 HS_INTERNAL int hs_abandon(hs_thread *thread, hs_ticket **handle);
 /* Closes a scope of one entry, and with it all that were opened since. */

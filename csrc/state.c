@@ -4,7 +4,6 @@
 
 hs_thread hs_blank_thread = {.tstate_id = HS_NO_TSTATE};
 uint64_t hs_drops;
-uint64_t hs_recordings;
 
 #ifdef HS_REMEMBER_THREAD
 hs_remembered_thread hs_last;
@@ -28,3 +27,81 @@ hs_thread_grow_slots(hs_thread *thread)
     thread->slot_count = count;
     return 0;
 }
+
+#ifdef HS_CHECK_INVARIANTS
+/* The checks walk everything, so they pass over states that would make a test quadratic. */
+#  define MOST_CHECKED 256
+
+static void
+check_entries(const hs_thread *thread)
+{
+    const hs_binding *heads[] = {thread->heads[HS_CARRIED], thread->heads[HS_LOCAL]};
+    hs_hearing hearing = thread->hearing;
+    Py_ssize_t scopes = 0;
+    for (Py_ssize_t i = thread->entries.count - 1; i >= 0; i--) {
+        const hs_entry *entry = &thread->entries.items[i];
+        scopes += entry->ticket != NULL;
+        if (entry->action <= HS_PUSH) {
+            const hs_binding *head = heads[entry->var->chain];
+            HS_REQUIRE(head != NULL && head->var == entry->var && head->value == entry->value);
+            HS_REQUIRE(head->pushed == (entry->action == HS_PUSH));
+            HS_REQUIRE(head->level == hearing.level);
+            heads[entry->var->chain] = head->parent;
+        }
+        else if (entry->action != HS_NOTHING) {
+            HS_REQUIRE(hearing.level == Py_MAX(entry->outer.level, entry->brings.level));
+            int matters = entry->outer.listener || entry->brings.listener;
+            HS_REQUIRE(hearing.listener == (matters ? i + 1 : 0));
+            HS_REQUIRE(hearing.listener || !hearing.recorded);
+            hearing = entry->outer;
+            if (entry->action == HS_SNAPSHOT) {
+                HS_REQUIRE(heads[HS_CARRIED] == NULL || heads[HS_CARRIED]->shared);
+                heads[HS_CARRIED] = entry->head;
+            }
+        }
+    }
+    HS_REQUIRE(heads[HS_CARRIED] == NULL && heads[HS_LOCAL] == NULL);
+    HS_REQUIRE(hearing.level == 0 && hearing.listener == 0 && !hearing.recorded);
+    HS_REQUIRE(scopes == thread->scope_count);
+}
+
+/* Returns how many variables the chain binds. */
+static size_t
+check_chain(const hs_thread *thread, const hs_binding *head)
+{
+    size_t variables = 0;
+    for (const hs_binding *link = head; link != NULL; link = link->parent) {
+        const hs_binding *parent = link->parent, *older = parent, *newest = head;
+        while (older != NULL && older->var != link->var) {
+            older = older->parent;
+        }
+        while (newest->var != link->var) {
+            newest = newest->parent;
+        }
+        HS_REQUIRE(link->shadowed == older);
+        HS_REQUIRE(hs_binding_of(thread, link->var) == newest);
+        HS_REQUIRE(link->depth == (parent ? parent->depth + 1 : 1));
+        HS_REQUIRE(link->level <= thread->hearing.level);
+        HS_REQUIRE(!parent || (parent->level <= link->level && parent->shared >= link->shared));
+        variables += older == NULL;
+    }
+    return variables;
+}
+
+void
+hs_check_thread(const hs_thread *thread)
+{
+    const hs_binding *carried = thread->heads[HS_CARRIED];
+    if (thread->entries.count > MOST_CHECKED || (carried && carried->depth > MOST_CHECKED)) {
+        return;
+    }
+    check_entries(thread);
+    size_t bound = check_chain(thread, carried) + check_chain(thread, thread->heads[HS_LOCAL]);
+    if (thread->slot_count <= 4 * MOST_CHECKED) {
+        for (size_t i = 0; i < thread->slot_count; i++) {
+            bound -= thread->slots[i].binding != NULL;
+        }
+        HS_REQUIRE(bound == 0);
+    }
+}
+#endif

@@ -4,7 +4,15 @@
 
 #include "binding.h"
 
-typedef enum { HS_BIND, HS_PUSH, HS_SNAPSHOT, HS_NOTHING } hs_action;
+/* The last three change who hears of the thread's reads. */
+typedef enum { HS_BIND, HS_PUSH, HS_NOTHING, HS_SNAPSHOT, HS_RECORD, HS_MUTE } hs_action;
+
+/* Who hears of a thread's reads. hotscope/_reads/recordings.py explains it by an example. */
+typedef struct {
+    Py_ssize_t level;  /* at least that of every recording that listens, and of every binding */
+    int32_t listener;  /* one more than the index of the newest entry that matters; 0 if none */
+    char recorded;     /* a recording may be listening */
+} hs_hearing;
 
 /* Links an open scope to whoever must close it. Either side may go first, on any thread. */
 typedef struct hs_ticket hs_ticket;
@@ -12,11 +20,15 @@ typedef struct hs_ticket hs_ticket;
 typedef struct {
     hs_ticket *ticket;    /* on the first entry of each scope, NULL on its others */
     hs_var *var;
-    PyObject *value;      /* HS_SNAPSHOT: the head of its chain, or NULL */
-    hs_binding *hidden;   /* HS_SNAPSHOT, while applied: the head that it replaced */
+    PyObject *value;      /* what is bound or pushed, or else the snapshot or the recording */
     uint8_t action;       /* an hs_action */
-    char was_recorded;
-    uint16_t generation;  /* HS_SNAPSHOT: trades places with the thread's while applied */
+
+    /* HS_SNAPSHOT: these two trade places with the thread's while the entry is applied. */
+    uint16_t generation;
+    hs_binding *head;     /* the snapshot keeps its own alive */
+
+    hs_hearing brings;    /* a snapshot's or a recording's; `listener` only says if there is one */
+    hs_hearing outer;     /* while applied: the thread's before it */
 } hs_entry;
 
 typedef struct {
@@ -28,13 +40,14 @@ typedef struct {
 typedef struct {
     hs_binding *binding;
     uint64_t watchers;           /* bit i: memos i, i + 64, ... were computed from this slot */
-    uint64_t reported_era;       /* with the next field, see hs_needs_report */
+    uint64_t reported_at;        /* with the next field, see hs_was_reported */
     PyObject *reported_default;  /* compared, never dereferenced */
 } hs_slot;
 
 typedef struct {
     uint64_t owner;  /* the serial that `value` is valid for; 0 if none */
     uint64_t defaults_version;
+    uint64_t reported_in;  /* the era in which recordings heard of what `value` came from */
     PyObject *value;
 } hs_memo;
 
@@ -42,9 +55,9 @@ typedef struct hs_thread {
     hs_slot *slots;
     size_t slot_count;
     uint64_t drops_seen;     /* hs_drops at the last sweep */
-    char recorded;           /* a recording is bound, perhaps beneath a snapshot */
+    hs_hearing hearing;
     uint16_t generation;     /* how many snapshots the carried chain has passed through */
-    uint64_t era;            /* changes whenever the set of recordings may have */
+    uint64_t era;            /* changes whenever `hearing` does */
     uint64_t tstate_id;
     hs_binding *heads[2];
     hs_entries entries;
@@ -70,6 +83,13 @@ HS_INTERNAL uint64_t hs_drops;
 
 HS_INTERNAL int hs_thread_grow_slots(hs_thread *thread);
 
+#ifdef HS_CHECK_INVARIANTS
+/* Aborts unless the chains, the slots and the hearing all follow from the entries. */
+HS_INTERNAL void hs_check_thread(const hs_thread *thread);
+#else
+#  define hs_check_thread(thread) ((void)0)
+#endif
+
 #ifdef HS_REMEMBER_THREAD
 typedef struct {
     void *os_thread;
@@ -80,7 +100,7 @@ typedef struct {
 HS_INTERNAL hs_remembered_thread hs_last;
 #endif
 
-/* Call when TSS changes, or when a thread may no longer be quiet. */
+/* Call when TSS changes, or when reads that were remembered may have to be reported. */
 static inline void
 hs_forget_thread(void)
 {
@@ -103,29 +123,36 @@ hs_binding_of(const hs_thread *thread, const hs_var *var)
     return var->index < thread->slot_count ? thread->slots[var->index].binding : NULL;
 }
 
-/* Counts the unfinished recordings of the process. Snapshots may carry finished ones for good. */
-HS_INTERNAL uint64_t hs_recordings;
-
+/* Whether the recordings that listen now have heard this very answer. `default_value` is the
+ * default if the answer draws on it, else NULL. */
 static inline int
-hs_is_recording(const hs_thread *thread)
-{
-    return thread->recorded && HS_LOAD(hs_recordings) != 0;
-}
-
-/* Whether this read is news to the thread's recordings. Notes that it no longer is. */
-static inline int
-hs_needs_report(hs_thread *thread, const hs_var *var, PyObject *default_value)
+hs_was_reported(const hs_thread *thread, const hs_var *var, PyObject *default_value)
 {
     if (var->index >= thread->slot_count) {
-        return 1;
-    }
-    hs_slot *slot = &thread->slots[var->index];
-    if (slot->reported_era == thread->era && slot->reported_default == default_value) {
         return 0;
     }
-    slot->reported_era = thread->era;
-    slot->reported_default = default_value;
-    return 1;
+    const hs_slot *slot = &thread->slots[var->index];
+    /* Both counters only grow, so their sum changes when either does. Without the GIL a new
+     * default shows before its version does. */
+    return slot->reported_at == thread->era + HS_LOAD(hs_defaults_version)
+           && slot->reported_default == default_value;
+}
+
+static inline void
+hs_mark_reported(hs_thread *thread, const hs_var *var, PyObject *default_value)
+{
+    if (var->index < thread->slot_count) {
+        thread->slots[var->index].reported_at = thread->era + HS_LOAD(hs_defaults_version);
+        thread->slots[var->index].reported_default = default_value;
+    }
+}
+
+/* Makes the thread report each of its reads anew. */
+static inline void
+hs_new_era(hs_thread *thread)
+{
+    thread->era++;
+    hs_forget_thread();
 }
 
 #endif /* HS_STATE_H */

@@ -15,7 +15,7 @@
  *   take a snapshot          O(1), amortized
  *   enter or leave one       O(bindings that the two chains do not share)
  *
- * Invariants:
+ * Invariants, of which hs_check_thread asserts the first:
  *
  *   1. No Python code runs while the three parts disagree. A change reserves its memory first,
  *      then stores, and releases references last, because a finalizer may call back in.
@@ -25,7 +25,8 @@
  *
  * Each header declares what the file of its name defines, and includes only those before it:
  *
- *   compat, variable, binding, state, memo, chain, scope, thread, method, reader, c_api, keys
+ *   compat, variable, binding, state, memo, chain, scope, thread, method, reader, c_api, keys,
+ *   table, index, cached_call
  *
  * Every function needs an attached thread state. Those that return int give 0, or -1 with an
  * exception set, unless they say otherwise.

@@ -14,7 +14,7 @@ static PyObject *capsule_key;
 
 /* In TSS, this says that the thread may have a state, but we do not know where. It is not quiet,
  * so reads go and look. */
-static hs_thread lost_thread = {.tstate_id = HS_NO_TSTATE, .recorded = 1};
+static hs_thread lost_thread = {.tstate_id = HS_NO_TSTATE, .hearing.recorded = 1};
 
 /* Leaves the struct blank. The state stays attached while it empties, so that finalizers which
  * open scopes use it rather than make one that nothing would free. */
@@ -77,7 +77,7 @@ watch_for_exit(hs_thread *thread)
 static void
 remember(hs_thread *thread)
 {
-    if (!thread->recorded && (thread == &hs_blank_thread || thread->drops_seen == hs_drops)) {
+    if (!thread->hearing.recorded && (thread == &hs_blank_thread || thread->drops_seen == hs_drops)) {
         hs_last.os_thread = hs_os_thread();
         hs_last.thread = thread;
     }

@@ -23,7 +23,7 @@ hs_quiet_thread(void)
     if (thread == NULL) {
         return &hs_blank_thread;
     }
-    return !thread->recorded && thread->drops_seen == HS_LOAD(hs_drops) ? thread : NULL;
+    return !thread->hearing.recorded && thread->drops_seen == HS_LOAD(hs_drops) ? thread : NULL;
 #endif
 }
 
@@ -90,6 +90,20 @@ hs_hot_read(hs_var *var, hs_last_read *last)
 #else
     (void)last;
     return hs_quick_read(var);
+#endif
+}
+
+/* Spares the next reads the slow path. The variable's binding or its default owns `value`. */
+static inline void
+hs_remember_read(hs_var *var, PyObject *value)
+{
+#ifdef HS_REMEMBER_THREAD
+    if (value != hs_unset) {
+        var->last_read = (hs_last_read){hs_os_thread(), hs_last.epoch, value};
+        *var->readers_last_read = var->last_read;
+    }
+#else
+    (void)var, (void)value;
 #endif
 }
 

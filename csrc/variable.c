@@ -49,7 +49,7 @@ hs_var_swap_default(hs_var *var, PyObject *value)
     PyObject *previous;
     HS_LOCK(var->object);
     previous = var->default_value;
-    var->default_value = Py_NewRef(value);
+    HS_STORE_PTR(var->default_value, Py_NewRef(value));
     HS_STORE_PTR(var->quick_default, value != hs_unset && needs_no_lock(value) ? value : NULL);
     HS_ADD(hs_defaults_version, 1);
     hs_forget_read(var);

@@ -6,9 +6,6 @@
 
 enum { HS_CARRIED, HS_LOCAL };
 
-/* The first two variables, one for each chain, bind the recordings that listen to reads. */
-#define HS_RECORDING_VARS 2
-
 /* Stands until a slot of its variable, the default or the epoch changes. */
 typedef struct {
     void *os_thread;

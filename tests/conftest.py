@@ -1,3 +1,4 @@
+import functools
 import os
 import sys
 import sysconfig
@@ -24,11 +25,20 @@ def pytest_report_header():
 
 
 @pytest.fixture(autouse=True)
-def forget_changed_defaults():
-    """Pickled snapshots carry them, which would tie each test to those before it."""
+def restore_defaults(monkeypatch):
+    """Pickled snapshots carry changed defaults, which would tie each test to those before it."""
+    originals, set_default = {}, hotscope.Var.set_default
+
+    @functools.wraps(set_default)
+    def remembering(variable, value):
+        previous = set_default(variable, value)
+        originals.setdefault(variable, previous)
+        return previous
+
+    monkeypatch.setattr(hotscope.Var, "set_default", remembering)
     yield
-    for variable in list(hotscope._backend.core.registry.values()):
-        variable._default_was_set = False
+    for variable, original in originals.items():
+        set_default(variable, original)
 
 
 @pytest.fixture

@@ -129,3 +129,22 @@ def test_a_forked_child_does_not_wait_for_a_thread_it_lacks():
         """,
         timeout=60,
     )
+
+
+def test_nobody_waits_for_a_trace_whose_inner_call_read_another_context(var):
+    both_inside = threading.Barrier(2, timeout=20)
+    inner = trace_cache(lambda _: (var.get(), both_inside.wait())[0])
+    build = trace_cache(lambda: inner(object()))
+    assert together(var.scope(1)(build), var.scope(2)(build)) == [1, 2]
+
+
+def test_a_trace_that_never_ends_delays_only_the_first_waiter(monkeypatch):
+    monkeypatch.setattr(flights, "MAX_WAIT_SECONDS", 0.05)
+    inside, may_end = threading.Event(), threading.Event()
+    build = trace_cache(maxsize=0)(lambda: inside.is_set() or inside.set() or may_end.wait(60))
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(build)
+        assert inside.wait(30) and build()
+        monkeypatch.setattr(flights, "MAX_WAIT_SECONDS", 1000)
+        assert together(build) == [True]
+        may_end.set()

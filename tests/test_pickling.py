@@ -1,4 +1,5 @@
 import copy
+import io
 import pickle
 import threading
 
@@ -101,3 +102,55 @@ def test_a_newer_format_fails_clearly(monkeypatch, var, what):
 def test_a_variable_of_another_kind_is_refused(var):
     with pytest.raises(pickle.UnpicklingError, match=f"{var.name}.*as a Flag"):
         pickles.load_variable(1, var.name, "elsewhere", "Flag", True, None)
+
+
+def test_a_default_that_was_put_back_does_not_travel():
+    var = hotscope.Var(unique_name(), threading.Lock())
+    var.set_default(var.set_default("changed"))
+    assert pickle.loads(pickle.dumps(snapshot())).items() == ()
+
+
+class ByReference(pickle.Pickler):
+    def persistent_id(self, thing):
+        return "lock" if thing is LOCK else None
+
+
+class ByReferenceInPython(pickle._Pickler):
+    persistent_id = ByReference.persistent_id
+
+
+class ByOverride(pickle.Pickler):
+    def reducer_override(self, thing):
+        return (the_lock, ()) if thing is LOCK else NotImplemented
+
+
+class Loader(pickle.Unpickler):
+    def persistent_load(self, name):
+        return LOCK
+
+
+LOCK = threading.Lock()
+
+
+def the_lock():
+    return LOCK
+
+
+@pytest.mark.parametrize("pickler", [ByReference, ByReferenceInPython, ByOverride])
+def test_a_custom_pickler_may_take_what_the_standard_one_cannot(var, pickler):
+    with var.scope([LOCK]):
+        pickler(file := io.BytesIO()).dump(snapshot())
+    assert Loader(io.BytesIO(file.getvalue())).load().run(var.get) == [LOCK]
+
+
+def test_loading_a_task_again_leaves_its_stand_in_and_its_caches_alone():
+    names = {"hotscope": hotscope, "name": unique_name(), "__name__": "no.such"}
+    first = pickle.dumps(eval("hotscope.Var(name, {'a': 1})", names))
+    second = pickle.dumps(eval("hotscope.Var(name, {'a': 2})", names))
+    code = f"""
+cached = hotscope.trace_cache(loaded.get)
+for data in [{first!r}] * 5 + [{second!r}]:
+    pickle.loads(data), cached()
+print(cached(), cached.cache_info().misses)
+"""
+    assert in_new_process(first, code) == "{'a': 2} 2"

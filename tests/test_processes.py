@@ -9,7 +9,7 @@ import joblib
 import pytest
 from support import run_python, tasks
 
-from hotscope import propagate
+from hotscope import propagate, trace_cache
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -69,3 +69,20 @@ def test_a_scripts_variables_and_decorated_functions_reach_joblibs_workers():
             print(*joblib.Parallel(2)([joblib.delayed(hotscope.propagate(task))()]))
     """)
     assert result.stdout.strip() == "(1, True, ('base', 'decorator'), False)"
+
+
+def test_a_call_that_sends_work_to_a_process_depends_on_the_defaults():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        cached = trace_cache(lambda: pool.submit(propagate(tasks.read)).result()[0])
+        assert cached() == cached() == tasks.dtype.set_default("changed")
+        assert (cached(), cached.cache_info().misses) == ("changed", 2)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_worker_follows_a_default_that_was_put_back_since():
+    original = tasks.dtype.set_default("changed")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        assert pool.submit(propagate(tasks.read)).result()[0] == "changed"
+        tasks.dtype.set_default(original)
+        assert pool.submit(propagate(tasks.read)).result()[0] == original

@@ -20,7 +20,7 @@ import hotscope
 DATA = Path(__file__).with_name("data")
 MODULES = ["", ".saving", ".tracing", ".concurrent", ".distributed", ".preemption"]
 MODULES += [".integrations.tensorflow", ".integrations.torch"]
-MADE_BY_HOTSCOPE = {"ContextKey", "Isolation", "Scope", "Snapshot"}
+MADE_BY_HOTSCOPE = {"ContextKey", "Isolation", "Scope", "ScopeError", "Snapshot"}
 
 
 def signature(function):
@@ -66,9 +66,40 @@ def test_the_public_names_and_signatures_are_the_pinned_ones():
     assert public_api() == (DATA / "public_api.txt").read_text().splitlines()
 
 
-def test_the_reference_has_every_public_name():
-    words = set(re.findall(r"\w+", (ROOT / "docs" / "reference.md").read_text("utf-8")))
-    assert {line.partition("(")[0].rpartition(".")[2] for line in public_api()} <= words
+def reference_entries():
+    """Map each section's module to the code that its rows and paragraphs quote."""
+    text = (ROOT / "docs" / "reference.md").read_text("utf-8")
+    sections = re.split(r"^## \[?([\w.]+).*$", text, flags=re.M)[1:]
+    return {
+        module: re.findall(r"`([^`]+)`", body)
+        for module, body in zip(sections[::2], sections[1::2], strict=True)
+    }
+
+
+def is_quoted(name, quotes):
+    owner, _, member = name.rpartition(".")
+    patterns = [rf"{re.escape(name)}($|\()"]
+    if owner in ("SaveOptions", "ExecutionContext", "Worker"):
+        patterns.append(rf"{owner}\(.*\b{member}\b")
+    if owner in ("Flag", "Stack") and hasattr(hotscope.Var, member):
+        patterns.append(rf"Var\.{member}($|\()")
+    return any(re.match(pattern, quote) for pattern in patterns for quote in quotes)
+
+
+def test_the_reference_has_every_public_name_under_its_owner():
+    entries, missing = reference_entries(), []
+    for line in public_api():
+        path = line.partition("(")[0].replace("hotscope.saving.", "hotscope.")
+        module = max((name for name in entries if path.startswith(f"{name}.")), key=len)
+        if not is_quoted(path.removeprefix(f"{module}."), entries[module]):
+            missing.append(path)
+    assert missing == []
+
+
+def test_every_public_function_and_class_has_a_docstring():
+    for module in (importlib.import_module(f"hotscope{suffix}") for suffix in MODULES):
+        things = [thing for name in module.__all__ if callable(thing := getattr(module, name))]
+        assert [thing for thing in things if not thing.__doc__] == []
 
 
 def test_a_stored_pickle_of_format_1_opens():

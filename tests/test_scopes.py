@@ -68,13 +68,13 @@ def test_leaving_on_another_thread_changes_neither(var):
 
     def trespass():
         with var.scope("theirs"):
-            with pytest.raises(RuntimeError, match=f"{var.name}.*not the thread"):
+            with pytest.raises(hotscope.ScopeError, match=f"{var.name}.*not the thread"):
                 leave(scope)
             return var.get()
 
     with scope:
         assert on_new_thread(trespass) == "theirs"
-        with pytest.raises(RuntimeError, match="not the thread"):
+        with pytest.raises(hotscope.ScopeError, match="not the thread"):
             on_new_thread(leave, scope)
         assert var.get() == "mine"
     assert var.get() == "default"
@@ -90,10 +90,10 @@ def test_a_scope_is_reusable_but_not_reentrant(var, form):
     for _ in range(2):
         with scope:
             for enter in (scope.__enter__, lambda: on_new_thread(scope.__enter__)):
-                with pytest.raises(RuntimeError, match=f"{var.name}.*already open"):
+                with pytest.raises(hotscope.ScopeError, match=f"{var.name}.*already open"):
                     enter()
             assert var.get() == 1
-        with pytest.raises(RuntimeError, match="not open"):
+        with pytest.raises(hotscope.ScopeError, match="not open"):
             leave(scope)
         assert var.get() == "default"
 
@@ -204,3 +204,9 @@ def test_a_scope_dropped_on_another_thread_is_unbound_on_its_own(var):
     with pytest.warns(ResourceWarning, match=var.name):
         on_new_thread(holder.clear)
     assert var.get() == "default"
+
+
+def test_a_scope_error_is_still_a_runtime_error(var):
+    with pytest.raises(RuntimeError) as raised:
+        var.scope(1).__exit__(None, None, None)
+    assert raised.type is hotscope.ScopeError

@@ -1,6 +1,8 @@
 """`specialize` over a minimal compiler. tests/frameworks has the real ones."""
 
+import copy
 import gc
+import pickle
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -159,8 +161,40 @@ def test_threads_that_miss_together_may_need_each_other_to_run(monkeypatch):
 
 
 def test_an_entry_that_its_variant_has_left_behind_is_replaced():
-    fast = specialize(Compiled)(lambda: 1)
-    fast()
+    fast = specialize(Compiled)(lambda: Value())
+    first = fast()
     # What two threads leave when they store their traces in the opposite order.
-    fast._dispatcher.cache.table.hit(0, (), ()).result.entry = None
-    assert fast() == fast() == 1
+    fast._dispatcher.cache.find().result.entry = None
+    second = fast()
+    assert second is not first and fast() is second
+    assert (fast.cache_info().misses, fast.cache_info().currsize) == (2, 1)
+
+
+def test_a_compiler_may_cache_with_trace_cache(var):
+    fast = specialize(hotscope.trace_cache)(lambda: var.get())
+    assert [var.scope(value)(fast)() for value in "ABA"] == ["A", "B", "A"]
+    assert fast.cache_info() == (1, 2, 128, 2)
+
+
+class Model:
+    def __init__(self, bias):
+        self.bias = bias
+        self.stored = self.decorated
+        self.wrapped = specialize(Compiled, maxsize=7)(self.plain)
+
+    @specialize(Compiled)
+    def decorated(self, x):
+        return x + self.bias
+
+    def plain(self, x):
+        return x + self.bias
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_the_copy_of_an_object_calls_its_own_specialized_methods(duplicate):
+    original = Model(1)
+    assert original.stored(0) == original.wrapped(0) == 1
+    twin = duplicate(original)
+    twin.bias = 2
+    assert (twin.stored(0), twin.wrapped(0), twin.wrapped.cache_info().maxsize) == (2, 2, 7)
+    assert duplicate(Model.decorated) is Model.decorated

@@ -133,7 +133,7 @@ class Machine(RuleBasedStateMachine):
     @rule(thread=threads, scope=scopes)
     def enter(self, thread, scope):
         if self.is_open(scope):
-            with pytest.raises(RuntimeError, match="already open"):
+            with pytest.raises(hotscope.ScopeError, match="already open"):
                 self.on(thread, scope.real.__enter__)
         else:
             self.on(thread, scope.real.__enter__)
@@ -145,7 +145,7 @@ class Machine(RuleBasedStateMachine):
             self.on(thread, scope.real.__exit__, None, None, None)
             self.open[thread].remove(scope)
         else:
-            with pytest.raises(RuntimeError, match="cannot leave"):
+            with pytest.raises(hotscope.ScopeError, match="cannot leave"):
                 self.on(thread, scope.real.__exit__, None, None, None)
 
     @rule(thread=threads, position=st.integers(0, 20))

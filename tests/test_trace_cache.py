@@ -1,18 +1,24 @@
-import contextlib
+import abc
+import copy
+import decimal
+import functools
 import gc
 import inspect
 import logging
+import numbers
+import operator
 import pickle
 import sys
 import threading
+import warnings
 import weakref
+from typing import NamedTuple
 
 import pytest
-from support import Value, on_new_thread, unique_name
+from support import Value, native_only, on_new_thread, unique_name
 
 import hotscope
 from hotscope import trace_cache
-from hotscope._common import upward
 
 
 def under(scope, function, *args):
@@ -245,6 +251,7 @@ def test_what_runs_after_its_call_is_refused(function):
     [
         {"maxsize": -1},
         {"maxsize": "1"},
+        {"typed": "yes"},
         {"depends_on": ["x"]},
         {"depends_on": hotscope.saving.SAVING},
     ],
@@ -363,19 +370,162 @@ def test_a_value_that_cannot_be_shown_is_still_explained(var):
     assert "array object at" in read.explain()
 
 
-def test_a_read_whose_report_was_interrupted_counts_the_next_time(var, monkeypatch):
-    report, failures = upward.report_read, [RecursionError()]
+def test_depends_on_follows_a_builder_that_grows(var, other):
+    keys = hotscope.KeyBuilder(var)
+    cached = trace_cache(depends_on=[keys])(hotscope.untracked()(other.get))
+    around = trace_cache(lambda: cached())
+    assert cached() == around() == "default"
+    keys.add(other)
+    assert [under(other.scope(x), f) for x in "AB" for f in (around, cached)] == [*"AABB"]
 
-    def fail_once(*read):
-        if failures:
-            raise failures.pop()
-        report(*read)
 
+def test_a_call_that_made_a_key_follows_a_builder_that_grows(var, other):
+    keys = hotscope.KeyBuilder(var)
+    cached = trace_cache(lambda: keys.key())
+    assert cached() is cached()
+    keys.add(var)
+    assert (cached(), misses(cached)) == (keys.key(), 1)
+    keys.add(other)
+    assert cached() == keys.key()
+
+
+@pytest.mark.parametrize(("old", "new"), [(None, str.lower), (str.lower, None), (str.upper, len)])
+@pytest.mark.parametrize("depends", [False, True])
+def test_entries_do_not_outlive_their_variables_key_function(old, new, depends):
+    var = hotscope.Var(unique_name(), "", key=old)
+    cached = trace_cache(depends_on=[var] * depends)(var.get)
+    first, second = "aA" if old is None else "Aa"
+    under(var.scope(first), cached)
+    hotscope.Var(var.name, "", key=new)
+    assert under(var.scope(second), cached) == second
+    assert f"{var.name}: declared again with another key" in cached.explain()
+
+
+def test_declaring_again_with_the_same_key_function_keeps_the_entries():
+    stack = hotscope.Stack(unique_name(), key=len)
+    cached = trace_cache(stack.get)
+    under(stack.push("a"), cached)
+    hotscope.Stack(stack.name, key=len)
+    assert under(stack.push("b"), cached) == ("a",)
+
+
+class Reading:
+    """A `numbers.Real` that has no `.real`, as SymPy's `Float` is."""
+
+    def __init__(self, number):
+        self.number = number
+
+    def __float__(self):
+        return self.number
+
+    def __hash__(self):
+        return hash(self.number)
+
+    def __eq__(self, other):
+        return self.number == other.number
+
+
+numbers.Real.register(Reading)
+
+
+class Spec(NamedTuple):
+    size: object
+
+    def __lt__(self, other):
+        return NotImplemented
+
+
+@pytest.mark.parametrize(
+    "make",
+    [Reading, complex, lambda x: complex(1, x), decimal.Decimal, Spec, lambda x: (Reading(x),)],
+)
+def test_equal_numbers_hit_but_for_the_sign_of_zero(make):
+    echo = trace_cache(lambda x: x)
+    for text in ["1.5", "0.0", "-0.0", "nan"] * 75:
+        echo(make(float(text)))
+    assert echo.cache_info()[:2] == (296, 4)
+
+
+def test_a_named_tuple_that_defines_an_order_still_compares_by_type_and_value():
+    echo = trace_cache(repr)
+    assert len({echo(Spec(size)) for size in (1, 1.0, True)}) == 3
+
+
+class Tensor:
+    def __hash__(self):
+        raise TypeError("a Tensor has no hash")
+
+
+@pytest.mark.parametrize(
+    ("argument", "name"), [([], "list"), ((1, {}), "dict"), (Tensor(), "Tensor")]
+)
+def test_an_unhashable_argument_names_the_function_and_the_remedies(argument, name):
+    with pytest.raises(TypeError, match=rf"^unhashable type: '{name}'.*documented.*__wrapped__"):
+        documented(0, y=argument)
+    assert documented.__wrapped__(0, y=argument) == (0, argument)
+
+
+@pytest.mark.parametrize("kind", [property, functools.cached_property])
+@pytest.mark.parametrize("decorator", [trace_cache, trace_cache(), hotscope.specialize(print)])
+def test_a_property_beneath_the_decorator_is_refused(kind, decorator):
+    with pytest.raises(TypeError, match=f"property under; put @{kind.__name__} above"):
+        decorator(kind(under))
+
+
+def test_a_property_above_the_decorator_works(var):
+    class Layer:
+        @property
+        @trace_cache
+        def dtype(self):
+            return var.get()
+
+    layer = Layer()
+    assert (layer.dtype, under(var.scope(1), lambda: layer.dtype)) == ("default", 1)
+
+
+@pytest.mark.parametrize("function", [functools.partial(max, 1), operator.itemgetter(0), under])
+def test_a_copy_is_the_cached_function_itself(function):
+    cached = trace_cache(function)
+    assert copy.copy(cached) is copy.deepcopy(cached) is cached
+
+
+def test_it_takes_and_reports_the_options_of_lru_cache():
+    assert trace_cache(int).cache_parameters() == {"maxsize": 128, "typed": False}
+    assert trace_cache(None, True)(int).cache_parameters() == {"maxsize": None, "typed": True}
+    untyped = trace_cache(typed=False)(repr)
+    assert (untyped(1), untyped(1.0)) == ("1", "1.0")
+
+
+def test_it_keeps_the_attributes_of_the_function():
+    assert trace_cache(abc.abstractmethod(lambda: None)).__isabstractmethod__
+
+
+@native_only
+def test_a_warning_and_a_traceback_pass_over_the_cache():
     @trace_cache
-    def read():
-        with contextlib.suppress(RecursionError):
-            var.get()
-        return var.get()
+    def deprecated():
+        warnings.warn("old", stacklevel=2)
+        raise KeyError
 
-    monkeypatch.setattr(upward, "report_read", fail_once)
-    assert [under(var.scope(value), read) for value in "AB"] == ["A", "B"]
+    with pytest.warns(UserWarning) as caught, pytest.raises(KeyError) as raised:
+        deprecated()
+    assert caught[0].filename == __file__
+    assert len(raised.traceback) == 2
+
+
+def test_logging_can_be_switched_on_after_silent_misses(caplog):
+    echo = trace_cache(int)
+    echo(1), echo(2)
+    with caplog.at_level(logging.DEBUG, "hotscope"):
+        echo(3)
+    echo(4)
+    assert caplog.messages == ["int: no entry for these arguments"]
+
+
+def test_a_cache_that_is_its_own_argument_is_collected():
+    cached = trace_cache(lambda x: None)
+    cached(cached)
+    alive = weakref.ref(cached)
+    del cached
+    gc.collect()
+    assert alive() is None

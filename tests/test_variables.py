@@ -203,3 +203,27 @@ def test_threads_that_race_to_declare_get_one_variable():
     for thread in threads:
         thread.join()
     assert found == [hotscope.lookup(name)] * 8
+
+
+def test_value_and_top_do_not_go_through_a_subclasss_get():
+    class Loud(hotscope.Stack):
+        def get(self, *fallback):
+            return ("overridden",)
+
+    stack = Loud(unique_name(), ["default"])
+    assert (stack.get(), stack.value, stack.top()) == (("overridden",), ("default",), "default")
+
+
+def test_a_variable_in_a_with_statement_says_what_to_write(var, flag, stack):
+    for variable, remedy in [(var, "scope(value)"), (flag, "scope()"), (stack, "push(item)")]:
+        with pytest.raises(TypeError) as raised, variable:
+            pass
+        assert variable.name in str(raised.value) and remedy in str(raised.value)
+
+
+def test_a_stack_refuses_unset_as_an_item(stack):
+    unset = hotscope.UNSET
+    for misuse in (stack.push, lambda x: stack.scope([x]), lambda x: stack.set_default([x])):
+        with pytest.raises(ValueError, match=f"{stack.name}.*UNSET.*use None"):
+            misuse(unset)
+    assert stack.get() == ()

@@ -4,7 +4,7 @@
 # time, not even `__future__`, which is why their annotations are quoted.
 from . import _common
 from ._backend import backend
-from ._variables import UNSET, Flag, Scope, Stack, Var, lookup, scope
+from ._variables import UNSET, Flag, Scope, ScopeError, Stack, Var, lookup, scope
 from .saving import (
     async_metrics_context,
     get_load_options,
@@ -28,6 +28,7 @@ __all__ = [
     "KeyBuilder",
     "SaveOptions",
     "Scope",
+    "ScopeError",
     "Snapshot",
     "Stack",
     "Var",

@@ -15,6 +15,15 @@ if TYPE_CHECKING:
 MAX_GENERATIONS = 16
 SHORT_CHAIN = 32
 
+# What a recording can hear of from a thread, as bits.
+CARRIED = 1  # the bindings of variables that snapshots carry
+LOCAL = 2  # the bindings of those that stay on their thread
+SHARED = 4  # what all threads share, such as defaults
+EFFECTS = 8  # what a cache hit must do in place of the call
+EVERYTHING = CARRIED | LOCAL | SHARED | EFFECTS
+
+NO_ENTRY = "no entry for these arguments"
+
 
 class Unset:
     """The type of `UNSET`, which stands for the value of a variable that has none."""
@@ -38,16 +47,30 @@ def exported(thing: "T") -> "T":
     return thing
 
 
+@exported
+class ScopeError(RuntimeError):
+    """A scope was entered while open, left while not open, or left away from its thread.
+
+    Nothing was changed.
+    """
+
+
 # Every call from a lower layer to a higher one: the function's name, and the module that has it.
 _UPWARD = {
-    "amend_snapshot": "_carry.snapshots",
+    "ContextKey": "_caches.keys",
     "bind_to_snapshot": "_carry.snapshots",
+    "compact_snapshot": "_carry.snapshots",
     "core": "_backend",
     "decorate": "_carry.decorators",
+    "describe_change": "_caches.explanations",
     "list_snapshot": "_carry.snapshots",
+    "log_miss": "_caches.explanations",
     "reduce_snapshot": "_carry.pickles",
     "reduce_variable": "_carry.pickles",
-    "report_read": "_reads.recordings",
+    "specialize": "_caches.specialize",
+    "token_for_unhashable": "_caches.keys",
+    "unhashable_argument_error": "_caches.explanations",
+    "wait_for": "_caches.flights",
 }
 
 
@@ -99,16 +122,16 @@ def empty_stack_error(name: str) -> LookupError:
     return LookupError(f"the stack {name!r} is empty on this thread")
 
 
-def already_open_error(scope: object) -> RuntimeError:
-    return RuntimeError(f"{scope!r} is already open; make a new scope to nest it or to share it")
+def already_open_error(scope: object) -> ScopeError:
+    return ScopeError(f"{scope!r} is already open; make a new scope to nest it or to share it")
 
 
-def not_open_error(scope: object) -> RuntimeError:
-    return RuntimeError(f"cannot leave {scope!r}: it is not open")
+def not_open_error(scope: object) -> ScopeError:
+    return ScopeError(f"cannot leave {scope!r}: it is not open")
 
 
-def open_elsewhere_error(scope: object) -> RuntimeError:
-    return RuntimeError(f"cannot leave {scope!r}: this is not the thread that entered it")
+def open_elsewhere_error(scope: object) -> ScopeError:
+    return ScopeError(f"cannot leave {scope!r}: this is not the thread that entered it")
 
 
 def already_running_error() -> RuntimeError:

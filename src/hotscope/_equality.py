@@ -1,32 +1,49 @@
-"""The kinds of value for which keys do not simply use `==`."""
-
-from __future__ import annotations
+"""The kinds of value for which keys do not simply use `==`. A core asks once for each type."""
 
 import math
 import numbers
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# csrc/keys.h has the same numbers.
+PLAIN, TUPLE, REAL, COMPLEX = range(4)
 
 
-def compares_as_tuple(value: object) -> bool:
-    """Named tuples do. A subclass with an `__eq__` of its own does not."""
-    equality: object = type(value).__eq__
-    return isinstance(value, tuple) and equality is tuple.__eq__
+def kind_of(cls: type) -> int:
+    """A named tuple is a TUPLE, unless it has an `__eq__` of its own.
+
+    REAL and COMPLEX are the numbers that may be a NaN or a signed zero.
+    """
+    equality: object = cls.__eq__
+    if issubclass(cls, tuple):
+        return TUPLE if equality is tuple.__eq__ else PLAIN
+    try:
+        if not issubclass(cls, numbers.Number) or issubclass(cls, numbers.Rational):
+            return PLAIN
+        is_complex = issubclass(cls, numbers.Complex) and not issubclass(cls, numbers.Real)
+    except TypeError:  # An abstract class cannot tell for a class that is unhashable.
+        return PLAIN
+    return COMPLEX if is_complex else REAL
 
 
-def is_floating(value: object) -> bool:
-    return isinstance(value, numbers.Complex) and not isinstance(value, numbers.Rational)
-
-
-def hash_floating(value: Any) -> int:
-    # The hash of a NaN depends on its address.
-    return hash(value) if value == value else 0
-
-
-def same_floating(a: Any, b: Any) -> bool:
-    """Zeros differ by sign, and a NaN matches a NaN."""
-    if a == a and a != b:
-        return False
+def have_same_signs(a: "Any", b: "Any") -> bool:
+    """For equal numbers, whose signs can differ only in a part that is zero."""
+    try:
+        x, y = complex(a), complex(b)
+    except Exception:
+        return True
     return all(
-        y != y if x != x else x == y and math.copysign(1, x) == math.copysign(1, y)
+        math.copysign(1, p) == math.copysign(1, q) for p, q in ((x.real, y.real), (x.imag, y.imag))
+    )
+
+
+def are_matching_nans(a: "Any", b: "Any", kind: int) -> bool:
+    """For unequal numbers. A NaN matches a NaN, in either part of a complex number."""
+    if a == a or b == b:
+        return False
+    return kind == REAL or all(
+        y != y if x != x else x == y and have_same_signs(x, y)
         for x, y in ((a.real, b.real), (a.imag, b.imag))
     )

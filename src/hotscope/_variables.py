@@ -1,5 +1,6 @@
 """Declaring variables, and the checks on what they are bound to."""
 
+import os
 import sys
 
 from ._backend import core
@@ -20,22 +21,32 @@ if TYPE_CHECKING:
 MAX_VARIABLES = 65_536
 UNSET = core.UNSET
 Scope = core.Scope
+ScopeError = core.ScopeError
 
 
 class Var(core.Variable["T"]):
     """A value that scopes bind per thread, over a default that all threads share.
 
-    `name` identifies the variable in the whole process, so prefix it with your package's name.
-    `validate(value)` raises to refuse a value. `key(value)` is what cache keys compare in its
-    place. With `propagate=False`, snapshots leave the variable behind.
+    Args:
+        name: Identifies the variable in the whole process, so prefix it with your package's name.
+        default: The value where no scope binds it. With none, such a read is a `LookupError`.
+        validate: Called with each value before it is used. It raises to refuse.
+        key: Maps a value to what cache keys compare in its place.
+        propagate: Whether snapshots carry the variable to other threads and processes.
+
+    Raises:
+        ValueError: Another module has declared `name`, or it is of another kind.
+        TypeError: An argument has the wrong type.
     """
 
     __slots__ = (
         "_bound_by",
         "_declared_default",
-        "_default_was_set",
+        "_declared_key",
+        "_default_set_in",
         "_is_stand_in",
         "_module",
+        "_pickled_default",
         "_validate",
     )
     __module__ = "hotscope"
@@ -43,10 +54,14 @@ class Var(core.Variable["T"]):
     _kind = "Var"
     _bound_by: str | None
     _declared_default: object
-    _default_was_set: bool
+    _declared_key: "Callable[[Any], object] | None"
+    # The id of the process that last called `set_default`.
+    _default_set_in: int | None
     # Made by unpickling, in a process that has no declaration yet.
     _is_stand_in: bool
     _module: str
+    # What a stand-in's default was loaded from.
+    _pickled_default: bytes | None
     _validate: "Callable[[Any], object] | None"
 
     def __new__(
@@ -63,11 +78,12 @@ class Var(core.Variable["T"]):
     def set_default(self, value: "T | Unset") -> "T | Unset":
         """Set the value beneath every scope, on all threads, and return the previous one.
 
-        `UNSET` stands for no default, in both directions.
+        `UNSET` stands for no default, in both directions. A value that the variable refuses
+        raises as in `scope`, and changes nothing.
         """
         self._refuse_if_reserved()
         value = self._accept(value, self._validate)
-        self._default_was_set = True
+        self._default_set_in = os.getpid()
         previous: T | Unset = self._swap_default(value)
         return previous
 
@@ -106,12 +122,25 @@ class Var(core.Variable["T"]):
     def __bool__(self) -> "NoReturn":
         raise TypeError(f"the variable {self.name!r} has no truth value; read it with .get()")
 
+    if not TYPE_CHECKING:
+
+        def __enter__(self, *exc_info: object) -> "NoReturn":
+            usage = {"Flag": "scope()", "Stack": "push(item)"}.get(self._kind, "scope(value)")
+            raise TypeError(
+                f"the variable {self.name!r} is no context manager; write `with variable.{usage}:`"
+            )
+
+        __exit__ = __enter__
+
     def __repr__(self) -> str:
         return f"<{self._kind} {self.name!r}>"
 
 
 class Flag(core.FlagVariable, Var[bool]):
-    """A variable that takes only `True` and `False`. `scope()` binds it to `True`."""
+    """A variable that takes only `True` and `False`. `scope()` binds it to `True`.
+
+    Arguments and errors are as for `Var`. Any other value is a `TypeError`.
+    """
 
     __slots__ = ()
     __module__ = "hotscope"
@@ -138,7 +167,7 @@ class Flag(core.FlagVariable, Var[bool]):
 class Stack(core.StackVariable["T"], Var["tuple[T, ...]"]):
     """A variable that scopes push items onto. Its value is a tuple, oldest item first.
 
-    `validate` and `key` are applied to each item.
+    Arguments and errors are as for `Var`, but `validate` and `key` are applied to each item.
     """
 
     __slots__ = ()
@@ -161,6 +190,10 @@ class Stack(core.StackVariable["T"], Var["tuple[T, ...]"]):
         if isinstance(value, (str, bytes)) or not hasattr(value, "__iter__"):
             raise TypeError(f"the stack {self.name!r} takes a sequence of items, not {value!r}")
         items = tuple(value)
+        if any(item is UNSET for item in items):
+            raise ValueError(
+                f"the stack {self.name!r} cannot hold UNSET, which stands for no value; use None"
+            )
         if validate is not None:
             for item in items:
                 self._run_validator(validate, item)
@@ -204,9 +237,11 @@ def declare(
         variable._module = module
         variable._is_stand_in = stand_in
         variable._declared_default = stored_default
-        variable._default_was_set = False
+        variable._default_set_in = variable._pickled_default = None
         variable._validate = validate
-        variable._key = None if key is None else variable._key_function(key)
+        if key is not variable._declared_key:
+            variable._declared_key = key
+            variable._key = None if key is None else variable._key_function(key)
         variable._checked = validate is not None or variable._bound_by is not None
         variable._swap_default(stored_default)
 
@@ -218,7 +253,7 @@ def declare(
                 "They are never freed, so declare them once, at module level"
             )
         fresh = cls._allocate(name, propagate)
-        fresh._bound_by = None
+        fresh._bound_by = fresh._declared_key = None
         default = fresh._accept(default, validate)
         fresh._activate()
         configure(fresh, default)
@@ -264,6 +299,10 @@ def scope(bindings: "Bindings | Callable[[], Bindings]", /) -> core.Scope:
 
     `bindings` maps variables to values, or is a function that returns such a mapping. The
     function is called on each entry, before anything changes.
+
+    Raises:
+        TypeError: A key of the mapping is not a variable.
+        Exception: Whatever a variable raises to refuse its value.
     """
     if callable(bindings):
         return core.computed_scope(None, _steps_from_call, bindings)

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._backend import core
 from ._identity import IdentityTable
-from ._reads.recordings import replay_on_hits, untracked
-from ._reads.sources import Derived
+from ._reads.recordings import untracked
 from ._save_options import VariablePolicy
 from ._variables import Flag, Stack, Var
 from .saving import VARIABLE_POLICY, in_save_context
@@ -173,7 +172,7 @@ def _devices_if_any_is_callable() -> tuple[Any, ...]:
     return devices if any(map(callable, devices)) else ()
 
 
-_CALLABLE_DEVICES = Derived(
+_CALLABLE_DEVICES = core.Derived(
     "hotscope.tracing.device_functions", (_DEVICES,), _devices_if_any_is_callable
 )
 
@@ -187,10 +186,10 @@ def _inheritance() -> tuple[tuple[Any, ...], tuple[Any, ...]]:
     colocations = _COLOCATIONS.get() if in_graph else ()
     if _IN_STRATEGY.get():
         return _DEVICES.get(), colocations
-    return _CALLABLE_DEVICES.read() if in_graph else (), colocations
+    return _CALLABLE_DEVICES._read() if in_graph else (), colocations
 
 
-_INHERITANCE = Derived(
+_INHERITANCE = core.Derived(
     "hotscope.tracing.inherited",
     (_TRACING, _PARENT_GRAPH, _IN_STRATEGY, _DEVICES, _COLOCATIONS),
     _inheritance,
@@ -198,7 +197,7 @@ _INHERITANCE = Derived(
 
 
 def _trace_steps(graph: object) -> Steps:
-    devices, colocations = _INHERITANCE.read()
+    devices, colocations = _INHERITANCE._read()
     steps = _BEGIN_TRACE, (_DEVICES, devices, False), (_COLOCATIONS, colocations, False)
     return *steps, (_HISTORY, steps, True), (_GRAPH, graph, False), (_GRAPHS, graph, True)
 
@@ -280,7 +279,7 @@ def _execution_context() -> ExecutionContext:
     if _PER_DEVICE.get():
         devices = _DEVICES.get()
     else:
-        devices = () if parent is None else _CALLABLE_DEVICES.read()
+        devices = () if parent is None else _CALLABLE_DEVICES._read()
     xla_id = _XLA_ID.get()
     return ExecutionContext(
         parent_graph=parent,
@@ -292,9 +291,9 @@ def _execution_context() -> ExecutionContext:
     )
 
 
-execution_context: Callable[[], ExecutionContext] = Derived(
+execution_context: Callable[[], ExecutionContext] = core.Derived(
     "hotscope.tracing.execution_context",
-    (*_INHERITANCE.variables, _PER_DEVICE, _CROSS_REPLICA, _XLA_ID, VARIABLE_POLICY),
+    (*_INHERITANCE._watched, _PER_DEVICE, _CROSS_REPLICA, _XLA_ID, VARIABLE_POLICY),
     _execution_context,
     lambda context: (id(context.parent_graph), *context[1:]),
 ).as_function(
@@ -309,7 +308,7 @@ class _Mark:
     def __call__(self) -> None:
         if in_save_context():
             return
-        replay_on_hits(_GRAPHS, self)
+        core.replay_on_hits(_GRAPHS, self)
         with untracked():
             graphs = _GRAPHS.get()
         for graph in graphs:

@@ -99,6 +99,7 @@ def a_second_thread_state_borrows_the_thread():
 @scenario
 def fork_while_other_threads_hold_scopes_and_trace():
     warnings.simplefilter("ignore")  # The child drops the other threads' open scopes.
+    sys.setswitchinterval(1e-5)
     parent, stop, ready = os.getpid(), threading.Event(), threading.Barrier(4)
 
     @hotscope.trace_cache(maxsize=4)
@@ -115,9 +116,16 @@ def fork_while_other_threads_hold_scopes_and_trace():
 
     def churn():
         ready.wait()
-        while not stop.wait(0.0001):
+        while not stop.is_set():
             with var.scope(value := Value()):
                 assert trace(False) is value
+            keys.add(var)
+
+    def caches_in_the_child():
+        hits = trace.cache_info().hits
+        keys.add(var)
+        values = [trace(slowly) for slowly in (True, False, True, False)]
+        return values == [var.get()] * 4 == ["forking"] * 4 and trace.cache_info().hits == hits + 2
 
     def seen_on_new_threads():
         seen = set()
@@ -125,10 +133,10 @@ def fork_while_other_threads_hold_scopes_and_trace():
         return seen
 
     def fork_inside_a_scope():
-        for _ in range(20):
+        for _ in range(40):
             with var.scope("forking"):
                 child = os.fork()
-                is_right = child or var.get() == trace(True) == trace(False) == "forking"
+                is_right = child or caches_in_the_child()
             if child == 0:
                 os._exit(
                     0 if is_right and seen_on_new_threads() == {var.get()} == {"default"} else 1
@@ -268,10 +276,18 @@ def interrupts_in_a_loop_of_with_blocks():
     signal.setitimer(signal.ITIMER_REAL, 0)
 
 
+class Stamp:
+    def __init__(self, thread, step):
+        self.thread, self.step, self.is_alive = thread, step, True
+
+    def __del__(self):
+        self.is_alive = False
+
+
 @scenario
 def eight_threads_share_everything():
     sys.setswitchinterval(1e-5)
-    shared_default = hotscope.Var("stress.shared_default", (0.0, 0.0))
+    shared_default = hotscope.Var("stress.shared_default", Stamp(0, 0))
     shared_scope, shared_keys = var.scope("shared"), hotscope.KeyBuilder(var, shared_default)
     snapshot = var.scope("carried")(hotscope.snapshot)()
     cached = hotscope.trace_cache(maxsize=8)(lambda x: (x, var.get()))
@@ -279,13 +295,16 @@ def eight_threads_share_everything():
     barrier, declared = threading.Barrier(8), [set() for _ in range(300)]
 
     def work():
-        me = barrier.wait()
+        me, newest = barrier.wait(), [0] * 8
         for i in range(1500):
             declared[i // 5].add(mine := hotscope.Flag(f"stress.flag{i // 5}"))
-            shared_default.set_default((float(i), float(i)))
-            first, second = shared_default.get()
-            assert first == second
-            with contextlib.suppress(RuntimeError), shared_scope:
+            shared_default.set_default(Stamp(me, i))
+            newest[me] = i
+            # Another thread may free this default just as we read it, or set a newer one.
+            stamp = shared_default.get()
+            assert stamp.is_alive and stamp.step >= newest[stamp.thread]
+            newest[stamp.thread] = stamp.step
+            with contextlib.suppress(hotscope.ScopeError), shared_scope:
                 assert var.get() == "shared"
             with var.scope(value := (me + i) % 4), mine.scope():
                 assert shared_keys.key().items()[0][1] == value

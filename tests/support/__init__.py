@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -77,3 +78,11 @@ def run_python(code, *flags, **options):
 
 def run_example(name, *args, **options):
     return run(sys.executable, ROOT / "examples" / name, *args, **options).stdout
+
+
+def run_installed_tests(plugin, modules, folder):
+    """Run another project's tests under `plugin` and not our settings. Return how many passed."""
+    path = os.pathsep.join(str(ROOT / name) for name in ("tests", "examples"))
+    command = sys.executable, "-m", "pytest", "-q", "-p", plugin, "-p", "no:cacheprovider"
+    result = run(*command, "--pyargs", *modules, cwd=folder, env={"PYTHONPATH": path}, timeout=900)
+    return int(re.search(r"(\d+) passed", result.stdout)[1])

@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
+import os
 import threading
-import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from hotscope._backend import core
-from hotscope._equality import compares_as_tuple
+from hotscope._equality import TUPLE, kind_of
+from hotscope._reads.sources import SharedSource, Source
 from hotscope._variables import UNSET, Var
+
+_adding = threading.RLock()
+
+
+def _renew_lock() -> None:
+    global _adding
+    _adding = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 class ContextKey(core.Key):
@@ -26,7 +38,10 @@ class ContextKey(core.Key):
         return tuple((s.name, value) for s, value in zip(self._sources, self._values, strict=True))
 
     def diff(self, old: ContextKey) -> dict[str, tuple[Any, Any]]:
-        """Map the name of each variable that differs to its value in `old` and in this key."""
+        """Map the name of each variable that differs to its value in `old` and in this key.
+
+        Raises `TypeError` unless `old` is a `ContextKey`.
+        """
         if not isinstance(old, ContextKey):
             raise TypeError(f"a ContextKey can be compared with another, not with {old!r}")
         before, after = old._by_name(), self._by_name()
@@ -34,7 +49,7 @@ class ContextKey(core.Key):
         for name in after | before:
             old_value, a = before.get(name, (UNSET, UNSET))
             new_value, b = after.get(name, (UNSET, UNSET))
-            if not (a is b or (core.hash_value(a) == core.hash_value(b) and core.same(a, b))):
+            if not are_same_tokens(a, b):
                 changes[name] = old_value, new_value
         return changes
 
@@ -50,19 +65,31 @@ class ContextKey(core.Key):
 
 
 class KeyBuilder(core.KeyBuilderBase):
-    """Makes `ContextKey`s from the values of `variables`."""
+    """Makes `ContextKey`s from the values of `variables`, for a cache of your own.
 
-    __slots__ = ("__weakref__", "_lock")
+    Raises `TypeError` for anything that is not a variable.
+    """
+
+    __slots__ = ("__weakref__", "_origin", "_size")
     __module__ = "hotscope"
 
     def __init__(self, *variables: Var[Any]) -> None:
-        self._lock = threading.RLock()
-        self._selection = _strict_selection(variables)
+        unique = _unique(variables)
+        # A call that has used this builder depends on what `add` does to it.
+        self._size = size = [len(unique)]
+        self._origin = SharedSource("the number of variables in a KeyBuilder", lambda: size[0])
+        self._selection = core.Selection(unique, self._origin)
 
     def add(self, variable: Var[Any]) -> None:
-        """Include `variable` in later keys, if it is not in them yet."""
-        with self._lock:
-            self._selection = _strict_selection((*self._selection.sources, variable))
+        """Include `variable` in later keys, if it is not in them yet.
+
+        Raises `TypeError` if it is not a variable.
+        """
+        with _adding:
+            unique = _unique((*self._selection.sources, variable))
+            if len(unique) != self._size[0]:
+                self._selection, self._size[0] = core.Selection(unique, self._origin), len(unique)
+                core.note_shared_change()
 
     def __repr__(self) -> str:
         return f"<KeyBuilder of {[variable.name for variable in self._selection.sources]}>"
@@ -78,19 +105,27 @@ class KeyBuilder(core.KeyBuilderBase):
 core.own_methods(KeyBuilder, "key")
 
 
-def _strict_selection(variables: Iterable[Var[Any]]) -> core.Selection:
+def _unique(variables: Iterable[Var[Any]]) -> tuple[Var[Any], ...]:
     for variable in variables:
         if not isinstance(variable, core.Variable):
             raise TypeError(f"a key is made from variables, not from {variable!r}")
-    unique = tuple(dict.fromkeys(variables))
-    return core.Selection(unique, unique, ContextKey, _refuse_unhashable)
+    return tuple(dict.fromkeys(variables))
 
 
-def _refuse_unhashable(variable: Var[Any], token: object, error: Exception) -> NoReturn:
+def are_same_tokens(a: object, b: object) -> bool:
+    return a is b or (core.hash_value(a) == core.hash_value(b) and core.same(a, b))
+
+
+def token_for_unhashable(
+    source: Source, token: object, error: Exception, is_strict: bool
+) -> object:
+    """A `KeyBuilder` is strict, and raises. A cache compares the value by identity."""
+    if not is_strict:
+        return _by_identity(token)
     if not isinstance(error, TypeError):
         raise error
     raise TypeError(
-        f"the value of {variable.name!r} cannot be part of a key ({error}); "
+        f"the value of {source.name!r} cannot be part of a key ({error}); "
         "declare the variable with key= to say what to compare"
     ) from error
 
@@ -108,32 +143,11 @@ class _ByIdentity:
         return isinstance(other, _ByIdentity) and self.value is other.value
 
 
-def _use_identity(source: object, token: Any, error: Exception | None = None) -> object:
-    if compares_as_tuple(token):
-        return _ByIdentity(type(token)), *(_use_identity(source, item) for item in token)
+def _by_identity(token: Any) -> object:
+    if kind_of(type(token)) == TUPLE:
+        return _ByIdentity(type(token)), *map(_by_identity, token)
     try:
         core.hash_value(token)
     except Exception:
         return _ByIdentity(token)
     return token
-
-
-_selections: weakref.WeakValueDictionary[tuple[Any, ...], core.Selection]
-_selections = weakref.WeakValueDictionary()
-
-
-def selection_of(sources: Iterable[Any]) -> core.Selection:
-    """Return the selection that caches share for what a call read. Any value works in it."""
-    ordered = tuple(sorted(sources, key=lambda source: source.name))
-    selection = _selections.get(ordered)
-    if selection is None:
-        groups = [(s,) if isinstance(s, core.Variable) else s.variables for s in ordered]
-        watched = None if None in groups else tuple({v for group in groups for v in group})
-        selection = core.Selection(ordered, watched, ContextKey, _use_identity)
-        selection = _selections.setdefault(ordered, selection)
-    return selection
-
-
-def key_of_reads(reads: dict[Any, Any]) -> tuple[core.Selection, ContextKey]:
-    selection = selection_of(reads)
-    return selection, selection.key_of(tuple(map(reads.get, selection.sources)))

@@ -4,22 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable
+from types import FunctionType
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 
 from hotscope._backend import core
 from hotscope._common import exported
 
-from .cache import (
-    Cache,
-    CacheInfo,
-    Call,
-    Dependency,
-    Settings,
-    check_function,
-    checked_settings,
-    new_entry,
-)
-from .flights import Flight
+from .cache import CacheInfo, Controls, Dependency, Settings, checked_settings, new_cache
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -39,6 +30,7 @@ class Cached(Protocol[P, R]):
     ) -> Cached[Q, R]: ...
     def cache_info(self) -> CacheInfo: ...
     def cache_clear(self) -> None: ...
+    def cache_parameters(self) -> dict[str, Any]: ...
     def explain(self) -> str | None: ...
 
 
@@ -48,45 +40,43 @@ class Decorator(Protocol):
 
 @overload
 def trace_cache(
-    maxsize: Callable[P, T], *, depends_on: Iterable[Dependency] = ()
+    maxsize: Callable[P, T], typed: bool = False, *, depends_on: Iterable[Dependency] = ()
 ) -> Cached[P, T]: ...
 @overload
 def trace_cache(
-    maxsize: int | None = 128, *, depends_on: Iterable[Dependency] = ()
+    maxsize: int | None = 128, typed: bool = False, *, depends_on: Iterable[Dependency] = ()
 ) -> Decorator: ...
 @exported
-def trace_cache(maxsize: Any = 128, *, depends_on: Iterable[Dependency] = ()) -> Any:
+def trace_cache(
+    maxsize: Any = 128, typed: bool = False, *, depends_on: Iterable[Dependency] = ()
+) -> Any:
     """Cache a function on its arguments and on the variables that it really read.
 
-    `maxsize` counts every variant of every call; `None` lifts the bound. `depends_on` lists
-    variables that count as read, for reads that the cache cannot see.
+    Use it with or without parentheses. The result has `cache_info()`, `cache_clear()` and
+    `cache_parameters()` as under `functools.lru_cache`, and `explain()`.
+
+    Args:
+        maxsize: How many results to keep, counting every variant of every call. `None` lifts
+            the bound.
+        typed: Only reported by `cache_parameters()`. Types always count.
+        depends_on: Variables and `KeyBuilder`s that count as read, for reads that the cache
+            cannot see.
+
+    Raises:
+        ValueError: `maxsize` is negative.
+        TypeError: An option has the wrong type, or the function is a generator or coroutine
+            function. A call raises it for an unhashable argument.
     """
-    if callable(maxsize) or isinstance(maxsize, classmethod):
-        return _cached(checked_settings(128, depends_on), maxsize)
-    return functools.partial(_cached, checked_settings(maxsize, depends_on))
+    if callable(maxsize) or hasattr(type(maxsize), "__get__"):
+        return _cached(checked_settings(128, depends_on, typed), maxsize)
+    return functools.partial(_cached, checked_settings(maxsize, depends_on, typed))
 
 
 def _cached(settings: Settings, function: Callable[..., Any]) -> Any:
     if isinstance(function, (staticmethod, classmethod)):
         return type(function)(_cached(settings, function.__func__))
-    cache = Cache(check_function("trace_cache", function), settings)
-
-    def miss(slot: int | str, values: tuple[Any, ...], names: tuple[str, ...]) -> Any:
-        call, flight = Call(slot, values, names), Flight()
-        try:
-            if (entry := cache.claim(call, flight)) is not None:
-                return entry.result
-            positional = len(values) - len(names)
-            keywords = dict(zip(names, values[positional:], strict=True))
-            recording = flight.recording
-            with recording:
-                with recording.scope():
-                    cache.read_dependencies()
-                    result = function(*values[:positional], **keywords)
-                if not recording.spoiled:
-                    cache.store(call, new_entry(result, recording))
-            return result
-        finally:
-            cache.release(call, flight)
-
-    return cache.expose_on(core.CachedFunction(cache.table, miss), function)
+    cache = new_cache("trace_cache", function, settings)
+    cached = core.cached_function(cache, function)
+    if isinstance(function, FunctionType):
+        vars(cached).update(vars(function))
+    return Controls(cache, settings).expose_on(cached, function)

@@ -21,6 +21,7 @@ def isolated(function: F) -> F:
     """Keep the scopes that a generator or coroutine function opens from those who resume it.
 
     They are in force only while its body runs, on top of those of whoever resumed it.
+    Raises `TypeError` for a function of any other kind.
     """
     wrapper: F = decorate(None, function)
     return wrapper

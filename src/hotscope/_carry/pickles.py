@@ -7,25 +7,25 @@ Format 1:
     load_variable(1, name, declaring module, kind, propagate, pickled default or None)
     load_snapshot(1, ((variable, value), ...))
     load_propagated(1, snapshot, function)
+    load_specialized(1, compiler, maxsize, depends_on, function)
 """
 
 from __future__ import annotations
 
 import contextlib
 import importlib
+import os
 import pickle
-import sys
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hotscope._backend import core
 from hotscope._common import upward
 from hotscope._reads.chains import changed_defaults, from_steps, visible_values
-from hotscope._reads.sources import ALL_BINDINGS, CHANGED_DEFAULTS
+from hotscope._reads.sources import ALL_BINDINGS, CHANGED_DEFAULTS, listing, tell_of
 from hotscope._variables import UNSET, Flag, Stack, Var, declare
 
-if TYPE_CHECKING:
-    from types import FrameType
+from .trials import check_picklable
 
 FORMAT = 1
 # The default travels with every task that names its variable, and is seldom needed.
@@ -35,9 +35,8 @@ _MAIN = ("__main__", "__mp_main__")
 
 
 class _Nesting(threading.local):
-    """A value may refer to the variable or the snapshot that holds it."""
+    """A default may refer to its own variable."""
 
-    in_trial = False
     in_default = False
 
 
@@ -81,8 +80,7 @@ def load_variable(version: int, *payload: Any) -> Var[Any]:
                 raise
 
     variable: Var[Any] | None = core.registry.get(name)
-    # A stand-in follows its original, which a notebook may have declared again.
-    if variable is None or (variable._is_stand_in and not variable._default_was_set):
+    if variable is None or _is_outdated_stand_in(variable, pickled_default):
         default = UNSET
         with contextlib.suppress(Exception):
             default = pickle.loads(pickled_default)
@@ -90,7 +88,8 @@ def load_variable(version: int, *payload: Any) -> Var[Any]:
             raise pickle.UnpicklingError(
                 f"declare the stack {name!r} first: its default is unknown"
             )
-        return declare(_KINDS[kind], module, name, default, None, None, propagate, stand_in=True)
+        variable = declare(_KINDS[kind], module, name, default, None, None, propagate, True)
+        variable._pickled_default = pickled_default
     if (variable._kind, variable.propagate) != (kind, propagate):
         raise pickle.UnpicklingError(
             f"{name!r} was pickled as a {kind} with propagate={propagate}, but here "
@@ -100,22 +99,28 @@ def load_variable(version: int, *payload: Any) -> Var[Any]:
     return variable
 
 
+def _is_outdated_stand_in(variable: Var[Any], pickled_default: bytes | None) -> bool:
+    """A stand-in follows its original, which a notebook may have declared again."""
+    is_untouched = variable._is_stand_in and variable._default_set_in is None
+    return is_untouched and variable._pickled_default != pickled_default
+
+
 def reduce_snapshot(snapshot: core.Snapshot) -> tuple[Any, ...]:
     defaults = changed_defaults()
-    CHANGED_DEFAULTS.note(defaults)
-    ALL_BINDINGS.note(snapshot._head)
+    tell_of(snapshot, lambda: core.report(CHANGED_DEFAULTS, listing(defaults)))
+    tell_of(snapshot, ALL_BINDINGS._read)
     values = defaults | visible_values(snapshot._head)
-    if not _nesting.in_trial:
-        pickler = _calling_pickler()
-        for variable, value in values.items():
-            _check_picklable(variable, value, pickler)
+    check_picklable(values)
     return load_snapshot, (FORMAT, tuple(values.items()))
 
 
 def load_snapshot(version: int, *payload: Any) -> core.Snapshot:
     _check_format("snapshot", version)
     (values,) = payload
-    return from_steps(tuple((variable, value, False) for variable, value in values))
+    # A forked worker has the defaults that its parent had set by then, and may since have put back.
+    inherited = [v for v in changed_defaults() if v._default_set_in != os.getpid()]
+    bindings = {v: v._declared_default for v in inherited} | dict(values)
+    return from_steps(tuple((variable, value, False) for variable, value in bindings.items()))
 
 
 def load_propagated(version: int, *payload: Any) -> Any:
@@ -123,48 +128,15 @@ def load_propagated(version: int, *payload: Any) -> Any:
     return upward.bind_to_snapshot(*payload)
 
 
-for _loader in (load_variable, load_snapshot, load_propagated):
+def reduce_specialized(*payload: Any) -> tuple[Any, ...]:
+    return load_specialized, (FORMAT, *payload)
+
+
+def load_specialized(version: int, *payload: Any) -> Any:
+    _check_format("function", version)
+    compiler, maxsize, depends_on, function = payload
+    return upward.specialize(compiler, maxsize=maxsize, depends_on=depends_on)(function)
+
+
+for _loader in (load_variable, load_snapshot, load_propagated, load_specialized):
     _loader.__module__ = "hotscope._pickling"
-
-
-def _calling_pickler() -> Any:
-    """Return the class of the pickler at work. cloudpickle's can do more than the standard one."""
-    frame: FrameType | None = sys._getframe(2)
-    if frame is not None and frame.f_code.co_name == "__reduce__":
-        frame = frame.f_back
-    names = {} if frame is None else frame.f_locals
-    for candidate in (type(names.get("self")), names.get("cls")):
-        if isinstance(candidate, type) and issubclass(candidate, (pickle.Pickler, pickle._Pickler)):
-            return candidate
-    return pickle.Pickler
-
-
-class _Discard:
-    def write(self, data: object) -> None:
-        pass
-
-
-def _check_picklable(variable: core.Variable[Any], value: object, pickler_class: Any) -> None:
-    """The pickler's own error would not say whose value it was."""
-    error = _trial(pickle.Pickler(_Discard(), pickle.HIGHEST_PROTOCOL), value)
-    if error is not None and pickler_class is not pickle.Pickler:
-        try:
-            error = _trial(pickler_class(_Discard()), value)
-        except TypeError:
-            return  # We cannot make one of these, so the real attempt must tell.
-    if error is not None:
-        raise pickle.PicklingError(
-            f"the value of {variable.name!r} cannot be pickled ({error}); "
-            "declare it with propagate=False to leave it behind"
-        ) from error
-
-
-def _trial(pickler: pickle.Pickler, value: object) -> Exception | None:
-    _nesting.in_trial = True
-    try:
-        pickler.dump(value)
-    except Exception as error:
-        return error
-    finally:
-        _nesting.in_trial = False
-    return None

@@ -7,16 +7,9 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 from hotscope._backend import core
-from hotscope._common import MAX_GENERATIONS, exported
+from hotscope._common import exported
 from hotscope._reads.chains import from_steps, visible_bindings, visible_values
-from hotscope._reads.recordings import (
-    DefaultsOnly,
-    bind_listener,
-    carried_from,
-    listening,
-    top_marker,
-)
-from hotscope._reads.sources import ALL_BINDINGS
+from hotscope._reads.sources import ALL_BINDINGS, tell_of
 
 from . import pickles
 from .decorators import runs_in_steps
@@ -33,6 +26,7 @@ def propagate(function: Callable[P, T]) -> Callable[P, T]:
     """Return `function` bound to a snapshot that is taken now.
 
     The result can be called on any thread, and pickles if `function` and the values do.
+    Raises `TypeError` if `function` is not callable.
     """
     if not callable(function):
         raise TypeError(f"propagate takes a function, not {function!r}")
@@ -58,17 +52,10 @@ def bind_to_snapshot(taken: Snapshot, function: Callable[P, T]) -> Callable[P, T
 
 
 def list_snapshot(taken: Snapshot) -> tuple[tuple[str, Any], ...]:
-    ALL_BINDINGS.note(taken._head)
+    tell_of(taken, ALL_BINDINGS._read)
     return tuple((variable.name, value) for variable, value in visible_values(taken._head).items())
 
 
-def amend_snapshot(taken: Snapshot) -> Snapshot:
-    """The slow path of taking a snapshot inside another."""
-    carried = carried_from(top_marker(taken._head))
-    if hidden := listening() - carried:
-        with bind_listener("snapshot", DefaultsOnly(hidden)):
-            return snapshot()
-    if carried or taken._generation < MAX_GENERATIONS:
-        return taken
-    # Shadowed bindings pile up when tasks start tasks from inside scopes.
+def compact_snapshot(taken: Snapshot) -> Snapshot:
+    """Drop shadowed bindings, which pile up when tasks start tasks from inside scopes."""
     return from_steps(tuple((b.variable, b.value, b.pushed) for b in visible_bindings(taken._head)))

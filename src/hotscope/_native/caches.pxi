@@ -1,171 +1,360 @@
-cdef extern from "Python.h":
-    ctypedef void *vectorcallfunc
-    Py_ssize_t PyVectorcall_NARGS(size_t nargsf)
-    object PyMethod_New(object function, object instance)
+cdef object DEBUG = 10
+cdef str NO_ENTRY = common.NO_ENTRY
 
 
 @cython.final
 @cython.no_gc_clear
-cdef class CacheEntry:
-    cdef readonly Selection selection
-    cdef readonly Key key
-    cdef readonly object result
-    cdef readonly tuple effects
-    cdef public uint64_t last_used
-    cdef public bint evicted
+cdef class Cache:
+    cdef hs_index index
+    cdef hs_table flights
+    cdef readonly str name
+    cdef readonly uint64_t hits
+    cdef readonly uint64_t misses
+    cdef Py_ssize_t limit  # -1 if there is none
+    cdef tuple dependencies
+    cdef dict log_levels
+    cdef object reason
+    cdef uint64_t stores
+    cdef Selection last_selection
 
     def __cinit__(
-        self, Selection selection not None, Key key not None, result, tuple effects not None
+        self, str name not None, maxsize, tuple dependencies not None, dict log_levels not None
     ):
-        self.selection = selection
-        self.key = key
-        self.result = result
-        self.effects = effects
+        self.name = name
+        self.limit = -1 if maxsize is None else min(maxsize, PY_SSIZE_T_MAX)
+        self.dependencies = dependencies
+        self.log_levels = log_levels
 
-    def __init__(self, selection, key, result, effects):
+    def __init__(self, name, maxsize, dependencies, log_levels):
         pass
 
+    def __dealloc__(self):
+        hs_index_release(hs_index_drain(&self.index))
+        hs_table_drain(&self.flights)
 
-@cython.final
-cdef class Variants:
-    cdef readonly tuple values
-    cdef readonly tuple names
-    cdef public tuple tables
-    cdef public CacheEntry recent
+    @property
+    @cython.critical_section
+    def size(self):
+        return self.index.size
 
-    def __cinit__(self, tuple values not None, tuple names not None):
-        self.values = values
-        self.names = names
-        self.tables = ()
-
-    def __init__(self, values, names):
-        pass
-
-    cdef inline bint takes(self, PyObject **values, Py_ssize_t count, tuple names) except -1:
-        cdef Py_ssize_t i
-        if len(self.values) != count or not (self.names is names or self.names == names):
-            return False
-        for i in range(count):
-            if not are_same(<object>PyTuple_GET_ITEM(self.values, i), <object>values[i]):
-                return False
-        return True
-
-    cdef inline CacheEntry match(self, hs_thread *thread):
-        cdef CacheEntry entry
+    def clear(self):
+        cdef hs_link *leaves
         with cython.critical_section(self):
-            entry = self.recent
-        if entry is not None and keys_equal(entry.key, entry.selection.current(thread)):
-            return entry
-        return self.search(thread)
+            leaves = hs_index_drain(&self.index)
+            self.hits = self.misses = 0
+            reason, selection = self.reason, self.last_selection
+            self.reason = self.last_selection = None
+        hs_index_release(leaves)
+        del reason, selection
 
-    cdef CacheEntry search(self, hs_thread *thread):
-        cdef CacheEntry entry
-        cdef Selection selection
-        cdef dict buckets
-        cdef tuple tables
+    def explain(self):
         with cython.critical_section(self):
-            tables = self.tables
-        for selection, buckets in tables:
-            key = selection.current(thread)
-            for entry in hs_bucket(buckets, key.hash, ()):
-                if keys_equal(entry.key, key):
-                    with cython.critical_section(self):
-                        if not entry.evicted:
-                            self.recent = entry
-                    return entry
-        return None
+            reason = self.reason
+        return upward.describe_change(*reason) if type(reason) is tuple else reason
 
+    def find(self):
+        return self.find_hit(&NO_ARGUMENTS)
 
-@cython.final
-@cython.no_gc_clear
-cdef class CacheTable:
-    cdef readonly dict slots
-    cdef public uint64_t hits
-    cdef public uint64_t clock
+    def claim(self, Flight flight not None, /):
+        return self.claim_call(flight, &NO_ARGUMENTS, HS_LOAD(self.stores) - 1)
 
-    def __cinit__(self):
-        self.slots = {}
+    def store(self, CacheEntry entry not None, /):
+        if entry.key is None or entry.leaf.node.link.label or entry.leaf.node.link.parent != NULL:
+            raise ValueError("an entry comes from new_entry(), and is stored once")
+        self.add(entry, &NO_ARGUMENTS)
 
-    def variants(self, slot, tuple values not None, tuple names not None, /):
-        return self.find_variants(slot, PySequence_Fast_ITEMS(values), len(values), names)
+    def remove(self, CacheEntry entry not None, /):
+        self.discard(entry, &NO_ARGUMENTS)
 
-    def hit(self, slot, tuple values not None, tuple names not None, /):
-        return self.find_hit(slot, PySequence_Fast_ITEMS(values), len(values), names)
-
-    cdef inline Variants find_variants(self, slot, PyObject **values, Py_ssize_t count, names):
-        for variants in hs_bucket(self.slots, slot, ()):
-            if (<Variants>variants).takes(values, count, <tuple>names):
-                return <Variants>variants
-        return None
-
-    cdef inline CacheEntry find_hit(self, slot, PyObject **values, Py_ssize_t count, names):
-        variants = self.find_variants(slot, values, count, names)
-        if variants is None:
-            return None
+    cdef inline CacheEntry find_hit(self, Call *call):
         cdef hs_thread *thread = hs_thread_for_reading()
-        entry = variants.match(thread)
+        cdef CacheEntry entry = None
+        cdef hs_leaf *leaf
+        cdef PyObject *guess
+        with cython.critical_section(self):
+            leaf = hs_index_guess(&self.index, call.hash)
+            if leaf != NULL:
+                guess = hs_link_owner(leaf)
+                if (
+                    is_very_call(<PyObject *>(<CacheEntry>guess).arguments, call)
+                    and evidently_holds(guess, thread, thread.hearing.recorded)
+                ):
+                    self.hits += 1
+                    hs_index_touch(&self.index, leaf)
+                    entry = <CacheEntry>guess
         if entry is None:
-            return None
-        if hs_is_recording(thread) and not keys_equal(entry.key, entry.selection.build(True)):
+            entry = self.find_slowly(call)
+        if entry is not None:
+            for effect in entry.effects:
+                effect()
+        return entry
+
+    cdef CacheEntry find_slowly(self, Call *call):
+        cdef CacheEntry entry
+        with cython.critical_section(self):
+            if hs_index_child(&self.index, NULL, call.hash) == NULL:
+                return None
+            entry = entry_at(hs_index_guess(&self.index, call.hash))
+            is_root = entry is not None and entry.leaf.node.link.parent == NULL
+        if (
+            is_root
+            or entry is None
+            or not evidently_holds(<PyObject *>entry, hs_thread_for_reading(), False)
+            or not is_same_call(entry.arguments, call)
+        ):
+            entry = self.search(call, NULL, call.hash)
+        if entry is None or not report_hit(entry):
             return None
         with cython.critical_section(self):
             self.hits += 1
-            self.clock += 1
-            entry.last_used = self.clock
-        for effect in entry.effects:
-            effect()
+            if entry.leaf.newer != NULL:
+                hs_index_touch(&self.index, &entry.leaf)
+                hs_index_prefer(&entry.leaf)
         return entry
 
+    cdef CacheEntry search(self, Call *call, void *parent, Py_hash_t label):
+        """Python code may change the tree between two steps, which at worst makes this a miss."""
+        cdef hs_node *node
+        cdef CacheEntry entry = None
+        cdef bint has_alternative = False
+        while True:
+            with cython.critical_section(self):
+                node = hs_index_child(&self.index, parent, label)
+                if node == NULL or node.sources != NULL:
+                    entry = entry_at(<hs_leaf *>node)
+                    break
+                source = <object>(<hs_branch *>node).source
+                has_alternative = hs_index_child(&self.index, node, HS_OTHERWISE) != NULL
+            parent, label = node, hash_in_force(source)
+            del source
+            if has_alternative:
+                entry = self.search_deeper(call, parent, label)
+                if entry is not None:
+                    return entry
+                label = HS_OTHERWISE
+        while entry is not None and not (is_same_call(entry.arguments, call) and holds(entry)):
+            entry = self.next_twin(entry)
+        return entry
 
-@cython.final
-@cython.no_gc_clear
-cdef class CachedFunction:
-    cdef vectorcallfunc vectorcall
-    cdef CacheTable table
-    cdef object miss
-    cdef dict __dict__
-    cdef object __weakref__
+    cdef CacheEntry search_deeper(self, Call *call, void *parent, Py_hash_t label):
+        Py_EnterRecursiveCall(" while searching a cache")
+        try:
+            return self.search(call, parent, label)
+        finally:
+            Py_LeaveRecursiveCall()
 
-    def __cinit__(self, CacheTable table not None, miss):
-        self.vectorcall = <vectorcallfunc>call_cached
-        self.table = table
-        self.miss = miss
+    cdef inline CacheEntry next_twin(self, CacheEntry entry):
+        with cython.critical_section(self):
+            return entry_at(hs_index_next_twin(&entry.leaf))
 
-    def __init__(self, table, miss):
-        pass
+    cdef inline CacheEntry claim_call(self, Flight flight, Call *call, uint64_t stores_seen):
+        cdef Flight other
+        cdef bint has_landed
+        if flight.is_listed or flight.has_landed:
+            raise ValueError("a flight is for one miss")
+        while True:
+            other = self.board(flight, call.hash)
+            has_landed = (
+                other is not None
+                and other.thread != flight.thread
+                and upward.wait_for(flight, other)
+            )
+            if HS_LOAD(self.stores) != stores_seen:
+                stores_seen = HS_LOAD(self.stores)
+                entry = self.find_hit(call)
+                if entry is not None:
+                    return entry
+            if not has_landed:
+                break
+        flight.reason = reason = self.reason_for_miss(call)
+        with cython.critical_section(self):
+            self.misses += 1
+            released = self.reason
+            self.reason = reason
+        del released
+        if hs_dict_get(self.log_levels, DEBUG) is not False:
+            upward.log_miss(self)
+        return None
 
-    def __call__(self, /, *args, **kwargs):
-        cdef tuple values = args + tuple(kwargs.values())
-        cdef tuple names = tuple(kwargs)
-        return call_cached(self, PySequence_Fast_ITEMS(values), len(args), <PyObject *>names)
+    cdef inline Flight board(self, Flight flight, Py_hash_t call_hash):
+        """Lists `flight`, or returns the one that is already working on these arguments."""
+        cdef hs_link *link
+        cdef Flight other = None
+        with cython.critical_section(self):
+            link = hs_table_find(&self.flights, NULL, call_hash)
+            if link != NULL:
+                other = <Flight>hs_link_owner(link)
+                if may_land(other):
+                    return other
+                self.unlist(other)
+            flight.link.label = call_hash
+            flight.is_listed = True
+            flight.cache = self
+            Py_INCREF(flight)
+            hs_table_add(&self.flights, &flight.link)
+        return None
 
-    def __get__(self, instance, owner):
-        return self if instance is None else PyMethod_New(self, instance)
+    cdef inline void unlist(self, Flight flight) noexcept:
+        if flight.is_listed and flight.cache is self:
+            flight.is_listed = False
+            hs_table_remove(&self.flights, &flight.link)
+            Py_DECREF(flight)
 
-    def __reduce__(self):
-        return (<object>self).__qualname__
+    cpdef land(self, Flight flight):
+        if flight is None:
+            raise TypeError("expected a Flight")
+        with cython.critical_section(self):
+            self.unlist(flight)
+        announce_landing(flight)
+        if type(flight.reason) is tuple:
+            self.settle_reason(None, flight.reason)
+        flight.reason = None
+
+    cdef inline object reason_for_miss(self, Call *call):
+        cdef CacheEntry entry
+        with cython.critical_section(self):
+            if hs_index_child(&self.index, NULL, call.hash) == NULL:
+                return NO_ENTRY
+            entry = entry_at(hs_index_guess(&self.index, call.hash))
+            if entry is None:
+                entry = entry_at(self.index.newest)
+        while entry is not None and not is_same_call(entry.arguments, call):
+            entry = self.next_twin(entry)
+        if entry is None:
+            return NO_ENTRY
+        return entry.key, entry.selection.current(hs_thread_for_reading())
+
+    cdef int settle_reason(self, Key gone, expected) except -1:
+        """Puts the reason into words, if it would otherwise keep values alive that no entry has."""
+        with cython.critical_section(self):
+            reason = self.reason
+        if type(reason) is not tuple:
+            return 0
+        old, new = <tuple>reason
+        if not (reason is expected or gone is old or gone is new):
+            return 0
+        if are_trivial((<Key>old)._values) and are_trivial((<Key>new)._values):
+            return 0
+        text = upward.describe_change(old, new)
+        with cython.critical_section(self):
+            if self.reason is reason:
+                self.reason = text
+        return 0
+
+    cpdef read_dependencies(self):
+        cdef Selection selection
+        for dependency in self.dependencies:
+            if isinstance(dependency, KeyBuilderBase):
+                selection = selection_in(<KeyBuilderBase>dependency)
+                tell_listeners(selection.origin)
+                for source in selection.sources:
+                    depend_on(source)
+            else:
+                depend_on(dependency)
+
+    cdef inline CacheEntry entry_from(self, Recording recording, Call *call, result):
+        cdef Selection selection
+        cdef Key key = None
+        cdef Read first = recording.first_read
+        cdef tuple reads = None
+        cdef Py_ssize_t i, count = first is not None
+        if recording.other_reads is not None:
+            reads = tuple(recording.reads(False))
+            count = len(reads)
+        cdef PyObject *only = <PyObject *>first
+        cdef PyObject **items = &only if reads is None else PySequence_Fast_ITEMS(reads)
+
+        with cython.critical_section(self):
+            selection = self.last_selection
+        if selection is None or not were_read(selection.sources, items, count, False):
+            selection = selection_of(tuple([(<Read>items[i]).source for i in range(count)]))
+            with cython.critical_section(self):
+                released = self.last_selection
+                self.last_selection = selection
+            del released
+        # Entries that were made in one context share its key.
+        if selection.memo is not None:
+            key = selection.current(hs_thread_for_reading())
+        if key is None or not were_read(key._values, items, count, True):
+            key = selection.key_of(tuple([(<Read>items[i]).value for i in range(count)]))
+        effects = () if recording.effects_heard is None else recording.effects()
+        return entry_for(call, selection, key, result, effects)
+
+    cdef inline int add(self, CacheEntry entry, Call *call) except -1:
+        cdef CacheEntry twin, evicted = None
+        with cython.critical_section(self):
+            twin = entry_at(hs_index_first_twin(&self.index, call.hash, &entry.leaf))
+        while twin is not None:
+            if is_same_call(twin.arguments, call) and keys_equal(twin.key, entry.key):
+                self.discard(twin, call)
+                break
+            twin = self.next_twin(twin)
+        with cython.critical_section(self):
+            hs_index_add(&self.index, call.hash, &entry.leaf)
+            HS_ADD(self.stores, 1)
+            if 0 <= self.limit < self.index.size:
+                evicted = <CacheEntry>hs_index_remove(&self.index, self.index.newest.newer)
+        return 0 if evicted is None else self.settle_reason(evicted.key, None)
+
+    cdef int discard(self, CacheEntry entry, Call *call) except -1:
+        cdef hs_leaf *leaf = NULL
+        with cython.critical_section(self):
+            # Seeking it shows that it is in this cache and no other.
+            if entry.leaf.newer != NULL:
+                leaf = hs_index_first_twin(&self.index, call.hash, &entry.leaf)
+            while leaf != NULL and leaf != &entry.leaf:
+                leaf = hs_index_next_twin(leaf)
+            if leaf == NULL:
+                return 0
+            hs_index_remove(&self.index, leaf)
+        return self.settle_reason(entry.key, None)
 
 
-cdef object call_cached(CachedFunction function, PyObject **args, size_t nargsf, PyObject *kwnames):
-    cdef tuple names = () if kwnames == NULL else <tuple>kwnames
-    cdef Py_ssize_t i, count = PyVectorcall_NARGS(nargsf) + len(names)
-    cdef uint64_t state = 1
-    if count == 1 and (type(<object>args[0]) is int or type(<object>args[0]) is str):
-        slot = <object>args[0]
+cdef inline bint were_read(
+    tuple expected, PyObject **reads, Py_ssize_t count, bint values
+) noexcept:
+    """Whether `expected` has the very sources of the reads, or else their very values."""
+    cdef Py_ssize_t i
+    if len(expected) != count:
+        return False
+    for i in range(count):
+        if expected[i] is not ((<Read>reads[i]).value if values else (<Read>reads[i]).source):
+            return False
+    return True
+
+
+cdef bint are_trivial(tuple values) noexcept:
+    for value in values:
+        if not (value is None or value is unset or type(value) in (bool, int, float, str)):
+            return False
+    return True
+
+
+cdef int depend_on(source) except -1:
+    if isinstance(source, Variable):
+        read_variable(<Variable>source, True)
+        (<Variable>source)._default_source._read()
     else:
-        for i in range(count):
-            state = hs_mix(state, hash_of(<object>args[i]))
-        slot = hs_finish_hash(state)
-    entry = function.table.find_hit(slot, args, count, names)
-    if entry is not None:
-        return entry.result
-    return function.miss(slot, tuple([<object>args[i] for i in range(count)]), names)
+        source._read()
+    return 0
 
 
-cdef enable_vectorcall(CachedFunction sample):
-    hs_enable_vectorcall(
-        <PyTypeObject *>CachedFunction, <char *>&sample.vectorcall - <char *><PyObject *>sample
+# Cython's GC support cannot see into the index.
+cdef traverseproc traverse_cache_fields = (<PyTypeObject *>Cache).tp_traverse
+
+
+cdef int traverse_cache(PyObject *cache, visitproc visit, void *arg) noexcept:
+    return (
+        traverse_cache_fields(cache, visit, arg)
+        or hs_index_traverse(&(<Cache>cache).index, visit, arg)
     )
 
 
-enable_vectorcall(CachedFunction(CacheTable(), None))
+cdef int clear_cache(PyObject *cache) noexcept:
+    (<Cache>cache).reason = None
+    hs_index_release(hs_index_drain(&(<Cache>cache).index))
+    return 0
+
+
+(<PyTypeObject *>Cache).tp_traverse = <traverseproc>traverse_cache
+(<PyTypeObject *>Cache).tp_clear = <inquiry>clear_cache

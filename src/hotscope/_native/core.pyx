@@ -7,9 +7,11 @@ It is built as `hotscope._native_core`, since a package of its own would slow th
 """
 
 cimport cython
+from cpython.dict cimport PyDict_Values
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from cpython.object cimport Py_EQ, Py_NE, PyObject, PyTypeObject, traverseproc, visitproc
-from cpython.ref cimport Py_INCREF
+from cpython.object cimport Py_EQ, Py_NE, PyObject, PyTypeObject, inquiry, traverseproc, visitproc
+from cpython.pyport cimport PY_SSIZE_T_MAX
+from cpython.ref cimport Py_DECREF, Py_INCREF
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
 from cpython.weakref cimport PyWeakref_NewRef
@@ -25,16 +27,24 @@ cdef object unset = common.UNSET
 
 upward = common.upward
 UNSET = unset
+ScopeError = common.ScopeError
 registry = {}
 
 hs_init(unset)
 
+include "values.pxi"
 include "memos.pxi"
+include "reads.pxi"
+include "recordings.pxi"
+include "audiences.pxi"
 include "scopes.pxi"
 include "variables.pxi"
-include "values.pxi"
+include "sources.pxi"
 include "keys.pxi"
+include "entries.pxi"
+include "flights.pxi"
 include "caches.pxi"
+include "functions.pxi"
 include "gates.pxi"
 include "snapshots.pxi"
 include "layers.pxi"

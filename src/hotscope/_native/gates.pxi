@@ -26,21 +26,21 @@ cdef inline void leave_gate(Gate gate) noexcept:
 @cython.final
 @cython.no_gc_clear
 cdef class GatedCall:
-    cdef CacheTable table
+    cdef Cache cache
     cdef object retry
     cdef object fallback
 
-    def __cinit__(self, CacheTable table not None, retry, fallback):
-        self.table = table
+    def __cinit__(self, Cache cache not None, retry, fallback):
+        self.cache = cache
         self.retry = retry
         self.fallback = fallback
 
-    def __init__(self, table, retry, fallback):
+    def __init__(self, cache, retry, fallback):
         pass
 
     def __call__(self, /, *args, **kwargs):
         cdef Gate gate
-        entry, error = self.table.find_hit(0, NULL, 0, ()), None
+        entry, error = self.cache.find_hit(&NO_ARGUMENTS), None
         if entry is not None:
             gate = <Gate?>entry.result
             with cython.critical_section(gate):

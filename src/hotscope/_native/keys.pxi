@@ -9,8 +9,12 @@ cdef extern from *:
 
 cdef enum:
     RECENT_KEYS = 8
+    # Up to this many values, comparing each with its slot is faster than a memo.
+    FEW_VARIABLES = 8
 
 cdef uint64_t last_key_serial = 0
+# Weak references to the selections that caches share, by their sources.
+cdef dict shared_selections = {}
 
 
 @cython.no_gc_clear
@@ -18,10 +22,16 @@ cdef class Key:
     cdef readonly tuple _sources
     cdef readonly tuple _values
     cdef readonly tuple _tokens
+    cdef readonly tuple _functions
     cdef Py_hash_t hash
+    cdef Py_hash_t *hashes  # of each token; the only one's is `hash` itself
     cdef uint64_t serial
     cdef uint64_t equal_to  # the serial of a key that was found equal
     cdef object __weakref__
+
+    def __dealloc__(self):
+        if self.hashes != &self.hash:
+            PyMem_Free(self.hashes)
 
     def __hash__(self):
         return self.hash
@@ -32,53 +42,81 @@ cdef class Key:
         return keys_equal(self, <Key>other) == (op == Py_EQ)
 
 
+cdef inline bint are_known_equal(Key a, Key b) noexcept:
+    return a is b or HS_LOAD(a.equal_to) == b.serial or HS_LOAD(b.equal_to) == a.serial
+
+
 cdef inline bint keys_equal(Key a, Key b) except -1:
-    if a is b or HS_LOAD(a.equal_to) == b.serial or HS_LOAD(b.equal_to) == a.serial:
+    if are_known_equal(a, b):
         return True
-    if a.hash != b.hash or not (a._sources is b._sources or a._sources == b._sources):
+    if a.hash != b.hash or not are_identical(a._sources, b._sources):
         return False
-    if not have_same_items(a._tokens, b._tokens):
+    if not (are_identical(a._functions, b._functions) and have_same_items(a._tokens, b._tokens)):
         return False
     HS_STORE(a.equal_to, b.serial)
     HS_STORE(b.equal_to, a.serial)
     return True
 
 
+cdef inline bint are_identical(tuple a, tuple b) noexcept:
+    return a is b or (len(a) == len(b) and hs_identical_run(a, b, 0) == len(a))
+
+
 @cython.final
 @cython.no_gc_clear
 cdef class Selection:
     cdef readonly tuple sources
+    cdef Read origin  # a KeyBuilder's; None if the selection is one that caches share
     cdef Memo memo
-    cdef type key_class
-    cdef object unhashable
     cdef hs_var **vars  # NULL for the sources that are not variables
+    cdef bint is_few_variables
+    cdef type key_class
+    # These two hold while `version` is key_functions_version.
+    cdef tuple functions
     cdef tuple recent  # weak references to the last keys made
-    cdef uint64_t recent_version
+    cdef uint64_t version
     cdef object __weakref__
 
-    def __cinit__(self, tuple sources not None, watched, type key_class not None, unhashable):
-        if not issubclass(key_class, Key):
-            raise TypeError("key_class must derive from Key")
+    def __cinit__(self, tuple sources not None, origin=None):
+        cdef list watched = []
         self.sources = sources
-        self.recent = ()
-        self.memo = None if watched is None else Memo(watched)
-        self.key_class = key_class
-        self.unhashable = unhashable
+        self.key_class = upward.ContextKey
+        if not issubclass(self.key_class, Key):
+            raise TypeError("ContextKey must derive from Key")
+        if origin is not None:
+            self.origin = new_read(origin, len(sources), 0, SHARED)
         self.vars = <hs_var **>PyMem_Malloc((len(sources) + 1) * sizeof(hs_var *))
         if self.vars == NULL:
             raise MemoryError
+        self.is_few_variables = len(sources) <= FEW_VARIABLES
         for i, source in enumerate(sources):
             self.vars[i] = var_of(source) if isinstance(source, Variable) else NULL
+            self.is_few_variables &= self.vars[i] != NULL
+            variables = source._watched
+            if variables is None:
+                watched = None
+            elif watched is not None:
+                watched += variables
+        self.memo = None if watched is None else Memo(tuple(watched))
 
     def __dealloc__(self):
         PyMem_Free(self.vars)
+        if self.origin is None and self.sources is not None:
+            reference = hs_dict_get(shared_selections, self.sources)
+            if reference is not None and hs_referent(reference) is None:
+                shared_selections.pop(self.sources, None)
 
-    def __init__(self, sources, watched, key_class, unhashable):
+    def __init__(self, sources, origin=None):
         pass
 
     cpdef read(self):
         cdef hs_thread *thread = hs_thread_for_reading()
-        return self.build(True) if hs_is_recording(thread) else self.current(thread)
+        cdef PyObject *known
+        if self.memo is not None:
+            known = hs_memo_get_reported(thread, &self.memo.id)
+            if known != NULL:
+                return <object>known
+        return self.report(thread) if thread.hearing.recorded else self.current(thread)
 
     def peek(self):
         return self.current(hs_thread_for_reading())
@@ -87,89 +125,167 @@ cdef class Selection:
         if self.memo is None:
             return self.build(False)
         cdef PyObject *known = hs_memo_get(thread, &self.memo.id)
-        if known != NULL:
-            return <Key>known
+        return <Key>known if known != NULL else self.memoize(False)
+
+    cdef Key memoize(self, bint report):
         cdef uint64_t attempt = self.memo.begin()
-        key = self.build(False)
+        key = None if report or self.origin is None else self.recent_key()
+        if key is None:
+            key = self.build(report)
         self.memo.finish(attempt, key)
         return key
+
+    cdef Key report(self, hs_thread *thread):
+        cdef uint64_t era = thread.era
+        cdef Key key
+        if self.origin is not None:
+            tell_listeners(self.origin)
+        if self.memo is None:
+            return self.build(True)
+        cdef PyObject *known = hs_memo_get(thread, &self.memo.id)
+        key = <Key>known if known != NULL else None
+        if key is None or not self.reads_as(key):
+            key = self.memoize(True)
+        hs_memo_mark_reported(thread, &self.memo.id, key, era)
+        return key
+
+    cdef bint reads_as(self, Key key) except -1:
+        """Reads the sources, for as long as they have the values in `key`."""
+        cdef Py_ssize_t i
+        for i in range(len(self.sources)):
+            if not are_same(self.value_of(i, True), key._values[i]):
+                return False
+        return True
+
+    cdef inline object value_of(self, Py_ssize_t i, bint report):
+        source = self.sources[i]
+        if self.vars[i] != NULL:
+            return read_variable(<Variable>source, report)
+        return source._read() if report else source._peek()
 
     cdef Key build(self, bint report):
         cdef tuple values = PyTuple_New(len(self.sources))
         cdef Py_ssize_t i = hs_read_run(self.vars, values, 0)
-        if i == len(values):
-            return self.reuse_or_make(values)
-        # Python code runs from here on, and must not find the tuple half filled.
-        PyObject_GC_UnTrack(<PyObject *>values)
-        while i < len(values):
-            source = self.sources[i]
-            if self.vars[i] != NULL:
-                value = read(<Variable>source, report)
-            else:
-                value = source.read() if report else source.peek()
-            Py_INCREF(value)
-            PyTuple_SET_ITEM(values, i, value)
-            i = hs_read_run(self.vars, values, i + 1)
-        PyObject_GC_Track(<PyObject *>values)
-        return self.reuse_or_make(values)
+        if i < len(values):
+            # Python code runs from here on, and must not find the tuple half filled.
+            PyObject_GC_UnTrack(<PyObject *>values)
+            while i < len(values):
+                value = self.value_of(i, report)
+                Py_INCREF(value)
+                PyTuple_SET_ITEM(values, i, value)
+                i = hs_read_run(self.vars, values, i + 1)
+            PyObject_GC_Track(<PyObject *>values)
+        return self.key_of(values) if self.origin is None else self.make_recent(values)
 
-    cdef Key reuse_or_make(self, tuple values):
+    cdef Key recent_key(self):
         """A scope that opens again finds the very key that its user's cache is holding."""
+        cdef hs_thread *thread = hs_thread_for_reading()
+        cdef Key key
+        cdef tuple recent
+        with cython.critical_section(self):
+            recent = self.recent if self.version == HS_LOAD(key_functions_version) else ()
+        for reference in recent:
+            key = <Key>hs_referent(reference)
+            if key is not None and hs_are_in_force(thread, self.vars, key._values, False):
+                return key
+        return None
+
+    cdef Key make_recent(self, tuple values):
         cdef Key key
         cdef tuple recent
         cdef uint64_t version = HS_LOAD(key_functions_version)
         with cython.critical_section(self):
-            recent = self.recent if self.recent_version == version else ()
-        for reference in recent:
-            key = <Key>hs_referent(reference)
-            if key is not None and hs_identical_run(key._values, values, 0) == len(values):
-                return key
-
+            recent = self.recent if self.version == version else ()
         key = self.key_of(values)
         # What a key function says of an object may change between two scopes.
-        if key._tokens is values:
+        if not key._functions:
             alive = [reference for reference in recent if hs_referent(reference) is not None]
             recent = (PyWeakref_NewRef(key, None), *alive[:RECENT_KEYS - 1])
             with cython.critical_section(self):
-                self.recent, self.recent_version = recent, version
+                if self.version == version:
+                    self.recent = recent
         return key
 
-    cpdef key_of(self, tuple values):
+    cdef inline tuple key_functions(self):
+        cdef tuple functions
+        cdef uint64_t version = HS_LOAD(key_functions_version)
+        with cython.critical_section(self):
+            if self.version == version:
+                return self.functions
+        found = [source._key for source in self.sources]
+        functions = tuple(found) if [None for function in found if function is not None] else ()
+        with cython.critical_section(self):
+            released = self.functions
+            self.functions, self.recent, self.version = functions, (), version
+        del released
+        return functions
+
+    cpdef Key key_of(self, tuple values):
         if values is None or len(values) != len(self.sources):
             raise ValueError("expected one value per source")
+        cdef tuple functions = self.key_functions()
+        cdef Key key = <Key>new_instance(<PyTypeObject *>Key, self.key_class, ())
+        key._sources = self.sources
+        key._values = key._tokens = values
+        key._functions = functions
+        key.serial = key.equal_to = HS_ADD(last_key_serial, 1) + 1
+        key.hashes = &key.hash
+        if len(values) > 1:
+            key.hashes = <Py_hash_t *>PyMem_Malloc(len(values) * sizeof(Py_hash_t))
+            if key.hashes == NULL:
+                raise MemoryError
+
         cdef list tokens = None
-        cdef uint64_t state = 1
-        cdef Py_hash_t token_hash
-        cdef Py_ssize_t i = hs_hash_run(self.vars, values, 0, &state)
+        cdef Py_ssize_t i = hs_hash_run(self.vars, values, 0, key.hashes)
         while i < len(values):
-            token = self.token_of(i, values[i], &token_hash)
-            state = hs_mix(state, token_hash)
+            function = functions[i] if functions else None
+            token = token_of(self.sources[i], function, values[i], self.origin, &key.hashes[i])
             if token is not values[i]:
                 if tokens is None:
                     tokens = list(values)
                 tokens[i] = token
-            i = hs_hash_run(self.vars, values, i + 1, &state)
+            i = hs_hash_run(self.vars, values, i + 1, key.hashes)
+        if tokens is not None:
+            key._tokens = tuple(tokens)
 
-        cdef Key key = <Key>new_instance(<PyTypeObject *>Key, self.key_class, ())
-        key._sources = self.sources
-        key._values = values
-        key._tokens = values if tokens is None else tuple(tokens)
-        key.hash = hs_finish_hash(state)
-        key.serial = HS_ADD(last_key_serial, 1) + 1
-        key.equal_to = key.serial
+        cdef uint64_t state = 1
+        if len(values) > 1:
+            for i in range(len(values)):
+                state = hs_mix(state, key.hashes[i])
+            key.hash = hs_finish_hash(state)
         return key
 
-    cdef object token_of(self, Py_ssize_t i, value, Py_hash_t *token_hash):
-        source = self.sources[i]
-        has_none = self.vars[i] != NULL and not self.vars[i].has_key_function
-        key_function = None if has_none else source._key
-        token = value if key_function is None or value is unset else key_function(value)
-        try:
-            token_hash[0] = hash_of(token)
-        except Exception as error:
-            token = self.unhashable(source, token, error)
-            token_hash[0] = hash_of(token)
-        return token
+
+cdef object token_of(source, function, value, origin, Py_hash_t *token_hash):
+    token = value if function is None or value is unset else function(value)
+    try:
+        token_hash[0] = hash_of(token, NULL)
+    except Exception as error:
+        token = upward.token_for_unhashable(source, token, error, origin is not None)
+        token_hash[0] = hash_of(token, NULL)
+    return token
+
+
+cdef Py_hash_t hash_in_force(source) except -1:
+    cdef Py_hash_t token_hash
+    if isinstance(source, Variable):
+        value = read_variable(<Variable>source, False)
+        function = source._key if (<Variable>source).var.has_key_function else None
+    else:
+        value, function = source._peek(), source._key
+    token_of(source, function, value, None, &token_hash)
+    return token_hash
+
+
+cpdef Selection selection_of(tuple sources):
+    if sources is None:
+        raise TypeError("expected a tuple of sources")
+    reference = hs_dict_get(shared_selections, sources)
+    selection = None if reference is None else hs_referent(reference)
+    if selection is None:
+        selection = Selection(sources)
+        shared_selections[sources] = PyWeakref_NewRef(selection, None)
+    return <Selection>selection
 
 
 cdef class KeyBuilderBase:
@@ -186,53 +302,23 @@ cdef class KeyBuilderBase:
         self.selection = selection
 
 
-cdef object builder_key(KeyBuilderBase builder, PyObject **_args, Py_ssize_t nargs):
+cdef inline Selection selection_in(KeyBuilderBase builder):
     cdef Selection selection
     with cython.critical_section(builder):
         selection = builder.selection
-    if nargs != 0 or selection is None:
-        raise TypeError("key() takes no arguments, and needs an initialized KeyBuilder")
-    return selection.read()
+    if selection is None:
+        raise TypeError("this KeyBuilder was never initialized")
+    return selection
+
+
+cdef object builder_key(KeyBuilderBase builder, PyObject **_args, Py_ssize_t nargs):
+    if nargs != 0:
+        raise TypeError(f"key() takes no arguments ({nargs} given)")
+    return selection_in(builder).read()
 
 
 hs_add_method(
     <PyTypeObject *>KeyBuilderBase, "key", <hs_fastcall>builder_key,
-    b"key($self, /)\n--\n\nReturn the `ContextKey` of the values in force on this thread.",
+    b"key($self, /)\n--\n\nReturn the `ContextKey` of the values in force on this thread.\n\n"
+    b"A value that is unhashable, after its variable's `key` function, is a `TypeError`.",
 )
-
-
-@cython.final
-@cython.no_gc_clear
-cdef class Derived:
-    cdef Memo memo
-    cdef object compute
-    cdef object read_recorded
-
-    def __cinit__(self, variables, compute, read_recorded):
-        self.memo = Memo(variables)
-        self.compute = compute
-        self.read_recorded = read_recorded
-
-    def __init__(self, variables, compute, read_recorded):
-        pass
-
-    cpdef read(self):
-        return self.read_recorded() if hs_is_recording(hs_thread_for_reading()) else self.peek()
-
-    cpdef peek(self):
-        cdef PyObject *known = hs_memo_get(hs_thread_for_reading(), &self.memo.id)
-        if known != NULL:
-            return <object>known
-        cdef uint64_t attempt = self.memo.begin()
-        value = self.compute()
-        self.memo.finish(attempt, value)
-        return value
-
-    def as_function(self, str module, str name, str doc):
-        return new_function(<hs_fastcall>call_derived, self, module, name, doc)
-
-
-cdef object call_derived(home, PyObject **_args, Py_ssize_t nargs):
-    if nargs != 0:
-        raise TypeError(f"this function takes no arguments ({nargs} given)")
-    return (<Derived>hs_function_target(home)).read()

@@ -63,6 +63,12 @@ cdef class Scope:
             status = hs_open(hs_thread_for_opening(), self, &self.ticket, &entry, 1)
         elif self.compute is None and type(self.value) is Snapshot:
             status = (<Snapshot>self.value).open(self, &self.ticket)
+        elif self.compute is None and type(self.value) is Recording:
+            status = (<Recording>self.value).open(self, &self.ticket)
+        elif self.compute is None and self.value is None:
+            fill_entry(&entry, NULL, HS_MUTE, NULL)
+            entry.brings.level = entry.brings.listener = entry.brings.recorded = 0
+            status = hs_open(hs_thread_for_opening(), self, &self.ticket, &entry, 1)
         elif self.compute is None:
             status = self.open_with(self.value)
         else:
@@ -118,7 +124,6 @@ cdef inline void fill_entry(
     entry.var = var
     entry.action = action
     entry.value = value
-    entry.generation = 0
 
 
 cdef inline Scope new_scope(hs_var *var, hs_action action, object value):

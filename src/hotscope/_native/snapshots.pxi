@@ -13,6 +13,8 @@ cdef class Snapshot:
 
     cdef readonly object _head
     cdef readonly int _generation
+    cdef readonly object _audience
+    cdef hs_hearing hearing
 
     def __init__(self, *args, **kwargs):
         raise TypeError("a Snapshot comes from hotscope.snapshot()")
@@ -39,8 +41,9 @@ cdef class Snapshot:
 
     cdef inline int open(self, guard, hs_ticket **handle) except -1:
         cdef hs_entry entry
-        cdef PyObject *head = NULL if self._head is None else <PyObject *>self._head
-        fill_entry(&entry, NULL, HS_SNAPSHOT, head)
+        fill_entry(&entry, NULL, HS_SNAPSHOT, <PyObject *>self)
+        entry.head = NULL if self._head is None else <hs_binding *><PyObject *>self._head
+        entry.brings = self.hearing
         entry.generation = min(self._generation + 1, MAX_GENERATIONS)
         return hs_open(hs_thread_for_opening(), guard, handle, &entry, 1)
 
@@ -64,23 +67,22 @@ cdef object take_snapshot(_home, PyObject **_args, Py_ssize_t nargs):
     cdef hs_binding *head = thread.heads[<int>HS_CARRIED]
     snapshot._head = hs_binding_share(head)
     snapshot._generation = thread.generation
-    if thread.generation != 0 and (
-        hs_is_recording(thread)
-        or (thread.generation == MAX_GENERATIONS and head != NULL and head.depth > SHORT_CHAIN)
-    ):
-        return upward.amend_snapshot(snapshot)
+    snapshot.hearing.level = thread.hearing.level
+    if thread.hearing.listener != 0:
+        snapshot._audience = current_audience(thread)
+    if snapshot._audience is not None:
+        snapshot.hearing.listener = True
+        snapshot.hearing.recorded = thread.hearing.recorded
+    elif thread.generation == MAX_GENERATIONS and head != NULL and head.depth > SHORT_CHAIN:
+        return upward.compact_snapshot(snapshot)
     return snapshot
 
 
 def heads():
-    cdef list found = []
     cdef hs_thread *thread = hs_thread_for_reading()
-    cdef Py_ssize_t i
-    found.append(hs_binding_share(thread.heads[<int>HS_CARRIED]))
-    for i in reversed(range(thread.entries.count)):
-        if thread.entries.items[i].action == HS_SNAPSHOT:
-            found.append(hs_binding_share(thread.entries.items[i].hidden))
-    return found
+    carried = hs_binding_share(thread.heads[<int>HS_CARRIED])
+    local = hs_binding_share(thread.heads[<int>HS_LOCAL])
+    return carried, local
 
 
 hs_add_keyword_method(

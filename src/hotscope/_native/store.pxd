@@ -1,7 +1,13 @@
 # The headers in csrc, where these are documented.
 
 from cpython.object cimport PyObject, PyTypeObject, visitproc
-from libc.stdint cimport uint16_t, uint64_t
+from libc.stdint cimport int32_t, uint16_t, uint64_t
+
+
+cdef extern from "Python.h":
+    int Py_EnterRecursiveCall "!Py_EnterRecursiveCall" (const char *where) except 0
+    void Py_LeaveRecursiveCall()
+    Py_ssize_t PyVectorcall_NARGS(size_t nargsf)
 
 
 cdef extern from "store.h":
@@ -11,6 +17,8 @@ cdef extern from "store.h":
 
     int hs_init(object unset) except -1
     bint hs_is_finalizing()
+    int hs_pause_gc()
+    void hs_resume_gc(int was_enabled)
 
     enum:
         HS_CARRIED
@@ -22,13 +30,16 @@ cdef extern from "store.h":
         int chain
         bint has_key_function
 
+    uint64_t hs_defaults_version
     void hs_var_init(hs_var *var, object, int chain)
     object hs_var_default(hs_var *var)
     object hs_var_swap_default(hs_var *var, object value)
 
     ctypedef struct hs_binding:
         PyObject *value
+        hs_binding *shadowed
         Py_ssize_t depth
+        Py_ssize_t level
         char pushed
 
     object hs_binding_share(hs_binding *binding)
@@ -37,8 +48,15 @@ cdef extern from "store.h":
     ctypedef enum hs_action:
         HS_BIND
         HS_PUSH
-        HS_SNAPSHOT
         HS_NOTHING
+        HS_SNAPSHOT
+        HS_RECORD
+        HS_MUTE
+
+    ctypedef struct hs_hearing:
+        Py_ssize_t level
+        int32_t listener
+        char recorded
 
     ctypedef struct hs_ticket
 
@@ -46,10 +64,11 @@ cdef extern from "store.h":
         hs_ticket *ticket
         hs_var *var
         PyObject *value
-        hs_binding *hidden
+        hs_binding *head
         hs_action action
         uint16_t generation
-        char was_recorded
+        hs_hearing brings
+        hs_hearing outer
 
     ctypedef struct hs_entries:
         hs_entry *items
@@ -59,15 +78,17 @@ cdef extern from "store.h":
         hs_binding *heads[2]
         hs_entries entries
         uint16_t generation
+        hs_hearing hearing
         uint64_t era
 
     hs_thread *hs_thread_for_reading()
     hs_thread *hs_thread_for_opening() except NULL
     hs_thread *hs_thread_for_closing()
     hs_binding *hs_binding_of(hs_thread *thread, hs_var *var)
-    uint64_t hs_recordings
-    bint hs_is_recording(hs_thread *thread)
-    bint hs_needs_report(hs_thread *thread, hs_var *var, object default)
+    bint hs_was_reported(hs_thread *thread, hs_var *var, PyObject *default)
+    void hs_mark_reported(hs_thread *thread, hs_var *var, PyObject *default)
+    void hs_new_era(hs_thread *thread)
+    void hs_remember_read(hs_var *var, object value)
 
     enum:
         HS_DONE
@@ -77,6 +98,7 @@ cdef extern from "store.h":
         hs_thread *thread, object guard, hs_ticket **handle, hs_entry *wanted, Py_ssize_t count
     ) except -1
     int hs_close(hs_thread *thread, object guard, hs_ticket **handle) except -1
+    bint hs_is_in_force(hs_thread *thread, hs_ticket *ticket)
     bint hs_abandon(hs_thread *thread, hs_ticket **handle)
     int hs_discard(hs_thread *thread, hs_ticket **handle) except -1
     int hs_layer_resume(hs_thread *thread, hs_entries *layer, hs_ticket **floor) except -1
@@ -90,6 +112,8 @@ cdef extern from "store.h":
 
     void hs_memo_id_init(hs_memo_id *id, size_t index)
     PyObject *hs_memo_get(hs_thread *thread, hs_memo_id *id)
+    PyObject *hs_memo_get_reported(hs_thread *thread, hs_memo_id *id)
+    void hs_memo_mark_reported(hs_thread *thread, hs_memo_id *id, object value, uint64_t era)
     void hs_memos_drop_watchers(hs_thread *thread, hs_var *var)
     uint64_t hs_memo_begin(
         hs_thread *thread, hs_memo_id *id, hs_var **vars, Py_ssize_t count
@@ -102,12 +126,21 @@ cdef extern from "keys.h":
     uint64_t hs_mix(uint64_t state, uint64_t item)
     Py_hash_t hs_finish_hash(uint64_t state)
     Py_hash_t hs_plain_hash(object)
-    bint hs_compares_as_tuple(object)
-    bint hs_may_be_floating(object)
-    tuple hs_bucket(dict buckets, object key, tuple empty)
+
+    enum:
+        HS_PLAIN
+        HS_TUPLE
+        HS_REAL
+        HS_UNDECIDED
+
+    bint hs_has_truth_value(object value)
+    int hs_known_kind(object value)
+    void hs_remember_kind(object type, int kind)
+    bint hs_are_in_force(hs_thread *thread, hs_var **vars, object values, bint if_reported)
+    object hs_dict_get(object dict, object key)
     object hs_referent(object reference)
     Py_ssize_t hs_read_run(hs_var **vars, object values, Py_ssize_t start)
-    Py_ssize_t hs_hash_run(hs_var **vars, object values, Py_ssize_t start, uint64_t *state)
+    Py_ssize_t hs_hash_run(hs_var **vars, object values, Py_ssize_t start, Py_hash_t *hashes)
     Py_ssize_t hs_identical_run(object a, object b, Py_ssize_t start)
 
 
@@ -136,3 +169,57 @@ cdef extern from "reader.h":
 
 cdef extern from "c_api.h":
     object hs_new_capsule(object base_of_variables)
+
+
+cdef extern from "index.h":
+    ctypedef struct hs_link:
+        void *parent
+        Py_hash_t label
+
+    ctypedef struct hs_table:
+        pass
+
+    void hs_table_add(hs_table *table, hs_link *link)
+    void hs_table_remove(hs_table *table, hs_link *link)
+    hs_link *hs_table_find(hs_table *table, void *parent, Py_hash_t label)
+    hs_link *hs_table_drain(hs_table *table)
+    PyObject *hs_link_owner(void *link)
+
+    Py_hash_t HS_OTHERWISE
+
+    ctypedef struct hs_node:
+        hs_link link
+        PyObject *sources
+
+    ctypedef struct hs_leaf:
+        hs_node node
+        Py_hash_t *hashes
+        hs_leaf *newer
+
+    ctypedef struct hs_branch:
+        PyObject *source
+
+    ctypedef struct hs_index:
+        hs_leaf *newest
+        Py_ssize_t size
+
+    int hs_index_add(hs_index *index, Py_hash_t call, hs_leaf *leaf) except -1
+    object hs_index_remove(hs_index *index, hs_leaf *leaf)
+    hs_leaf *hs_index_first_twin(hs_index *index, Py_hash_t call, hs_leaf *leaf)
+    hs_leaf *hs_index_next_twin(hs_leaf *leaf)
+    hs_link *hs_index_drain(hs_index *index)
+    void hs_index_release(hs_link *leaves)
+    int hs_index_traverse(hs_index *index, visitproc visit, void *arg)
+    hs_node *hs_index_child(hs_index *index, void *parent, Py_hash_t label)
+    hs_leaf *hs_index_guess(hs_index *index, Py_hash_t call)
+    void hs_index_touch(hs_index *index, hs_leaf *leaf)
+    void hs_index_prefer(hs_leaf *leaf)
+
+
+cdef extern from "cached_call.h":
+    ctypedef void *hs_call_beginner
+    ctypedef void *hs_call_ender
+
+    hs_call_beginner hs_begin_call
+    hs_call_ender hs_end_call
+    object hs_call_cached(object function, PyObject **args, size_t nargsf, PyObject *kwnames)

@@ -1,29 +1,60 @@
 cdef extern from "Python.h":
     Py_hash_t PyObject_Hash(object) except -1
-    bint Py_EnterRecursiveCall(const char *where) except *
-    void Py_LeaveRecursiveCall()
+    Py_complex PyComplex_AsCComplex(object) except *
+
+    ctypedef struct Py_complex:
+        double real
+        double imag
+
+cdef object equality = None
 
 
-cdef inline Py_hash_t hash_of(object value) except -1:
+cdef inline int kind_of(object value) except -1:
+    cdef int kind = hs_known_kind(value)
+    return kind if kind != HS_UNDECIDED else decide_kind(type(value))
+
+
+cdef int decide_kind(object cls) except -1:
+    global equality
+    if equality is None:
+        import hotscope._equality as module
+        equality = module
+    cdef int kind = equality.kind_of(cls)
+    hs_remember_kind(cls, kind)
+    return kind
+
+
+cdef inline Py_hash_t hash_of(object value, bint *may_be_nan) except -1:
+    """With `may_be_nan`, numbers are taken not to be NaNs, and it is set if there were any."""
     cdef Py_hash_t plain = hs_plain_hash(value)
-    return plain if plain != -1 else hash_of_other(value)
+    return plain if plain != -1 else hash_of_other(value, may_be_nan)
 
 
-cdef Py_hash_t hash_of_other(object value) except -1:
-    cdef uint64_t state = 1
-    if hs_compares_as_tuple(value):
-        Py_EnterRecursiveCall(" while hashing a key")
-        try:
-            for item in <tuple>value:
-                state = hs_mix(state, hash_of(item))
-        finally:
-            Py_LeaveRecursiveCall()
-        return hs_finish_hash(state)
+cdef Py_hash_t hash_of_other(object value, bint *may_be_nan) except -1:
     if type(value) is float:
         return 0 if isnan(<double>value) else PyObject_Hash(value)
-    if hs_may_be_floating(value) and equality().is_floating(value):
-        return equality().hash_floating(value)
-    return PyObject_Hash(value)
+    cdef int kind = kind_of(value)
+    if kind == HS_TUPLE and isinstance(value, tuple):
+        return hash_of_items(<tuple>value, may_be_nan)
+    cdef Py_hash_t result = PyObject_Hash(value)
+    if kind == HS_PLAIN:
+        return result
+    if may_be_nan != NULL:
+        may_be_nan[0] = True
+        return result
+    # The hash of a NaN depends on its address.
+    return 0 if value != value else result
+
+
+cdef Py_hash_t hash_of_items(tuple items, bint *may_be_nan) except -1:
+    cdef uint64_t state = 1
+    Py_EnterRecursiveCall(" while hashing a key")
+    try:
+        for item in items:
+            state = hs_mix(state, hash_of(item, may_be_nan))
+    finally:
+        Py_LeaveRecursiveCall()
+    return hs_finish_hash(state)
 
 
 cdef inline bint are_same(object a, object b) except -1:
@@ -31,18 +62,37 @@ cdef inline bint are_same(object a, object b) except -1:
 
 
 cdef bint are_equal(object a, object b) except -1:
-    cdef double x, y
-    if hs_compares_as_tuple(a):
-        return len(<tuple>a) == len(<tuple>b) and have_same_items(<tuple>a, <tuple>b)
     if type(a) is float:
-        x, y = a, b
-        return isnan(y) != 0 if isnan(x) else x == y and copysign(1, x) == copysign(1, y)
+        return are_same_doubles(a, b)
+    if type(a) is int or type(a) is str:
+        return a == b
+    cdef int kind = kind_of(a)
+    if kind == HS_TUPLE and isinstance(a, tuple) and isinstance(b, tuple):
+        return len(<tuple>a) == len(<tuple>b) and have_same_items(<tuple>a, <tuple>b)
     try:
-        if hs_may_be_floating(a) and equality().is_floating(a):
-            return equality().same_floating(a, b)
-        return bool(a == b)
+        if kind == HS_PLAIN:
+            return bool(a == b)
+        if not a == b:
+            return equality.are_matching_nans(a, b, kind)
     except Exception:
         return False
+    return have_same_signs(a, b, kind)
+
+
+cdef inline bint are_same_doubles(double x, double y) noexcept:
+    return isnan(y) != 0 if isnan(x) else x == y and copysign(1, x) == copysign(1, y)
+
+
+cdef bint have_same_signs(object a, object b, int kind) except -1:
+    cdef Py_complex x, y
+    try:
+        if kind == HS_REAL and hs_has_truth_value(a) and a:
+            return True
+        x = PyComplex_AsCComplex(a)
+        y = PyComplex_AsCComplex(b)
+    except Exception:
+        return True
+    return are_same_doubles(x.real, y.real) and are_same_doubles(x.imag, y.imag)
 
 
 cdef bint have_same_items(tuple a, tuple b) except -1:
@@ -58,13 +108,8 @@ cdef bint have_same_items(tuple a, tuple b) except -1:
         Py_LeaveRecursiveCall()
 
 
-cdef object equality():
-    import hotscope._equality
-    return hotscope._equality
-
-
 def hash_value(value, /):
-    return hash_of(value)
+    return hash_of(value, NULL)
 
 
 def same(a, b, /):

@@ -1,6 +1,6 @@
 cdef object GenericAlias = type(list[int])
 # Counts the redeclarations that changed a key function.
-cdef uint64_t key_functions_version = 0
+cdef uint64_t key_functions_version = 1
 
 
 # hs_get expects `var` directly after the header, so no cdef methods: they add a vtable.
@@ -10,6 +10,7 @@ cdef class Variable:
     cdef readonly str name
     cdef readonly bint propagate
     cdef public bint _checked
+    cdef readonly DefaultOf _default_source
     cdef object key_function
 
     @property
@@ -20,10 +21,21 @@ cdef class Variable:
     @_key.setter
     @cython.critical_section
     def _key(self, function):
-        if function is not self.key_function and self.name in registry:
-            HS_ADD(key_functions_version, 1)
+        previous = self.key_function
         self.key_function = function
         self.var.has_key_function = function is not None
+        if function is not previous and self.name in registry:
+            HS_ADD(key_functions_version, 1)
+
+    @property
+    def _watched(self):
+        return (self,)
+
+    def _peek(self):
+        return read_variable(self, False)
+
+    def _read(self):
+        return read_variable(self, True)
 
     @classmethod
     def __class_getitem__(cls, item):
@@ -39,6 +51,7 @@ cdef class Variable:
     def _activate(self):
         if self.var.object == NULL:
             hs_var_init(&self.var, self, HS_CARRIED if self.propagate else HS_LOCAL)
+            self._default_source = DefaultOf(self)
             if isinstance(self, StackVariable):
                 self.items = Memo((self,))
 
@@ -77,7 +90,7 @@ cdef class StackVariable(Variable):
 
     def push(self, item):
         """Return a scope, or decorator, that puts `item` on top of this stack."""
-        if self._checked:
+        if self._checked or item is unset:
             self._check((item,))
         return new_scope(var_of(self), HS_PUSH, item)
 
@@ -95,12 +108,6 @@ cdef inline Variable active_variable(object variable):
     return <Variable>variable
 
 
-cdef inline object resolve(hs_binding *binding, object default):
-    if binding == NULL:
-        return default
-    return hs_binding_items(binding, default) if binding.pushed else <object>binding.value
-
-
 cdef object stack_items(Variable stack, hs_thread *thread):
     cdef PyObject *known = hs_memo_get(thread, &stack.items.id)
     if known != NULL:
@@ -112,24 +119,46 @@ cdef object stack_items(Variable stack, hs_thread *thread):
     return items
 
 
-cdef object read(Variable variable, bint report):
+cdef object read_variable(Variable variable, bint report):
     """Return the value in force, which may be UNSET, and tell any recordings."""
     cdef hs_var *var = var_of(variable)
     cdef hs_thread *thread = hs_thread_for_reading()
     cdef hs_binding *binding = hs_binding_of(thread, var)
-    if not (report and hs_is_recording(thread)):
+    if not (report and thread.hearing.recorded):
         if binding == NULL:
             return hs_var_default(var)
         return stack_items(variable, thread) if binding.pushed else <object>binding.value
+
+    if binding != NULL and not binding.pushed:
+        value = <object>binding.value
+        if binding.level >= thread.hearing.level:
+            hs_remember_read(var, value)
+        elif hs_was_reported(thread, var, NULL):
+            hs_remember_read(var, value)
+        else:
+            report_variable(thread, var, binding, None, NULL)
+        return value
+
     default = hs_var_default(var)
     value = resolve(binding, default)
-    if hs_needs_report(thread, var, default):
-        try:
-            upward.report_read(variable, hs_binding_share(binding), default)
-        except BaseException:
-            thread.era += 1  # so that the next read is reported again
-            raise
+    if not hs_was_reported(thread, var, <PyObject *>default):
+        binding = beneath_pushes(binding, thread.hearing.level)
+        report_variable(thread, var, binding, default, <PyObject *>default)
+    elif binding == NULL:
+        hs_remember_read(var, value)
     return value
+
+
+cdef int report_variable(
+    hs_thread *thread, hs_var *var, hs_binding *binding, default, PyObject *mark
+) except -1:
+    hs_mark_reported(thread, var, mark)
+    try:
+        read = read_of_variable(var, binding, default)
+        return tell(current_audience(thread), read)
+    except BaseException:
+        hs_new_era(thread)  # so that the next read is reported again
+        raise
 
 
 cdef int check_fallback(const char *method, Py_ssize_t nargs) except -1:
@@ -140,7 +169,7 @@ cdef int check_fallback(const char *method, Py_ssize_t nargs) except -1:
 
 cdef object get_slowly(Variable variable, PyObject **args, Py_ssize_t nargs):
     check_fallback("get", nargs)
-    value = read(variable, True)
+    value = read_variable(variable, True)
     if value is not unset:
         return value
     if nargs == 0:
@@ -152,9 +181,10 @@ cdef object stack_top(Variable stack, PyObject **args, Py_ssize_t nargs):
     check_fallback("top", nargs)
     cdef hs_thread *thread = hs_thread_for_reading()
     cdef hs_binding *binding = hs_binding_of(thread, var_of(stack))
-    if binding != NULL and binding.pushed and not hs_is_recording(thread):
-        return <object>binding.value
-    cdef tuple items = read(stack, True)
+    if binding != NULL and binding.pushed:
+        if not thread.hearing.recorded or binding.level >= thread.hearing.level:
+            return <object>binding.value
+    cdef tuple items = read_variable(stack, True)
     if items:
         return items[len(items) - 1]
     if nargs == 0:
@@ -169,18 +199,6 @@ cdef object new_function(hs_fastcall function, target, str module, str name, str
 
 def reader(variable, str module, str name, str doc):
     return new_function(<hs_fastcall>hs_call_reader, active_variable(variable), module, name, doc)
-
-
-def binding_of(variable, /):
-    return hs_binding_share(hs_binding_of(hs_thread_for_reading(), &active_variable(variable).var))
-
-
-def is_recording():
-    return hs_is_recording(hs_thread_for_reading())
-
-
-def count_recordings(int change, /):
-    HS_ADD(hs_recordings, change)
 
 
 def own_methods(type cls not None, *names):
@@ -199,14 +217,3 @@ hs_add_method(
     b"top($self, fallback=..., /)\n--\n\n"
     b"Return the newest item; if there is none, `fallback` or LookupError.",
 )
-
-
-cdef Variable internal_variable(str name, bint propagate):
-    variable = Variable._allocate(name, propagate)
-    variable._activate()
-    return variable
-
-
-# The store expects these two to come first.
-RECORDING = internal_variable("<recording>", True)
-LOCAL_RECORDING = internal_variable("<local recording>", False)

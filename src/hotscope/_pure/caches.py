@@ -1,118 +1,207 @@
-"""The hit path of a trace cache. `hotscope._cache` fills these structures and empties them.
-
-Their dicts have only ints and strs as keys, and tuples as buckets. So changing one runs none of
-the user's code, and a lookup that does run some is not disturbed by a change.
-"""
+"""Finding, storing and explaining the entries of one cached function."""
 
 from __future__ import annotations
 
+import _thread
+import os
 from collections.abc import Callable
-from types import MethodType
-from typing import Any, final
+from typing import Any, TypeVar, final
 
-from .keys import Key, Selection
-from .store import is_recording
-from .values import hash_value, same
+from hotscope._common import NO_ENTRY, upward
+
+from .audiences import is_recording, report
+from .entries import NO_ARGUMENTS, CacheEntry, Call, holds
+from .flights import Flight, announce_landing, may_land
+from .index import Index
+from .keys import Key, KeyBuilderBase
+from .variables import Variable
+
+T = TypeVar("T")
+
+_DEBUG = 10
+_TRIVIAL = bool, int, float, str, type(None)
+_LOCK_SECONDS = 1.0
+
+# One lock for all caches leaves no order to get wrong. Of the user's code, only what the
+# garbage collector finalizes can run under it.
+_lock = _thread.RLock()
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = _thread.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+def _exclusively(change: Callable[..., T], *args: Any) -> T:
+    # On some versions an interrupt can come between `with` taking a lock and guarding its body.
+    lock = _lock
+    try:
+        while not lock.acquire(timeout=_LOCK_SECONDS):
+            if lock is _lock:
+                _renew_lock()  # Its holder is stuck, and has left a state that works.
+            lock = _lock
+        return change(*args)
+    finally:
+        try:  # noqa: SIM105, since calling `suppress` would let an interrupt in
+            lock.release()
+        except RuntimeError:
+            pass
 
 
 @final
-class CacheEntry:
-    """A result, the key that it holds under, and the functions that each hit calls."""
+class Cache:
+    """Keeps the `maxsize` entries that were used last.
+
+    Each miss reads `dependencies`, and goes to `upward.log_miss` unless `log_levels` says that
+    debugging is off. The public methods are for calls without arguments, which `specialize` makes.
+    """
 
     def __init__(
-        self, selection: Selection, key: Key, result: Any, effects: tuple[Callable[[], object], ...]
+        self,
+        name: str,
+        maxsize: int | None,
+        dependencies: tuple[Any, ...],
+        log_levels: dict[int, bool],
     ) -> None:
-        self.selection = selection
-        self.key = key
-        self.result = result
-        self.effects = effects
-        self.last_used = 0
-        self.evicted = False
+        self.name = name
+        self.hits = self.misses = 0
+        self._maxsize = maxsize
+        self._dependencies = dependencies
+        self._log_levels = log_levels
+        self._index = Index()
+        self._flights: dict[int, Flight] = {}
+        self._stores = 0
+        # Two keys stand for the text that compares them, which is slow to write.
+        self._reason: str | tuple[Key, Key] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # cloudpickle copies a cached function that it cannot import, since it is a plain one.
+        return Cache, (self.name, self._maxsize, self._dependencies, {})
+
+    @property
+    def size(self) -> int:
+        return len(self._index.roll)
+
+    def clear(self) -> None:
+        released, self._index = self._index, Index()
+        self.hits = self.misses = 0
+        self._reason = None
+        del released
+
+    def explain(self) -> str | None:
+        reason = self._reason
+        return upward.describe_change(*reason) if isinstance(reason, tuple) else reason
+
+    def find(self) -> CacheEntry | None:
+        """Return the entry that holds now, if any, with its reads and effects replayed."""
+        return find(self, NO_ARGUMENTS)
+
+    def claim(self, flight: Flight, /) -> CacheEntry | None:
+        """Return an entry that another thread has just made, or count a miss.
+
+        Either way, `land` must follow, once or more.
+        """
+        return claim(self, flight, -1)
+
+    def land(self, flight: Flight) -> None:
+        announce_landing(flight)
+        _unlist(self, flight)
+        if isinstance(flight._reason, tuple) and flight._reason is self._reason:
+            _settle_reason(self, flight._reason)
+        flight._reason = None
+
+    def read_dependencies(self) -> None:
+        for dependency in self._dependencies:
+            sources = (dependency,)
+            if isinstance(dependency, KeyBuilderBase):
+                selection = dependency._selection
+                sources = selection.sources
+                report(selection._origin, len(sources))
+            for source in sources:
+                source._read()
+                if isinstance(source, Variable):
+                    source._default_source._read()  # what a plain thread would have seen
+
+    def store(self, entry: CacheEntry, /) -> None:
+        """Add `entry`, in place of one with the same arguments and key."""
+        index = self._index
+        for twin in index.twins(entry):
+            if twin._call.matches(entry._call) and twin.key == entry.key:
+                self.remove(twin)
+        evicted = _exclusively(index.add, entry, self._maxsize)
+        self._stores += 1
+        for gone in evicted:
+            _note_gone(self, gone.key)
+
+    def remove(self, entry: CacheEntry, /) -> None:
+        _exclusively(self._index.remove, entry)
+        _note_gone(self, entry.key)
 
 
-Tables = tuple[tuple[Selection, dict[int, tuple[CacheEntry, ...]]], ...]
+def find(cache: Cache, call: Call) -> CacheEntry | None:
+    index = cache._index
+    entry = guess = index.guess(call)
+    if entry is None or not holds(entry, call):
+        for entry in index.candidates(call):
+            if entry is not guess and holds(entry, call):
+                break
+        else:
+            return None
+    if is_recording() and entry.key != entry.selection.read():
+        return None
+    cache.hits += 1
+    index.touch(entry)
+    for effect in entry.effects:
+        effect()
+    return entry
 
 
-@final
-class Variants:
-    """The entries for one set of arguments: for each selection, by the hash of their keys."""
-
-    def __init__(self, values: tuple[Any, ...], names: tuple[str, ...]) -> None:
-        self.values = values
-        self.names = names
-        self.tables: Tables = ()
-        self.recent: CacheEntry | None = None
-
-
-def _match(variants: Variants) -> CacheEntry | None:
-    recent = variants.recent
-    if recent is not None and recent.key == recent.selection.peek():
-        return recent
-    for selection, buckets in variants.tables:
-        key = selection.peek()
-        for entry in buckets.get(hash(key), ()):
-            if entry.key == key:
-                if not entry.evicted:
-                    variants.recent = entry
+def claim(cache: Cache, flight: Flight, stores_seen: int) -> CacheEntry | None:
+    call = flight._call
+    while True:
+        other = cache._flights.setdefault(call.hash, flight)
+        if other is not flight and not may_land(other):
+            _unlist(cache, other)
+            continue
+        has_landed = other.thread != flight.thread and upward.wait_for(flight, other)
+        if cache._stores != stores_seen:
+            stores_seen = cache._stores
+            if (entry := find(cache, call)) is not None:
                 return entry
+        if not has_landed:
+            break
+    flight._reason = cache._reason = _reason_for_miss(cache._index, call)
+    cache.misses += 1
+    if cache._log_levels.get(_DEBUG) is not False:
+        upward.log_miss(cache)
     return None
 
 
-@final
-class CacheTable:
-    """The variants of one function, by the slot of their arguments."""
-
-    def __init__(self) -> None:
-        self.slots: dict[int | str, tuple[Variants, ...]] = {}
-        self.hits = 0
-        self.clock = 0
-
-    def variants(
-        self, slot: int | str, values: tuple[Any, ...], names: tuple[str, ...], /
-    ) -> Variants | None:
-        for variants in self.slots.get(slot, ()):
-            if variants.names == names and same(variants.values, values):
-                return variants
-        return None
-
-    def hit(
-        self, slot: int | str, values: tuple[Any, ...], names: tuple[str, ...], /
-    ) -> CacheEntry | None:
-        """Return the entry that holds now, if any, with its reads and effects replayed."""
-        variants = self.variants(slot, values, names)
-        entry = None if variants is None else _match(variants)
-        if entry is None or (is_recording() and entry.key != entry.selection.read()):
-            return None
-        self.hits += 1
-        entry.last_used = self.clock = self.clock + 1
-        for effect in entry.effects:
-            effect()
-        return entry
+def _unlist(cache: Cache, flight: Flight) -> None:
+    if cache._flights.get(flight._call.hash) is flight:
+        cache._flights.pop(flight._call.hash, None)
 
 
-@final
-class CachedFunction:
-    """Looks a call up in `table`, or passes it to `miss(slot, values, names)`.
+def _reason_for_miss(index: Index, call: Call) -> str | tuple[Key, Key]:
+    for entry in index.likely_entries(call):
+        if entry._call.matches(call):
+            return entry.key, entry.selection.peek()
+    return NO_ENTRY
 
-    `values` has all the arguments, and `names` the keywords of the last of them.
-    """
 
-    __slots__ = ("__dict__", "__weakref__", "_miss", "_table")
+def _note_gone(cache: Cache, key: Key) -> None:
+    reason = cache._reason
+    if isinstance(reason, tuple) and (key is reason[0] or key is reason[1]):
+        _settle_reason(cache, reason)
 
-    def __init__(self, table: CacheTable, miss: Callable[[Any, Any, Any], Any]) -> None:
-        self._table = table
-        self._miss = miss
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        values, names = (*args, *kwargs.values()), tuple(kwargs)
-        is_own_slot = len(values) == 1 and type(values[0]) in (int, str)
-        slot = values[0] if is_own_slot else hash_value(values)
-        entry = self._table.hit(slot, values, names)
-        return self._miss(slot, values, names) if entry is None else entry.result
-
-    def __get__(self, instance: object, owner: type | None = None, /) -> Any:
-        return self if instance is None else MethodType(self, instance)
-
-    def __reduce__(self) -> str:
-        name: str = self.__dict__["__qualname__"]
-        return name
+def _settle_reason(cache: Cache, reason: tuple[Key, Key]) -> None:
+    """Put the reason into words, if it would otherwise keep values alive that no entry has."""
+    if any(type(value) not in _TRIVIAL for key in reason for value in key._values):
+        text = upward.describe_change(*reason)
+        if cache._reason is reason:
+            cache._reason = text

@@ -2,59 +2,63 @@
 
 from typing import Any
 
-from hotscope._common import UNSET, upward
+from hotscope._common import UNSET, ScopeError, upward
 
-from .caches import CachedFunction, CacheEntry, CacheTable, Variants
+from .audiences import audience, is_recording, replay_on_hits, report, report_bound
+from .caches import Cache
+from .derived import Derived
+from .entries import CacheEntry, new_entry
+from .flights import Flight, note_fork
+from .functions import cached_function
 from .gates import Gate, GatedCall
-from .keys import Derived, Key, KeyBuilderBase, Selection
+from .keys import Key, KeyBuilderBase, Selection, selection_of
 from .layers import Layer, Stepper
+from .recordings import Recording
 from .scopes import Scope, computed_scope
 from .snapshots import EMPTY_SNAPSHOT, Snapshot, heads, snapshot
-from .store import count_recordings, is_recording
+from .store import note_shared_change
 from .values import hash_value, same
-from .variables import (
-    LOCAL_RECORDING,
-    RECORDING,
-    FlagVariable,
-    StackVariable,
-    Variable,
-    binding_of,
-    own_methods,
-    reader,
-)
+from .variables import DefaultOf, FlagVariable, StackVariable, Variable, own_methods, reader
 
 __all__ = [
     "EMPTY_SNAPSHOT",
-    "LOCAL_RECORDING",
-    "RECORDING",
     "UNSET",
+    "Cache",
     "CacheEntry",
-    "CacheTable",
-    "CachedFunction",
+    "DefaultOf",
     "Derived",
     "FlagVariable",
+    "Flight",
     "Gate",
     "GatedCall",
     "Key",
     "KeyBuilderBase",
     "Layer",
+    "Recording",
     "Scope",
+    "ScopeError",
     "Selection",
     "Snapshot",
     "StackVariable",
     "Stepper",
     "Variable",
-    "Variants",
-    "binding_of",
+    "audience",
+    "cached_function",
     "computed_scope",
-    "count_recordings",
     "hash_value",
     "heads",
     "is_recording",
+    "new_entry",
+    "note_fork",
+    "note_shared_change",
     "own_methods",
     "reader",
     "registry",
+    "replay_on_hits",
+    "report",
+    "report_bound",
     "same",
+    "selection_of",
     "snapshot",
     "upward",
 ]

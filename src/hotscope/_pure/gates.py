@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, final
 
-from .caches import CacheEntry, CacheTable
+from .caches import Cache
+from .entries import CacheEntry
 
 
 class Gate:
@@ -16,7 +17,7 @@ class Gate:
 
     def __init__(self) -> None:
         self.entry: CacheEntry | None = None
-        # What a call may go to without more ado, if anything.
+        # The compiled function, once calls to it are known to need no recording around them.
         self.direct: Callable[..., Any] | None = None
         self._inside: list[None] = []
 
@@ -37,20 +38,20 @@ class Gate:
 
 @final
 class GatedCall:
-    """Calls through the gate that `table` holds for this context.
+    """Calls through the gate that `cache` holds for this context.
 
     Where it cannot, or the call raises `retry`, it calls `fallback(entry, error, args, kwargs)`.
     """
 
     def __init__(
-        self, table: CacheTable, retry: type[BaseException], fallback: Callable[..., Any]
+        self, cache: Cache, retry: type[BaseException], fallback: Callable[..., Any]
     ) -> None:
-        self._table = table
+        self._cache = cache
         self._retry = retry
         self._fallback = fallback
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        entry, error = self._table.hit(0, (), ()), None
+        entry, error = self._cache.find(), None
         direct = None if entry is None else entry.result.direct
         if entry is not None and direct is not None and entry.result.enter(entry):
             try:

@@ -1,27 +1,41 @@
-"""Keys, and the selections of variables that they are made from."""
+"""Keys, and the selections of sources that they are made from."""
 
 from __future__ import annotations
 
+import operator
 import weakref
-from collections.abc import Callable
 from typing import Any, final
 
-from hotscope._common import UNSET
+from hotscope._common import UNSET, upward
 
+from .audiences import is_recording, report
 from .memos import Memo
-from .store import is_recording
 from .values import hash_value, same
-from .variables import Variable, named, read
 
 
 class Key:
-    """The base of `ContextKey`. `_tokens` is what is compared in place of `_values`."""
+    """The base of `ContextKey`.
 
-    __slots__ = ("__weakref__", "_equal_to", "_hash", "_sources", "_tokens", "_values")
+    `_tokens` is what is compared in place of `_values`. `_functions` are the key functions that
+    made them, or empty if there were none.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_equal_to",
+        "_functions",
+        "_hash",
+        "_hashes",
+        "_sources",
+        "_tokens",
+        "_values",
+    )
 
     _sources: tuple[Any, ...]
     _values: tuple[Any, ...]
     _tokens: tuple[Any, ...]
+    _functions: tuple[Any, ...]
+    _hashes: tuple[int, ...]
     _hash: int
     _equal_to: weakref.ref[Key] | None
 
@@ -37,6 +51,8 @@ class Key:
         equal = (
             self._hash == other._hash
             and self._sources == other._sources
+            and len(self._functions) == len(other._functions)
+            and all(map(operator.is_, self._functions, other._functions))
             and same(self._tokens, other._tokens)
         )
         if equal:
@@ -46,28 +62,25 @@ class Key:
 
 @final
 class Selection:
-    """Makes keys of the class `key_class` from `sources`.
+    """Makes `ContextKey`s from `sources`, and keeps one for each thread until they change.
 
-    A source is a variable, or any object with `_key`, `read()` and `peek()`, where only `read`
-    tells recordings. A key is kept until one of `watched` changes, or not at all if that is None.
-    `unhashable(source, token, error)` raises, or gives a token to use instead.
+    A `KeyBuilder`'s has an `origin`: a source whose value is the number of the builder's
+    variables. It refuses unhashable values, which a cache's compares by identity.
     """
 
-    def __init__(
-        self,
-        sources: tuple[Any, ...],
-        watched: tuple[Variable[Any], ...] | None,
-        key_class: type[Key],
-        unhashable: Callable[[Any, Any, Exception], Any],
-    ) -> None:
+    def __init__(self, sources: tuple[Any, ...], origin: Any = None) -> None:
         self.sources = sources
-        self._memo = None if watched is None else Memo(watched)
-        self._key_class = key_class
-        self._unhashable = unhashable
+        self._origin = origin
+        groups = [source._watched for source in sources]
+        self._memo = None if None in groups else Memo(tuple(v for g in groups for v in g))
 
     def read(self) -> Any:
         """Return the key in force, and tell recordings what it was made from."""
-        return _build(self, report=True) if is_recording() else self.peek()
+        if not is_recording():
+            return self.peek()
+        if self._origin is not None:
+            report(self._origin, len(self.sources))
+        return self.key_of(tuple([source._read() for source in self.sources]))
 
     def peek(self) -> Any:
         """Return the key in force, and tell nobody."""
@@ -75,29 +88,41 @@ class Selection:
 
     def key_of(self, values: tuple[Any, ...]) -> Any:
         """Return the key for one value per source."""
+        functions = tuple([source._key for source in self.sources])
+        is_strict = self._origin is not None
         tokens, hashes = [], []
-        for source, value in zip(self.sources, values, strict=True):
-            token = value if source._key is None or value is UNSET else source._key(value)
-            try:
-                hashes.append(hash_value(token))
-            except Exception as error:
-                token = self._unhashable(source, token, error)
-                hashes.append(hash_value(token))
+        for source, function, value in zip(self.sources, functions, values, strict=True):
+            token, token_hash = token_of(source, function, value, is_strict)
             tokens.append(token)
-        key = object.__new__(self._key_class)
+            hashes.append(token_hash)
+        key: Key = object.__new__(upward.ContextKey)
         key._sources, key._values, key._tokens = self.sources, values, tuple(tokens)
-        key._hash, key._equal_to = hash(tuple(hashes)), None
+        key._functions = () if functions.count(None) == len(functions) else functions
+        key._hashes = tuple(hashes)
+        key._hash, key._equal_to = hash(key._hashes), None
         return key
 
 
-def _build(selection: Selection, report: bool = False) -> Any:
-    values = []
-    for source in selection.sources:
-        if isinstance(source, Variable):
-            values.append(read(source, report))
-        else:
-            values.append(source.read() if report else source.peek())
-    return selection.key_of(tuple(values))
+def _build(selection: Selection) -> Any:
+    return selection.key_of(tuple([source._peek() for source in selection.sources]))
+
+
+def token_of(source: Any, function: Any, value: Any, is_strict: bool) -> tuple[Any, int]:
+    """Return what is compared in place of `value`, and its hash."""
+    token = value if function is None or value is UNSET else function(value)
+    try:
+        return token, hash_value(token)
+    except Exception as error:
+        token = upward.token_for_unhashable(source, token, error, is_strict)
+        return token, hash_value(token)
+
+
+_shared: weakref.WeakValueDictionary[tuple[Any, ...], Selection] = weakref.WeakValueDictionary()
+
+
+def selection_of(sources: tuple[Any, ...]) -> Selection:
+    """Return the selection that caches share for calls which read `sources` in this order."""
+    return _shared.get(sources) or _shared.setdefault(sources, Selection(sources))
 
 
 class KeyBuilderBase:
@@ -108,33 +133,8 @@ class KeyBuilderBase:
     _selection: Selection
 
     def key(self) -> Any:
-        """Return the `ContextKey` of the values in force on this thread."""
+        """Return the `ContextKey` of the values in force on this thread.
+
+        A value that is unhashable, after its variable's `key` function, is a `TypeError`.
+        """
         return self._selection.read()
-
-
-@final
-class Derived:
-    """A function of some variables, computed again only when one of them changes.
-
-    While something is recording, `read_recorded()` stands in for it.
-    """
-
-    def __init__(
-        self,
-        variables: tuple[Variable[Any], ...],
-        compute: Callable[[], Any],
-        read_recorded: Callable[[], Any],
-    ) -> None:
-        self._memo = Memo(variables)
-        self._compute = compute
-        self._read_recorded = read_recorded
-
-    def read(self) -> Any:
-        return self._read_recorded() if is_recording() else self.peek()
-
-    def peek(self) -> Any:
-        return self._memo.get(self._compute)
-
-    def as_function(self, module: str, name: str, doc: str) -> Callable[[], Any]:
-        """Return `read` as a function of `module` with its own name and doc."""
-        return named(lambda: self.read(), module, name, doc)

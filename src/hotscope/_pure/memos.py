@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .store import Defaults, Thread, current_thread
-
-if TYPE_CHECKING:
-    from .variables import Variable
+from .store import Defaults, StoredVariable, Thread, current_thread
 
 
 class Memo:
     """One value per thread, kept until any of `variables` changes there."""
 
-    def __init__(self, variables: tuple[Variable[Any], ...]) -> None:
+    def __init__(self, variables: tuple[StoredVariable, ...]) -> None:
         self._variables = variables
 
     def get(self, compute: Callable[[], Any]) -> Any:

@@ -11,10 +11,7 @@ from hotscope._common import upward
 from .store import Entry, Thread, current_thread
 
 if TYPE_CHECKING:
-    from .variables import Variable
-
-    # A variable, a value, and whether that is pushed onto a stack.
-    Steps = tuple[tuple[Variable[Any], Any, bool], ...]
+    from hotscope._types import Steps
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -88,7 +85,7 @@ def remove(thread: Thread, entry: Entry) -> bool:
         frame, above = thread.frame_of(entry)
         if not frame.count:
             return False
-        if thread.change(top, frame.below, above):
+        if thread.change(top, frame.below, above and [e for e in above if not e.closed]):
             return True
 
 
@@ -97,7 +94,7 @@ def computed_scope(
 ) -> Scope:
     """Return a scope that applies the steps `compute(argument)` on each entry, unchecked.
 
-    Without `compute`, `argument` is the steps, or a snapshot.
+    Without `compute`, `argument` is the steps, a snapshot, a recording, or None to mute recordings.
     """
     scope = object.__new__(Scope)
     scope._label = label

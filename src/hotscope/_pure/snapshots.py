@@ -7,9 +7,10 @@ from typing import Any, ParamSpec, TypeVar, final
 
 from hotscope._common import MAX_GENERATIONS, SHORT_CHAIN, upward
 
+from .audiences import audience
 from .layers import lift
 from .scopes import Scope, computed_scope
-from .store import Binding, Entry, current_thread, is_recording
+from .store import Audience, Binding, Entry, StoredSnapshot, current_thread
 from .variables import named
 
 P = ParamSpec("P")
@@ -17,15 +18,11 @@ T = TypeVar("T")
 
 
 @final
-class Snapshot:
+class Snapshot(StoredSnapshot):
     """The bindings that a thread had at one moment. Immutable."""
 
-    __slots__ = ("_generation", "_head")
+    __slots__ = ()
     __module__ = "hotscope"
-
-    _head: Binding | None
-    # How many snapshots its chain has passed through.
-    _generation: int
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError("a Snapshot comes from hotscope.snapshot()")
@@ -62,18 +59,19 @@ class Snapshot:
         return self
 
 
-def _new_snapshot(head: Binding | None, generation: int) -> Snapshot:
+def _new_snapshot(head: Binding | None, generation: int, level: int, heard: Audience) -> Snapshot:
     taken = object.__new__(Snapshot)
-    taken._head, taken._generation = head, generation
+    taken._head, taken._generation, taken._level, taken._audience = head, generation, level, heard
     return taken
 
 
 def _take_snapshot() -> Snapshot:
     top = current_thread().top
-    taken = _new_snapshot(top.carried, top.generation)
+    heard = top.hearing.audience and audience()
+    taken = _new_snapshot(top.carried, top.generation, top.hearing.level, heard)
     is_long = top.carried is not None and top.carried.depth > SHORT_CHAIN
-    if top.generation and (is_recording() or (top.generation == MAX_GENERATIONS and is_long)):
-        taken = upward.amend_snapshot(taken)
+    if top.generation == MAX_GENERATIONS and is_long and not heard:
+        taken = upward.compact_snapshot(taken)
     return taken
 
 
@@ -83,15 +81,10 @@ snapshot = named(
     "snapshot",
     "Return the bindings in force on this thread, to run other work under them.",
 )
-EMPTY_SNAPSHOT = _new_snapshot(None, 0)
+EMPTY_SNAPSHOT = _new_snapshot(None, 0, 0, ())
 
 
-def heads() -> list[Binding | None]:
-    """Return the head of the carried chain, then those that snapshots hide, newest first."""
-    frame = current_thread().top
-    found = [frame.carried]
-    while frame.generation:
-        if isinstance(frame.entry.steps, Snapshot):
-            found.append(frame.below.carried)
-        frame = frame.below
-    return found
+def heads() -> tuple[Binding | None, Binding | None]:
+    """Return this thread's newest binding that snapshots carry, and its newest that they do not."""
+    top = current_thread().top
+    return top.carried, top.local

@@ -10,39 +10,73 @@ from __future__ import annotations
 import _thread
 import weakref
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from hotscope._common import MAX_GENERATIONS, UNSET
+from hotscope._common import CARRIED, EFFECTS, EVERYTHING, LOCAL, MAX_GENERATIONS, SHARED, UNSET
 
-if TYPE_CHECKING:
-    from .memos import Memo
-    from .scopes import Steps
-    from .snapshots import Snapshot
-    from .variables import Variable
-
-    Slots = dict[Variable[Any], "Binding | None"]
+# Recordings, each with the bits of what it hears.
+Audience = tuple[tuple[Any, int], ...]
 
 MAX_SCOPES = 100_000
+
+
+class StoredVariable:
+    """What the store needs of a variable."""
+
+    __slots__ = ("_default", "_propagate")
+
+    _default: Any
+    _propagate: bool
 
 
 class Binding:
     """A link of an immutable chain."""
 
-    __slots__ = ("depth", "parent", "pushed", "recorded", "shadowed", "value", "variable")
+    __slots__ = ("depth", "level", "parent", "pushed", "shadowed", "value", "variable")
 
     parent: Binding | None
     shadowed: Binding | None
-    variable: Variable[Any]
+    variable: StoredVariable
     value: Any
     pushed: bool
     depth: int
-    recorded: bool
+    level: int
+
+
+Slots = dict[StoredVariable, Binding | None]
+
+
+class Hearing:
+    """Who hears of a thread's reads. `level` is at least that of each recording and binding."""
+
+    __slots__ = ("audience", "level", "recorded")
+
+    def __init__(self, level: int, audience: Audience) -> None:
+        self.level = level
+        self.audience = audience
+        self.recorded = False
+        for _, hears in audience:
+            if hears & SHARED:
+                self.recorded = True
+
+
+class StoredSnapshot:
+    """What the store needs of a snapshot."""
+
+    __slots__ = ("_audience", "_generation", "_head", "_level")
+
+    _head: Binding | None
+    # How many snapshots its chain has passed through.
+    _generation: int
+    _audience: Audience
+    _level: int
 
 
 class Entry:
     """One entering of a scope."""
 
-    steps: Steps | Snapshot
+    # Steps, a snapshot, a recording, or None to mute the recordings.
+    steps: Any
     closed = False
     suspended_by: object = None
 
@@ -50,7 +84,7 @@ class Entry:
 class Frame:
     """A thread's state with `entry` applied over `below`."""
 
-    __slots__ = ("below", "carried", "count", "entry", "generation", "local", "recorded", "undo")
+    __slots__ = ("below", "carried", "count", "entry", "generation", "hearing", "local", "undo")
 
     below: Frame
     entry: Entry
@@ -58,7 +92,7 @@ class Frame:
     local: Binding | None
     count: int
     generation: int
-    recorded: bool
+    hearing: Hearing
     # The slots that the entry changed, as they were.
     undo: Slots
 
@@ -66,7 +100,7 @@ class Frame:
 _BOTTOM = Frame()
 _BOTTOM.carried = _BOTTOM.local = None
 _BOTTOM.count = _BOTTOM.generation = 0
-_BOTTOM.recorded = False
+_BOTTOM.hearing = Hearing(0, ())
 
 
 class Thread:
@@ -88,12 +122,12 @@ class Thread:
         self.top = _BOTTOM
         self.slots: Slots = {}
         # What reads and memos last found. They add nothing while a change is under way.
-        self.values: dict[Variable[Any], Any] = {}
-        self.memos: weakref.WeakKeyDictionary[Memo, tuple[object, Any]] | None = None
-        self.watchers: dict[Variable[Any], weakref.WeakSet[Memo]] = {}
+        self.values: dict[StoredVariable, Any] = {}
+        self.memos: weakref.WeakKeyDictionary[Any, tuple[object, Any]] | None = None
+        self.watchers: dict[StoredVariable, weakref.WeakSet[Any]] = {}
         self.changing = False
 
-    def forget_memos(self, variables: Iterable[Variable[Any]]) -> None:
+    def forget_memos(self, variables: Iterable[StoredVariable]) -> None:
         for variable in variables:
             for memo in list(self.watchers.get(variable, ())):
                 memo.forget(self)
@@ -125,7 +159,7 @@ class Thread:
         values, was_changing = self.values, self.changing
         try:
             self.changing = True
-            if frame.recorded:
+            if frame.hearing.recorded:
                 values.clear()
             if self.watchers:
                 self.forget_memos(changes)
@@ -157,14 +191,16 @@ class Thread:
             )
         frame = Frame()
         frame.undo = undo = {}
-        carried, local, recorded = below.carried, below.local, below.recorded
+        carried, local, hearing = below.carried, below.local, below.hearing
         steps, frame.generation = entry.steps, below.generation
         if not isinstance(steps, tuple):
-            frame.generation = min(steps._generation + 1, MAX_GENERATIONS)
-            undo.update(_differences(steps._head, carried))
-            changes.update(_differences(carried, steps._head))
-            carried, steps = steps._head, ()
-            recorded = recorded or (carried is not None and carried.recorded)
+            hearing = _hearing_under(steps, hearing)
+            if isinstance(steps, StoredSnapshot):
+                frame.generation = min(steps._generation + 1, MAX_GENERATIONS)
+                undo.update(_differences(steps._head, carried))
+                changes.update(_differences(carried, steps._head))
+                carried = steps._head
+            steps = ()
         for variable, value, pushed in steps:
             # An __init__ would double the cost of each binding.
             binding = Binding()
@@ -180,16 +216,28 @@ class Thread:
             else:
                 parent, local = local, binding
             binding.parent = parent
-            if parent is None:
-                binding.depth, binding.recorded = 1, False
-            else:
-                binding.depth, binding.recorded = parent.depth + 1, parent.recorded
-            if variable._binds_recordings:
-                binding.recorded = recorded = True
+            binding.depth = 1 if parent is None else parent.depth + 1
+            binding.level = hearing.level
             changes[variable] = binding
         frame.below, frame.entry, frame.count = below, entry, below.count + 1
-        frame.carried, frame.local, frame.recorded = carried, local, recorded
+        frame.carried, frame.local, frame.hearing = carried, local, hearing
         return frame
+
+
+def _hearing_under(listener: Any, outer: Hearing) -> Hearing:
+    if listener is None:
+        return Hearing(outer.level, _limited(outer.audience, EFFECTS))
+    if not isinstance(listener, StoredSnapshot):
+        return Hearing(max(outer.level, listener.level), ((listener, EVERYTHING),))
+    if not (outer.audience or listener._audience or listener._level > outer.level):
+        return outer
+    brought = _limited(listener._audience, CARRIED | SHARED | EFFECTS)
+    hidden = _limited(outer.audience, LOCAL | SHARED)
+    return Hearing(max(outer.level, listener._level), (*brought, *hidden))
+
+
+def _limited(audience: Audience, allowed: int) -> Audience:
+    return tuple([(recording, hears & allowed) for recording, hears in audience if hears & allowed])
 
 
 def _differences(old: Binding | None, new: Binding | None) -> Slots:
@@ -230,23 +278,12 @@ def all_threads() -> list[Thread]:
     return [thread for reference in _threads.copy() if (thread := reference())]
 
 
-_recordings: list[None] = []
-
-
-def count_recordings(change: int, /) -> None:
-    """Note that a recording starts (1) or ends (-1). Snapshots may carry ended ones for good."""
-    if change > 0:
-        _recordings.append(None)
-    else:
-        _recordings.pop()
-
-
-def is_recording() -> bool:
-    """Return whether reads on this thread may have to be reported."""
-    return bool(_recordings) and current_thread().top.recorded
-
-
 class Defaults:
     """`version` is replaced after each change to any default."""
 
     version = object()
+
+
+def note_shared_change() -> None:
+    """Say that a source which all threads share has changed, so that no memo of it is used."""
+    Defaults.version = object()

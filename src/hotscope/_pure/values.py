@@ -4,18 +4,28 @@ from __future__ import annotations
 
 from typing import Any
 
-from hotscope._equality import compares_as_tuple, hash_floating, is_floating, same_floating
+from hotscope._equality import PLAIN, TUPLE, are_matching_nans, have_same_signs, kind_of
+from hotscope._identity import IdentityTable
 
-_SIMPLE = frozenset({str, int, bool, type(None)})
+_SIMPLE = frozenset(map(id, (str, int, bool, type(None))))
+_kinds: IdentityTable[int] = IdentityTable()
+
+
+def _kind_of(cls: type) -> int:
+    kind = _kinds.get(cls)
+    return _kinds.setdefault(cls, kind_of(cls)) if kind is None else kind
 
 
 def hash_value(value: Any, /) -> int:
     """Return a hash that agrees with `same`."""
-    if type(value) in _SIMPLE:
+    if id(type(value)) in _SIMPLE:
         return hash(value)
-    if compares_as_tuple(value):
+    kind = TUPLE if type(value) is tuple else _kind_of(type(value))
+    if kind == TUPLE:
         return hash(tuple(map(hash_value, value)))
-    return hash_floating(value) if is_floating(value) else hash(value)
+    result = hash(value)
+    # The hash of a NaN depends on its address.
+    return 0 if kind != PLAIN and value != value else result
 
 
 def same(a: Any, b: Any, /) -> bool:
@@ -24,11 +34,12 @@ def same(a: Any, b: Any, /) -> bool:
         return True
     if type(a) is not type(b):
         return False
-    if compares_as_tuple(a):
+    kind = TUPLE if type(a) is tuple else _kind_of(type(a))
+    if kind == TUPLE:
         return len(a) == len(b) and all(map(same, a, b))
     try:
-        if type(a) not in _SIMPLE and is_floating(a):
-            return same_floating(a, b)
-        return bool(a == b)
+        if kind == PLAIN:
+            return bool(a == b)
+        return have_same_signs(a, b) if a == b else are_matching_nans(a, b, kind)
     except Exception:
         return False

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from types import GenericAlias
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, Generic, TypeVar, final, overload
 
 from hotscope import _common
-from hotscope._common import UNSET, resolve, upward
+from hotscope._common import UNSET, resolve
 
+from .audiences import audience, report, tell
+from .reads import VariableRead
 from .scopes import Scope, computed_scope
-from .store import Binding, Defaults, all_threads, current_thread, is_recording, local
+from .store import StoredVariable, all_threads, current_thread, local, note_shared_change
 
 T = TypeVar("T")
 D = TypeVar("D")
@@ -19,15 +21,13 @@ V = TypeVar("V", bound="Variable[Any]")
 _NO_FALLBACK: Any = object()
 
 
-class Variable(Generic[T]):
+class Variable(StoredVariable, Generic[T]):
     """The base of `Var`, which supplies `_check`."""
 
-    __slots__ = ("_binds_recordings", "_checked", "_default", "_key", "_name", "_propagate")
+    __slots__ = ("_checked", "_default_source", "_key", "_name")
 
     _name: str
-    _propagate: bool
-    _default: Any
-    _binds_recordings: bool
+    _default_source: DefaultOf
     # Whether every value must go through `_check`.
     _checked: bool
     _key: Callable[[Any], object] | None
@@ -42,24 +42,35 @@ class Variable(Generic[T]):
         variable = object.__new__(cls)
         variable._name = str(name)
         variable._propagate = propagate
-        variable._binds_recordings = variable._checked = False
+        variable._checked = False
         variable._key = None
         return variable
 
     def _activate(self) -> None:
         """Give the variable a place in the store, for good."""
         self._default = UNSET
+        self._default_source = DefaultOf(self)
 
     def _get_default(self) -> Any:
         return self._default
 
     def _swap_default(self, value: Any) -> Any:
         previous, self._default = self._default, value
-        Defaults.version = object()
+        note_shared_change()
         for thread in all_threads():
             thread.values.pop(self, None)
         current_thread().forget_memos((self,))
         return previous
+
+    @property
+    def _watched(self) -> tuple[Variable[Any], ...]:
+        return (self,)
+
+    def _peek(self) -> Any:
+        return read(self, report=False)
+
+    def _read(self) -> Any:
+        return read(self)
 
     @property
     def name(self) -> str:
@@ -72,7 +83,7 @@ class Variable(Generic[T]):
     @property
     def value(self) -> T:
         """The value in force on this thread."""
-        return self.get()
+        return Variable.get(self)
 
     @overload
     def get(self, /) -> T: ...
@@ -112,7 +123,7 @@ class StackVariable(Variable[tuple[T, ...]]):
 
     def push(self, item: T) -> Scope:
         """Return a scope, or decorator, that puts `item` on top of this stack."""
-        if self._checked:
+        if self._checked or item is UNSET:
             self._check((item,))
         return computed_scope(None, None, ((self, item, True),))
 
@@ -124,13 +135,43 @@ class StackVariable(Variable[tuple[T, ...]]):
         """Return the newest item; if there is none, `fallback` or LookupError."""
         thread = current_thread()
         binding = thread.slots.get(self)
-        if binding and binding.pushed and not thread.top.recorded:
-            return binding.value
-        if items := self.get():
+        if binding and binding.pushed:
+            hearing = thread.top.hearing
+            if not hearing.recorded or binding.level >= hearing.level:
+                return binding.value
+        if items := Variable.get(self):
             return items[-1]
         if fallback is _NO_FALLBACK:
             raise _common.empty_stack_error(self.name)
         return fallback
+
+
+@final
+class DefaultOf:
+    """A variable's default, as a source."""
+
+    def __init__(self, variable: Variable[Any]) -> None:
+        self._variable = variable
+
+    @property
+    def name(self) -> str:
+        return f"the default of {self._variable.name}"
+
+    @property
+    def _key(self) -> Callable[[Any], object] | None:
+        return self._variable._key
+
+    @property
+    def _watched(self) -> tuple[()]:
+        return ()
+
+    def _peek(self) -> Any:
+        return self._variable._default
+
+    def _read(self) -> Any:
+        default = self._variable._default
+        report(self, default)
+        return default
 
 
 def read(variable: Variable[Any], report: bool = True) -> Any:
@@ -139,9 +180,9 @@ def read(variable: Variable[Any], report: bool = True) -> Any:
     top, default = thread.top, variable._default
     binding = thread.slots.get(variable)
     value = default if binding is None else resolve(binding, default)
-    if top.recorded:
-        if report and is_recording():
-            upward.report_read(variable, binding, default)
+    if top.hearing.recorded:
+        if report:
+            tell(audience(), VariableRead(variable, binding, default))
     elif value is not UNSET and not thread.changing and thread.top is top:
         thread.values[variable] = value
         if variable._default is not default:
@@ -178,22 +219,5 @@ def named(function: Callable[[], T], module: str, name: str, doc: str) -> Callab
     return function
 
 
-def binding_of(variable: Variable[Any], /) -> Binding | None:
-    """Return the newest binding of `variable` on this thread, and tell nobody."""
-    return current_thread().slots.get(variable)
-
-
 def own_methods(cls: type, *names: str) -> None:
     """Make calls of inherited methods as fast on `cls` as on its base. Here they already are."""
-
-
-def _internal_variable(name: str, propagate: bool) -> Variable[Any]:
-    variable: Variable[Any] = Variable._allocate(name, propagate)
-    variable._activate()
-    variable._binds_recordings = True
-    return variable
-
-
-# These bind the recordings that listen to reads, one in each chain.
-RECORDING = _internal_variable("<recording>", True)
-LOCAL_RECORDING = _internal_variable("<local recording>", False)

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 
 
 def visible_bindings(head: Binding | None) -> list[Binding]:
-    """Return the bindings that a read can reach, oldest first, without those of recordings."""
-    settled, visible = {core.RECORDING}, []
+    """Return the bindings that a read can reach, oldest first."""
+    settled, visible = set(), []
     while head is not None:
         if head.variable not in settled:
             visible.append(head)
@@ -28,10 +28,10 @@ def visible_values(head: Binding | None) -> dict[core.Variable[Any], Any]:
     return {v: resolve(binding, v._get_default()) for v, binding in newest.items()}
 
 
-def changed_defaults() -> dict[core.Variable[Any], Any]:
-    """Return the defaults that `set_default` gave to variables that propagate."""
-    variables = list(core.registry.values())
-    return {v: v._get_default() for v in variables if v._default_was_set and v.propagate}
+def changed_defaults() -> dict[Any, Any]:
+    """Return the defaults that are not the declared ones, of the variables that propagate."""
+    touched = [v for v in list(core.registry.values()) if v._default_set_in and v.propagate]
+    return {v: default for v in touched if (default := v._get_default()) is not v._declared_default}
 
 
 def from_steps(steps: Steps) -> core.Snapshot:

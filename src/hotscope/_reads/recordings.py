@@ -1,194 +1,80 @@
-"""Works out which reads a call depends on.
+"""Works out which reads a call depends on. The cores do the work; this is how.
 
-A recording is bound like any value, once in each of a thread's two chains. A read counts for the
-recordings that were bound after its answer was: for them, the answer came from outside. Snapshots
-carry the binding along, so reads on other threads count by the same rule.
+Take two cached functions, called while `a` is bound and `c` is not:
+
+    @trace_cache                      @trace_cache
+    def outer():                      def inner():
+        with b.scope(2):                  with d.scope(4):
+            return inner()                    return a.get(), b.get(), c.get(), d.get()
+
+Each miss opens a *recording*, one *level* above the last, and each binding is stamped with the
+level at which it was made. A default has level 0. So the thread holds:
+
+    level 2     recording of inner, then d = 4
+    level 1     recording of outer, then b = 2
+    level 0     a = 1, and the default of c
+
+A read is told to the nearest recording alone, which keeps it if the answer's level is below its
+own. So inner keeps a, b and c. When it ends it *hands up* what it kept, and outer applies the same
+test, which leaves a and c. A hit on inner would have told outer of the same three. No read
+visits more than one recording at a time, so its cost is the same at any depth.
+
+Three things complicate this.
+
+- **Some reads have parts.** If a call pushes onto a stack and then reads it, the answer's level
+  is the call's own, yet the items beneath came from outside. A recording that cannot keep such a
+  read keeps the parts that lie outside it. Derived values work the same way.
+
+- **A snapshot carries the recordings that were listening**, so reads on other threads count. A
+  thread can then have several nearest recordings, its *audience*, and each hears only of what its
+  own caller could have bound. One that came with a snapshot does not hear of the worker's
+  `propagate=False` bindings, and one that a snapshot hides does not hear of the snapshot's. Both
+  still hear of the defaults. `untracked()` mutes the audience.
+
+- **Recordings need not end in order.** One that has ended passes what it is told on to its own
+  audience. One that ends before a recording inside it does not know all that was read, so its
+  result is not kept. Nor is one whose source gave two answers.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
 
 from hotscope._backend import core
-from hotscope._common import exported, resolve
-
-if TYPE_CHECKING:
-    from hotscope._types import Binding
-
-Effect = Callable[[], object]
-
-
-class Recording:
-    """What one call read from outside, and what a cache hit must do in its place.
-
-    It listens inside `with recording, recording.scope():`. The scope stays apart so that no
-    Python frame stands between it and its `with`.
-    """
-
-    def __init__(self) -> None:
-        self.reads: dict[Any, Any] = {}
-        self.effects: dict[Effect, None] = {}
-        # Something changed between two reads, so the result belongs to no one context.
-        self.spoiled = False
-        self.active = False
-
-    def note(self, source: object, value: object) -> None:
-        if not core.same(self.reads.setdefault(source, value), value):
-            self.spoiled = True
-
-    def scope(self) -> core.Scope:
-        return bind_listener("trace", self)
-
-    def __enter__(self) -> None:
-        core.count_recordings(1)
-        self.active = True
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.active = False
-        core.count_recordings(-1)
-        # Snapshots that were taken in the call keep this object alive.
-        self.reads, self.effects = {}, {}
-
-
-class Except(frozenset[Recording]):
-    """Bound in place of a recording, it hides these ones beneath it."""
-
-
-class DefaultsOnly(frozenset[Recording]):
-    """Bound in place of a recording, it lets these ones hear of defaults that are read."""
-
-
-def bind_listener(label: str, listener: Recording | Except | DefaultsOnly | None) -> core.Scope:
-    """`None` hides all the recordings beneath it."""
-    steps = (core.RECORDING, listener, False), (core.LOCAL_RECORDING, listener, False)
-    return core.computed_scope(label, None, steps)
+from hotscope._common import EVERYTHING, exported
 
 
 @exported
 def untracked() -> core.Scope:
     """Return a scope, or decorator, whose reads count for no trace cache around it."""
-    return bind_listener("untracked", None)
+    return core.computed_scope("untracked", None, None)
 
 
-def _all_markers(marker: Binding | None) -> Iterator[Binding]:
-    while marker is not None:
-        yield marker
-        marker = marker.shadowed
+def listening(kind: int = EVERYTHING) -> Iterator[core.Recording]:
+    """Yield the recordings that can hear reads of `kind` on this thread, nearest first."""
+    todo = [recording for recording, hears in core.audience() if hears & kind]
+    seen = set(todo)
+    for recording in todo:
+        if recording.is_running:
+            yield recording
+        for outer, hears in recording.outer:
+            if hears & kind and outer not in seen:
+                seen.add(outer)
+                todo.append(outer)
 
 
-def markers(marker: Binding | None, past_untracked: bool = False) -> Iterator[Binding]:
-    """Yield the bindings of the recordings that are listening, from `marker` down."""
-    hidden: set[Recording] = set()
-    while marker is not None and (past_untracked or marker.value is not None):
-        if isinstance(marker.value, Recording):
-            if marker.value.active and marker.value not in hidden:
-                yield marker
-        elif isinstance(marker.value, Except):
-            hidden |= marker.value
-        marker = marker.shadowed
+def catch_up(recording: core.Recording) -> bool:
+    """Give `recording` what those nested in it have read so far. Return whether that is all."""
+    nest = [recording]
+    while (inner := nest[-1].inner) is not None:
+        nest.append(inner)
+    for inner in nest[:0:-1]:
+        inner.hand_up()
+    return sum(member.pending for member in nest) == len(nest) - 1
 
 
-def _outside_bindings(
-    variable: core.Variable[Any], binding: Binding | None, past_untracked: bool = False
-) -> Iterator[tuple[Recording, Binding | None]]:
-    """Yield each recording that `variable` reaches, and its newest binding outside that one."""
-    recorder = core.RECORDING if variable.propagate else core.LOCAL_RECORDING
-    for marker in markers(core.binding_of(recorder), past_untracked):
-        while binding is not None and binding.depth > marker.depth:
-            if not binding.pushed:
-                return
-            binding = binding.shadowed
-        yield marker.value, binding
-
-
-def report_read(variable: core.Variable[Any], binding: Binding | None, default: object) -> None:
-    if is_untracked():
-        return
-    told = set()
-    for recording, outside in _outside_bindings(variable, binding):
-        recording.note(variable, resolve(outside, default))
-        told.add(recording)
-    while binding is not None and binding.pushed:
-        binding = binding.shadowed
-    if binding is None:
-        # The others' callers could not have bound this: a snapshot hides them, or the variable
-        # stayed behind on their thread. But they do share the default.
-        for recording in listening() - told:
-            recording.note(default_of(variable), default)
-
-
-def is_untracked() -> bool:
-    innermost = core.binding_of(core.LOCAL_RECORDING)
-    return innermost is not None and innermost.value is None
-
-
-def top_marker(head: Binding | None) -> Binding | None:
-    if head is None or not head.recorded:
-        return None
-    while head is not None and head.variable is not core.RECORDING:
-        head = head.parent
-    return head
-
-
-def carried_from(marker: Binding | None) -> set[Recording]:
-    """Return the recordings that hear anything from `marker` down."""
-    found: set[Recording] = set()
-    for link in _all_markers(marker):
-        if link.value is None:
-            break
-        if isinstance(link.value, DefaultsOnly):
-            found |= link.value
-        elif isinstance(link.value, Recording):
-            found.add(link.value)
-    return {recording for recording in found if recording.active}
-
-
-def listening() -> set[Recording]:
-    """Return the recordings that this thread works for, be they beneath a snapshot."""
-    if is_untracked():
-        return set()
-    found = carried_from(core.binding_of(core.RECORDING))
-    if hidden_heads := core.heads()[1:]:
-        found.update(*(carried_from(top_marker(head)) for head in hidden_heads))
-        # A snapshot may stand between an untracked() and the recordings that it silences.
-        own = [link.value for link in _all_markers(core.binding_of(core.LOCAL_RECORDING))]
-        found.difference_update(own[own.index(None) :] if None in own else ())
-    return found
-
-
-def has_bindings_above(recording: Recording) -> bool:
-    """Return whether this thread has bound anything since it bound `recording`."""
-    with untracked():
-        probes = core.binding_of(core.RECORDING), core.binding_of(core.LOCAL_RECORDING)
-    return any(not (probe and probe.parent and probe.parent.value is recording) for probe in probes)
-
-
-def replay_on_hits(stack: core.Variable[Any], effect: Effect) -> None:
-    """Have cache hits call `effect`, which acts on the items that their callers put on `stack`."""
-    for recording, _ in _outside_bindings(stack, core.binding_of(stack), past_untracked=True):
-        recording.effects[effect] = None
-
-
-class _DefaultOf:
-    """A variable's default, as a source for keys."""
-
-    variables = ()
-
-    def __init__(self, variable: core.Variable[Any]) -> None:
-        self.name = f"the default of {variable.name}"
-        self._key = variable._key
-        self.peek = variable._get_default
-
-    def read(self) -> Any:
-        default = self.peek()
-        for recording in listening():
-            recording.note(self, default)
-        return default
-
-
-_defaults: dict[core.Variable[Any], _DefaultOf] = {}
-
-
-def default_of(variable: core.Variable[Any]) -> _DefaultOf:
-    return _defaults.get(variable) or _defaults.setdefault(variable, _DefaultOf(variable))
+def has_bindings_inside(recording: core.Recording) -> bool:
+    """Return whether this thread may have bound anything since `recording` began."""
+    if core.audience() != ((recording, EVERYTHING),):
+        return True
+    return any(head is not None and head.level >= recording.level for head in core.heads())

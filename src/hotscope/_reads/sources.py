@@ -1,116 +1,105 @@
-"""What a call can depend on, besides variables and their defaults."""
+"""What a result can depend on.
+
+Variables, their defaults and derived values are sources that the cores provide. The rest are here.
+"""
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from hotscope._backend import core
 
 from .chains import changed_defaults, visible_bindings, visible_values
-from .recordings import (
-    Except,
-    bind_listener,
-    default_of,
-    is_untracked,
-    listening,
-    markers,
-    top_marker,
-    untracked,
-)
 
 if TYPE_CHECKING:
     from hotscope._types import Binding
 
 
-@dataclasses.dataclass(eq=False)
-class Derived:
-    """A function of `variables` that a cache sees as one read, of its result.
+class Source(Protocol):
+    """Anything that keys, recordings and caches can be built on. It is hashed by identity.
 
-    That holds for a call which has bound none of them. For others it is the reads that it makes.
+    The members are private because public classes, such as `Var`, have them.
     """
 
-    name: str
-    variables: tuple[core.Variable[Any], ...]
-    compute: Callable[[], Any]
-    _key: Callable[[Any], object] | None = None
+    @property
+    def name(self) -> str:
+        """What keys and explanations call it."""
 
-    def __post_init__(self) -> None:
-        memoized = core.Derived(self.variables, self._compute_unseen, self._read_recorded)
-        self.read, self.peek, self.as_function = memoized.read, memoized.peek, memoized.as_function
+    @property
+    def _key(self) -> Callable[[Any], object] | None:
+        """Maps a value to what is compared in its place."""
 
-    def _compute_unseen(self) -> Any:
-        if not core.is_recording():
-            return self.compute()
-        with untracked():
-            return self.compute()
+    @property
+    def _watched(self) -> tuple[core.Variable[Any], ...] | None:
+        """The variables whose bindings it depends on, or None if it must be asked every time.
 
-    def _read_recorded(self) -> Any:
-        if is_untracked():
-            return self.peek()
-        bindings = filter(None, map(core.binding_of, self.variables))
-        newest = max((binding.depth for binding in bindings), default=0)
-        untouched = Except(
-            marker.value
-            for marker in markers(core.binding_of(core.RECORDING))
-            if marker.depth > newest
-        )
-        with bind_listener(self.name, untouched):
-            value = self.compute()
-        for recording in untouched:
-            recording.note(self, value)
+        It may also change with any default, and on `core.note_shared_change()`.
+        """
+
+    def _peek(self) -> Any:
+        """Return the value in force on this thread, and tell nobody."""
+
+    def _read(self) -> Any:
+        """Return the same, and tell the recordings that listen."""
+
+
+class SharedSource:
+    """A source whose value is the same on all threads."""
+
+    _key = None
+    _watched = ()
+
+    def __init__(self, name: str, peek: Callable[[], Any]) -> None:
+        self.name = name
+        self._peek = peek
+
+    def _read(self) -> Any:
+        value = self._peek()
+        core.report(self, value)
         return value
 
 
-def _listing(values: dict[core.Variable[Any], Any]) -> tuple[Any, ...]:
+def listing(values: dict[core.Variable[Any], Any]) -> tuple[Any, ...]:
     return tuple(sorted((variable.name, value) for variable, value in values.items()))
-
-
-class _ChangedDefaults:
-    """What `set_default` has done, which a pickled snapshot carries."""
-
-    name = "the defaults"
-    variables = ()
-    _key = None
-
-    def note(self, defaults: dict[core.Variable[Any], Any]) -> tuple[Any, ...]:
-        listing = _listing(defaults)
-        for recording in listening():
-            recording.note(self, listing)
-        return listing
-
-    def peek(self) -> tuple[Any, ...]:
-        return _listing(changed_defaults())
-
-    def read(self) -> tuple[Any, ...]:
-        return self.note(changed_defaults())
 
 
 class _AllBindings:
     """All that a snapshot would list."""
 
     name = "the whole context"
-    variables = _key = None
+    _key = _watched = None
 
-    def note(self, head: Binding | None) -> None:
-        """Make the recordings in a chain depend on all the bindings outside them."""
-        if not is_untracked():
-            for marker in markers(top_marker(head)):
-                marker.value.note(self, _listing(visible_values(marker)))
+    def _peek(self) -> tuple[Any, ...]:
+        return listing(visible_values(core.heads()[0]))
+
+    def _read(self) -> tuple[Any, ...]:
+        head = core.heads()[0]
+        core.report_bound(self, lambda level: _listing_below(head, level))
         # The one kind of value in a listing that a default is part of.
         oldest = {binding.variable: binding for binding in reversed(visible_bindings(head))}
         for binding in oldest.values():
             if binding.pushed:
-                default_of(binding.variable).read()
-
-    def peek(self) -> tuple[Any, ...]:
-        return _listing(visible_values(core.heads()[0]))
-
-    def read(self) -> tuple[Any, ...]:
-        self.note(core.heads()[0])
-        return self.peek()
+                binding.variable._default_source._read()
+        return listing(visible_values(head))
 
 
-CHANGED_DEFAULTS = _ChangedDefaults()
-ALL_BINDINGS = _AllBindings()
+def _listing_below(head: Binding | None, level: int) -> tuple[tuple[Any, ...], int]:
+    while head is not None and head.level >= level:
+        head = head.parent
+    return listing(visible_values(head)), 0 if head is None else head.level
+
+
+# What `set_default` has done, which a pickled snapshot carries.
+CHANGED_DEFAULTS: Source = SharedSource("the defaults", lambda: listing(changed_defaults()))
+ALL_BINDINGS: Source = _AllBindings()
+
+
+def tell_of(snapshot: core.Snapshot, tell: Callable[[], object]) -> None:
+    """Run `tell` where this thread's recordings hear it, and those that `snapshot` was taken in."""
+    if snapshot._audience or core.is_recording():
+        snapshot.run(tell)
+
+
+if TYPE_CHECKING:
+    _CORE_SOURCES: tuple[type[Source], ...] = core.Variable, core.DefaultOf, core.Derived

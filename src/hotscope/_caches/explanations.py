@@ -1,0 +1,65 @@
+"""Saying why a call missed, or could not be looked up."""
+
+from __future__ import annotations
+
+import logging
+import reprlib
+from collections.abc import Iterable
+from typing import Any
+
+from hotscope._backend import core
+
+from .keys import are_same_tokens
+
+_logger = logging.getLogger("hotscope")
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 120
+
+# The logger's own memory of which levels are off, which `logging` empties whenever that may
+# change. It spares a miss a Python call. Were it to go, every miss would ask `log_miss`.
+LOG_LEVELS: dict[int, bool] = getattr(_logger, "_cache", {})
+
+
+def log_miss(cache: core.Cache) -> None:
+    if _logger.isEnabledFor(logging.DEBUG):
+        _logger.debug("%s: %s", cache.name, cache.explain())
+
+
+def describe_change(old: core.Key, new: core.Key) -> str:
+    """Compare two keys of the same sources."""
+    lines = []
+    for i, source in enumerate(old._sources):
+        before, after = (key._functions[i] if key._functions else None for key in (old, new))
+        if before is not after:
+            lines.append(f"{source.name}: declared again with another key")
+        elif not are_same_tokens(old._tokens[i], new._tokens[i]):
+            before, after = _brief_of(old._values[i]), _brief_of(new._values[i])
+            lines.append(f"{source.name}: {before} -> {after}")
+    return ", ".join(sorted(lines)) or "a value no longer compares equal to itself"
+
+
+def _brief_of(value: object) -> str:
+    try:
+        return _brief.repr(value)
+    except Exception:
+        return object.__repr__(value)
+
+
+def unhashable_argument_error(name: str, arguments: Iterable[Any], error: TypeError) -> TypeError:
+    # Callers such as SymPy look for CPython's opening words, and then run the function uncached.
+    problem = str(error)
+    if not problem.startswith("unhashable type:"):
+        culprit = next(filter(_is_unhashable, arguments), None)
+        problem = f"unhashable type: {type(culprit).__name__!r} ({problem})"
+    return TypeError(
+        f"{problem}, in a call of {name}, which is cached on its arguments; "
+        "pass a hashable value, such as a tuple, or call its __wrapped__"
+    )
+
+
+def _is_unhashable(value: object) -> bool:
+    try:
+        core.hash_value(value)
+    except TypeError:
+        return True
+    return False

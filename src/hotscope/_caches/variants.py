@@ -1,0 +1,212 @@
+"""One compiled function per context that a function depends on.
+
+The compiler has a cache of its own, by shape, and any later trace may read more than the first.
+So each variant's key is the union of what its traces read, and grows with them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from hotscope._backend import core
+from hotscope._common import CARRIED
+from hotscope._reads.recordings import catch_up, has_bindings_inside, listening
+from hotscope._reads.sources import Source
+
+from .cache import Settings, new_cache
+
+Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+class _Outgrown(BaseException):
+    """Stops a trace before the compiler keeps it, where other callers might take it for theirs."""
+
+    def __init__(self, variant: _Variant) -> None:
+        super().__init__("hotscope.specialize will repeat this trace; let the exception pass")
+        self.variant = variant
+
+
+class _State(enum.Enum):
+    """Where a variant is in its life."""
+
+    # No trace has ended yet. Only the call that made it can reach it, and others wait for that.
+    PRIVATE = enum.auto()
+    # The cache has it under `entry`, which a later trace may replace with one that reads more.
+    SHARED = enum.auto()
+    # It has no entry, so no call gets in. It is shared again if a longer key fits all its traces.
+    RETIRED = enum.auto()
+
+
+class _Variant(core.Gate):
+    """One compiled function."""
+
+    def __init__(
+        self, dispatcher: Dispatcher, flight: core.Flight, sources: tuple[Source, ...]
+    ) -> None:
+        super().__init__()
+        self.state = _State.PRIVATE
+        self.dispatcher = dispatcher
+        self.first_flight = flight
+        self.sources = sources
+        # The recordings that span a whole call, while no trace is using them.
+        self.idle_recordings: set[core.Recording] = set()
+        function = dispatcher.function
+
+        # A fresh function each time, since compilers cache by function.
+        @functools.wraps(function, updated=())
+        def traced(*args: Any, **kwargs: Any) -> Any:
+            with _Trace(self) as scope, scope:
+                return function(*args, **kwargs)
+
+        self.compiled = dispatcher.compiler(traced)
+
+    def read_known_sources(self) -> None:
+        self.dispatcher.cache.read_dependencies()
+        core.selection_of(self.sources).read()
+
+    def call(
+        self, adapt: Callable[[Any], Any] | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        target = self.compiled if adapt is None else adapt(self.compiled)
+        if self.direct is not None:
+            return target(*args, **kwargs)
+        # Record the compiler too, so that its own scopes count as inside the call.
+        is_first = self.state is _State.PRIVATE
+        recording = self.first_flight.recording if is_first else core.Recording()
+        self.idle_recordings.add(recording)
+        try:
+            with recording, recording.scope():
+                self.read_known_sources()
+                return target(*args, **kwargs)
+        finally:
+            self.idle_recordings.discard(recording)
+
+    def absorb(self, recording: core.Recording) -> None:
+        """Key the variant on what a trace has read, as well as on what it was keyed on."""
+        is_sound = catch_up(recording) and not recording.is_spoiled
+        old = self.entry
+        effects = tuple(dict.fromkeys((*(old.effects if old else ()), *recording.effects())))
+        new = core.new_entry(*recording.key(), self, effects)
+        self.sources = new.selection.sources
+
+        if self.state is _State.PRIVATE:
+            self._share(new) if is_sound else self._retire()
+            # Running the compiled code may need the threads that are waiting.
+            self.dispatcher.cache.land(self.first_flight)
+        elif old is not None and is_sound and new.key == old.key:
+            if new.effects != old.effects:
+                self._share(new)
+        else:
+            self._retire()
+            if self.callers > 1:
+                raise _Outgrown(self)
+            if old is not None and is_sound and _extends(new, old):
+                self._share(new)
+
+    def _share(self, entry: core.CacheEntry) -> None:
+        self.state, self.entry = _State.SHARED, entry
+        self.dispatcher.cache.store(entry)
+
+    def _retire(self) -> None:
+        self.state, entry, self.entry = _State.RETIRED, self.entry, None
+        if entry is not None:
+            self.dispatcher.cache.remove(entry)
+
+
+def _extends(new: core.CacheEntry, old: core.CacheEntry) -> bool:
+    values = dict(zip(new.selection.sources, new.key._values, strict=True))
+    return bool(old.selection.key_of(tuple(map(values.get, old.selection.sources))) == old.key)
+
+
+class _Trace:
+    """Records one trace. TensorFlow's autograph rewrites functions, but not a class's `with`."""
+
+    def __init__(self, variant: _Variant) -> None:
+        self._variant = variant
+        self._cleanup = contextlib.ExitStack()
+        self._recording: core.Recording
+
+    def __enter__(self) -> contextlib.AbstractContextManager[None]:
+        variant = self._variant
+        for recording in listening(CARRIED):
+            if recording in variant.idle_recordings:
+                self._recording = recording
+                variant.idle_recordings.remove(self._recording)
+                self._cleanup.callback(variant.idle_recordings.add, self._recording)
+                # A compiler that binds nothing can do without this from now on.
+                if variant.state is _State.PRIVATE and not has_bindings_inside(recording):
+                    variant.direct = variant.compiled
+                return contextlib.nullcontext()
+
+        self._recording = core.Recording()
+        with self._cleanup:
+            self._cleanup.enter_context(self._recording)
+            with self._recording.scope():
+                variant.read_known_sources()
+            self._cleanup = self._cleanup.pop_all()
+        return self._recording.scope()
+
+    def __exit__(self, exc_type: object, *exc_info: object) -> None:
+        with self._cleanup:
+            if exc_type is None:
+                self._variant.absorb(self._recording)
+
+
+class Dispatcher:
+    """Sends each call to the variant for its context, and makes one if there is none."""
+
+    def __init__(
+        self, compiler: Compiler, function: Callable[..., Any], settings: Settings
+    ) -> None:
+        self.compiler = compiler
+        self.function = function
+        self.settings = settings
+        self.cache = new_cache("specialize", function, settings)
+
+    @functools.cached_property
+    def sample(self) -> Callable[..., Any]:
+        """What the compiler makes, to see which methods it has. It is never called."""
+        return self.compiler(self.function)
+
+    def caller(self, adapt: Callable[[Any], Any] | None) -> Callable[..., Any]:
+        """Return what calls the compiled function for the context, or what `adapt` makes of it."""
+        call, cache = functools.partial(self._call, adapt), self.cache
+        if adapt is None:
+            return core.GatedCall(cache, _Outgrown, call)
+        return lambda *args, **kwargs: call(cache.find(), None, args, kwargs)
+
+    def _call(
+        self,
+        adapt: Callable[[Any], Any] | None,
+        entry: core.CacheEntry | None,
+        outgrown: _Outgrown | None,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        if outgrown is not None and entry is not None and outgrown.variant is not entry.result:
+            raise outgrown
+        sources: tuple[Source, ...] = ()
+        while True:
+            flight = core.Flight()
+            try:
+                if entry is None and (entry := self.cache.claim(flight)) is not None:
+                    self.cache.land(flight)
+                variant = _Variant(self, flight, sources) if entry is None else entry.result
+                if variant.enter(entry):
+                    try:
+                        return variant.call(adapt, args, kwargs)
+                    except _Outgrown as error:
+                        if error.variant is not variant:
+                            raise
+                    finally:
+                        variant.leave()
+            finally:
+                flight.is_given_up = True  # in case an interrupt keeps it from landing
+                self.cache.land(flight)
+            if entry is not None:
+                self.cache.remove(entry)
+            entry, sources = None, variant.sources

@@ -1,0 +1,117 @@
+# An audience is None, a Recording that hears everything, or a tuple of (Recording, what it hears).
+
+cdef inline bint is_sole_and_running(object audience) noexcept:
+    return type(audience) is Recording and (<Recording>audience).is_running
+
+
+cdef tuple members_of(object audience):
+    if type(audience) is Recording:
+        return ((audience, <int>EVERYTHING),)
+    return () if audience is None else <tuple>audience
+
+
+cdef int gather(dict members, object audience, int allowed) except -1:
+    """Adds the running recordings of `audience`. One that has ended stands for its outer ones."""
+    cdef Recording recording
+    cdef int hears
+    while type(audience) is Recording:
+        recording = <Recording>audience
+        if recording.is_running:
+            members[recording] = <int>members.get(recording, 0) | allowed
+            return 0
+        with cython.critical_section(recording):
+            audience = recording.outer_audience
+    if audience is None:
+        return 0
+    Py_EnterRecursiveCall(" while recording a read")
+    try:
+        for recording, hears in <tuple>audience:
+            if allowed & hears:
+                gather(members, recording, allowed & hears)
+    finally:
+        Py_LeaveRecursiveCall()
+    return 0
+
+
+cdef object audience_from(dict members):
+    cdef tuple audience = tuple(members.items())
+    if len(audience) == 1 and audience[0][1] == EVERYTHING:
+        return audience[0][0]
+    return audience or None
+
+
+cdef object running_part(object audience):
+    cdef dict members = {}
+    gather(members, audience, EVERYTHING)
+    return audience_from(members)
+
+
+cdef inline object current_audience(hs_thread *thread):
+    if thread.hearing.listener == 0:
+        return None
+    cdef hs_entry *entry = &thread.entries.items[thread.hearing.listener - 1]
+    if entry.action == HS_RECORD and (<Recording>entry.value).is_running:
+        return <object>entry.value
+    # A finalizer could change the entries in the middle of the walk.
+    cdef int gc_was_enabled = hs_pause_gc()
+    try:
+        return gather_from_entries(thread)
+    finally:
+        hs_resume_gc(gc_was_enabled)
+
+
+cdef object gather_from_entries(hs_thread *thread):
+    cdef dict members = {}
+    cdef hs_entry *entry
+    cdef int allowed = EVERYTHING
+    cdef Py_ssize_t listener = thread.hearing.listener
+    while listener != 0 and allowed != 0:
+        entry = &thread.entries.items[listener - 1]
+        if entry.action == HS_RECORD:
+            gather(members, <object>entry.value, allowed)
+            break
+        if entry.action == HS_MUTE:
+            allowed &= EFFECTS
+        else:
+            gather(members, (<Snapshot>entry.value)._audience, allowed & ~LOCAL)
+            allowed &= LOCAL | SHARED
+        listener = entry.outer.listener
+    for hears in members.values():
+        if <int>hears & SHARED:
+            break
+    else:
+        # A recording that has ended never runs again, so reads can take the fast path.
+        thread.hearing.recorded = False
+    return audience_from(members)
+
+
+cdef inline int tell_listeners(Read read) except -1:
+    return tell(current_audience(hs_thread_for_reading()), read)
+
+
+def audience():
+    return members_of(current_audience(hs_thread_for_reading()))
+
+
+def is_recording():
+    return hs_thread_for_reading().hearing.recorded != 0
+
+
+def report(source, value, /):
+    if hs_thread_for_reading().hearing.recorded:
+        tell_listeners(new_read(source, value, 0, SHARED))
+
+
+def report_bound(source, outside, /):
+    cdef hs_thread *thread = hs_thread_for_reading()
+    if thread.hearing.recorded:
+        value, level = outside(thread.hearing.level)
+        read = new_read(source, value, level, CARRIED)
+        read.detail = outside
+        tell_listeners(read)
+
+
+def replay_on_hits(stack, effect, /):
+    cdef hs_var *var = &active_variable(stack).var
+    cdef hs_binding *base = beneath_pushes(hs_binding_of(hs_thread_for_reading(), var), 0)
+    tell_listeners(new_read(effect, None, 0 if base == NULL else base.level, EFFECTS))

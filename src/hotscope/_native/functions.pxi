@@ -1,0 +1,137 @@
+cdef extern from "Python.h":
+    ctypedef void *vectorcallfunc
+    object PyMethod_New(object function, object instance)
+
+
+@cython.final
+@cython.internal
+@cython.no_gc_clear
+cdef class CachedFunction:
+    """A function under `trace_cache`."""
+
+    cdef vectorcallfunc vectorcall
+    cdef Cache cache
+    cdef object function
+    cdef dict __dict__
+    cdef object __weakref__
+
+    def __cinit__(self, Cache cache not None, function):
+        self.vectorcall = <vectorcallfunc>hs_call_cached
+        self.cache = cache
+        self.function = function
+
+    def __init__(self, cache, function):
+        pass
+
+    def __call__(self, /, *args, **kwargs):
+        cdef tuple values = args + tuple(kwargs.values())
+        cdef tuple names = tuple(kwargs)
+        return hs_call_cached(self, PySequence_Fast_ITEMS(values), len(args), <PyObject *>names)
+
+    def __get__(self, instance, owner):
+        return self if instance is None else PyMethod_New(self, instance)
+
+    def __reduce__(self):
+        try:
+            return (<object>self).__qualname__
+        except AttributeError:
+            raise TypeError(f"cannot pickle a cached {self.cache.name}: it has no name") from None
+
+    def __copy__(self):
+        return self
+
+    def __deepcopy__(self, memo, /):
+        return self
+
+
+def cached_function(cache, function, /):
+    return CachedFunction(cache, function)
+
+
+cdef object begin_call(
+    CachedFunction cached, PyObject **args, size_t nargsf, PyObject *kwnames, PyObject **function
+):
+    cdef Call call
+    cdef bint may_be_nan = False
+    fill_call(&call, args, nargsf, kwnames)
+    call.hash = hs_plain_hash(<object>args[0]) if call.count == 1 else -1
+    if call.hash != -1:
+        call.hash = hs_finish_hash(hs_mix(1, call.hash))
+    else:
+        call.hash = hash_of_arguments(cached.cache, &call, &may_be_nan)
+    cdef uint64_t stores_seen = HS_LOAD(cached.cache.stores)
+    entry = cached.cache.find_hit(&call)
+    if entry is not None:
+        return entry.result
+    return begin_miss(cached, &call, may_be_nan, stores_seen, function)
+
+
+cdef Py_hash_t hash_of_arguments(Cache cache, Call *call, bint *may_be_nan) except -1:
+    try:
+        return hash_of_call(call, may_be_nan)
+    except TypeError as error:
+        values = [<object>call.values[i] for i in range(call.count)]
+        raise upward.unhashable_argument_error(cache.name, values, error) from error
+
+
+cdef object begin_miss(
+    CachedFunction cached, Call *call, bint may_be_nan, uint64_t stores_seen, PyObject **function
+):
+    cdef Cache cache = cached.cache
+    cdef CacheEntry entry = None
+    cdef Py_hash_t hasty_hash = call.hash
+    if may_be_nan:
+        call.hash = hash_of_arguments(cache, call, NULL)
+        entry = None if call.hash == hasty_hash else cache.find_hit(call)
+        if entry is not None:
+            return entry.result
+
+    cdef Flight flight = Flight.__new__(Flight)
+    flight.cache = cache
+    flight.link.label = call.hash
+    try:
+        entry = cache.claim_call(flight, call, stores_seen)
+        if entry is None:
+            flight.recording.start_inside(hs_thread_for_reading())
+            flight.recording.open(flight, &flight.ticket)
+            if cache.dependencies:
+                cache.read_dependencies()
+    except BaseException:
+        end_call(flight, NULL, 0, NULL, NULL)
+        raise
+    if entry is not None:
+        cache.land(flight)
+        return entry.result
+    function[0] = <PyObject *>cached.function
+    return flight
+
+
+cdef int end_call(
+    Flight flight, PyObject **args, size_t nargsf, PyObject *kwnames, PyObject *result
+) except -1:
+    cdef Recording recording = flight.recording
+    cdef Call call
+    try:
+        recording.close(&flight.ticket)
+        if recording.is_running and recording.finish() and result != NULL:
+            fill_call(&call, args, nargsf, kwnames)
+            call.hash = flight.link.label
+            entry = flight.cache.entry_from(recording, &call, <object>result)
+            if type(flight.reason) is tuple and (<tuple>flight.reason)[1] is entry.key:
+                flight.reason = None  # The entry keeps those values alive anyway.
+            flight.cache.add(entry, &call)
+    finally:
+        recording.forget()
+        flight.cache.land(flight)
+    return 0
+
+
+cdef enable_vectorcall(CachedFunction sample):
+    hs_enable_vectorcall(
+        <PyTypeObject *>CachedFunction, <char *>&sample.vectorcall - <char *><PyObject *>sample
+    )
+
+
+hs_begin_call = <hs_call_beginner>begin_call
+hs_end_call = <hs_call_ender>end_call
+enable_vectorcall(CachedFunction(Cache("", None, (), {}), None))

@@ -1,0 +1,92 @@
+"""Telling a read to the recordings that listen to a thread."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from hotscope._common import EFFECTS, EVERYTHING, SHARED
+
+from .reads import BoundRead, Outside, Read, beneath_pushes
+from .store import Audience, StoredVariable, current_thread
+from .values import same
+
+
+def running_part(audience: Audience) -> Audience:
+    """Replace each recording that has ended with its outer ones, and list each only once."""
+    members: dict[Any, int] = {}
+    todo = list(audience)
+    for recording, hears in todo:
+        if recording.is_running:
+            members[recording] = members.get(recording, 0) | hears
+        else:
+            todo += [(outer, hears & its) for outer, its in recording.outer if hears & its]
+    return tuple(members.items())
+
+
+def audience() -> Audience:
+    """Return the nearest recordings that listen to this thread, each with what it hears."""
+    hearing = current_thread().top.hearing
+    members = hearing.audience
+    if not members or (len(members) == 1 and members[0][0].is_running):
+        return members
+    members = running_part(members)
+    if not any(hears & SHARED for _, hears in members):
+        # A recording that has ended never runs again, so reads can take the fast path.
+        hearing.recorded = False
+    return members
+
+
+def tell(members: Audience, read: Read) -> None:
+    todo = [(members, read)]
+    for members, read in todo:
+        for recording, hears in members:
+            if not hears & read.kind:
+                parts = tuple(read.defaults()) if hears & SHARED else ()
+            elif read.level >= recording.level:
+                parts = read.parts_outside(recording.level)
+            elif _keep(recording, read):
+                continue
+            else:
+                todo.append((recording.outer, read))
+                continue
+            for part in parts:
+                tell(((recording, EVERYTHING),), part)
+
+
+def _keep(recording: Any, read: Read) -> bool:
+    """Return False if the outer recordings must be told instead."""
+    if not recording.is_running:
+        return False
+    if read.kind == EFFECTS:
+        if recording._effects.setdefault(read.source, read).level > read.level:
+            recording._effects[read.source] = read
+        return bool(recording.is_running)
+    earlier = recording._reads.setdefault(read.source, read)
+    if earlier is read or (earlier.level == read.level and same(earlier.value, read.value)):
+        return bool(recording.is_running)
+    recording.is_spoiled = True
+    return False
+
+
+def is_recording() -> bool:
+    """Return whether reads on this thread may have to be reported."""
+    return current_thread().top.hearing.recorded
+
+
+def report(source: Any, value: Any, /) -> None:
+    """Tell recordings that `source`, which is the same on all threads, had `value`."""
+    if is_recording():
+        tell(audience(), Read(source, value))
+
+
+def report_bound(source: Any, outside: Outside, /) -> None:
+    """Tell recordings of a read of `source`, which draws on any bindings that snapshots carry."""
+    hearing = current_thread().top.hearing
+    if hearing.recorded:
+        tell(audience(), BoundRead(source, outside, hearing.level))
+
+
+def replay_on_hits(stack: StoredVariable, effect: Any, /) -> None:
+    """Have cache hits call `effect`, which acts on the items that their callers put on `stack`."""
+    base = beneath_pushes(current_thread().slots.get(stack), 0)
+    tell(audience(), Read(effect, None, 0 if base is None else base.level, EFFECTS))

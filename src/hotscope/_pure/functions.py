@@ -1,0 +1,83 @@
+"""The function that `trace_cache` returns."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from hotscope._common import upward
+
+from . import recordings
+from .audiences import audience
+from .caches import Cache, claim, find
+from .entries import Call, new_entry
+from .flights import Flight
+from .keys import Key
+
+
+def cached_function(cache: Cache, function: Callable[..., Any], /) -> Callable[..., Any]:
+    """Return what looks a call up in `cache`, and on a miss records `function` and stores that."""
+
+    # A plain function takes half the C stack of an object with __call__, when it recurses.
+    def cached(*args: Any, **kwargs: Any) -> Any:
+        call, stores_seen = _call_of(cache, args, kwargs), cache._stores
+        if (entry := find(cache, call)) is not None:
+            return entry.result
+        flight = Flight()
+        flight._call = call
+        try:
+            if (entry := claim(cache, flight, stores_seen)) is not None:
+                result = entry.result
+            else:
+                _begin(cache, flight)
+                result = function(*args, **kwargs)
+                _store(cache, flight, result)
+            _end(cache, flight)
+        except BaseException:
+            flight.has_landed = True
+            try:
+                _end(cache, flight)
+            except BaseException:
+                _end(cache, flight)  # An interrupt cut the first attempt short.
+                raise
+            raise
+        return result
+
+    return cached
+
+
+def _call_of(cache: Cache, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    values = (*args, *kwargs.values()) if kwargs else args
+    try:
+        return Call(values, tuple(kwargs))
+    except TypeError as error:
+        raise upward.unhashable_argument_error(cache.name, values, error) from error
+
+
+def _begin(cache: Cache, flight: Flight) -> None:
+    recordings.start(flight.recording, audience())
+    recordings.listen(flight.recording)
+    cache.read_dependencies()
+
+
+def _store(cache: Cache, flight: Flight, result: Any) -> None:
+    recording = flight.recording
+    if recordings.finish(recording):
+        entry = new_entry(*recording.key(), result, recording.effects())
+        entry._call = flight._call
+        in_force = flight._reason[1] if isinstance(flight._reason, tuple) else None
+        if in_force is not None and _have_very_same_values(in_force, entry.key):
+            # The entry keeps the reason's values alive anyway.
+            entry.key, flight._reason = in_force, None
+        cache.store(entry)
+
+
+def _have_very_same_values(a: Key, b: Key) -> bool:
+    return a._sources is b._sources and all(map(operator.is_, a._values, b._values))
+
+
+def _end(cache: Cache, flight: Flight) -> None:
+    recordings.finish(flight.recording)
+    recordings.forget(flight.recording)
+    cache.land(flight)

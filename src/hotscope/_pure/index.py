@@ -1,0 +1,166 @@
+"""Where a cache keeps its entries. csrc/index.h draws the decision tree.
+
+An interrupt may cut a change short, so each step leaves a state that works: an entry joins the
+queue, then the roll, then the tree, and leaves them in the opposite order.
+"""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+from .entries import CacheEntry, Call
+from .keys import token_of
+
+Path = tuple[tuple[Any, int], ...]
+OTHERWISE = None
+
+_clock = itertools.count(1)
+_used_at = operator.attrgetter("_used_at")
+
+
+class Branch:
+    """Sorts the entries that begin with `prefix` by the hash of `source`, which comes next."""
+
+    last_used: CacheEntry | None = None
+
+    def __init__(self, prefix: Path, source: Any) -> None:
+        self.prefix = prefix
+        self.source = source
+        self.children: Children = {}
+
+    def label_of(self, path: Path) -> int | None:
+        step = path[len(self.prefix) : len(self.prefix) + 1]
+        return step[0][1] if step and step[0][0] is self.source else OTHERWISE
+
+
+Children = dict[int | None, tuple[CacheEntry, ...] | Branch]
+
+
+def _path_of(node: tuple[CacheEntry, ...] | Branch) -> Path:
+    if isinstance(node, Branch):
+        return node.prefix
+    return tuple(zip(node[0].key._sources, node[0].key._hashes, strict=True))
+
+
+class Index:
+    """Only one thread at a time may change it. Any may search meanwhile."""
+
+    def __init__(self) -> None:
+        self._roots: Children = {}
+        self.roll: dict[int, CacheEntry] = {}
+        # A heap of (used at, stored at). A hit only stamps its entry, and eviction catches up.
+        self._queue: list[tuple[int, int]] = []
+
+    def guess(self, call: Call) -> CacheEntry | None:
+        """Return the entry that this call most likely wants."""
+        root = self._roots.get(call.hash)
+        return root.last_used if isinstance(root, Branch) else root[0] if root else None
+
+    def likely_entries(self, call: Call) -> tuple[CacheEntry, ...]:
+        """Return entries that may have been the last to be used for these arguments."""
+        root = self._roots.get(call.hash, ())
+        if not isinstance(root, Branch):
+            return root
+        entry = root.last_used or max(self.roll.copy().values(), key=_used_at, default=None)
+        return () if entry is None else (entry, *self.twins(entry))
+
+    def candidates(self, call: Call) -> Iterator[CacheEntry]:
+        """Yield the entries whose hashes are those of the call and of the values in force."""
+        todo = [self._roots.get(call.hash)]
+        while todo:
+            node = todo.pop()
+            if isinstance(node, Branch):
+                source = node.source
+                _, label = token_of(source, source._key, source._peek(), False)
+                todo += node.children.get(OTHERWISE), node.children.get(label)
+            elif node is not None:
+                yield from node
+
+    def touch(self, entry: CacheEntry) -> None:
+        entry._used_at = next(_clock)
+        root = self._roots.get(entry._call.hash)
+        if isinstance(root, Branch) and root.last_used is not entry:
+            root.last_used = entry
+            if entry._stored_at not in self.roll:
+                root.last_used = None
+
+    def _edges_to(self, entry: CacheEntry, path: Path) -> list[tuple[Children, int | None]]:
+        """Return the edges from the root to where `path` leaves the tree."""
+        edges: list[tuple[Children, int | None]] = [(self._roots, entry._call.hash)]
+        node = self._roots.get(entry._call.hash)
+        while isinstance(node, Branch) and path[: len(node.prefix)] == node.prefix:
+            edges.append((node.children, node.label_of(path)))
+            node = node.children.get(edges[-1][1])
+        return edges
+
+    def twins(self, entry: CacheEntry) -> tuple[CacheEntry, ...]:
+        """Return some entries, among them all that have the hashes of `entry`."""
+        if entry._call.hash not in self._roots:
+            return ()
+        children, label = self._edges_to(entry, _path_of((entry,)))[-1]
+        node = children.get(label, ())
+        return () if isinstance(node, Branch) else node
+
+    def add(self, entry: CacheEntry, maxsize: int | None) -> list[CacheEntry]:
+        """Return the entries that were evicted to make room."""
+        if maxsize == 0:
+            return [entry]
+        evicted = [] if maxsize is None else self._shrink_to(maxsize - 1)
+        entry._stored_at = entry._used_at = now = next(_clock)
+        if maxsize is not None:
+            heapq.heappush(self._queue, (now, now))
+        self.roll[now] = entry
+        if self._roots.setdefault(entry._call.hash, alone := (entry,)) is not alone:
+            self._add_beneath_root(entry)
+            self.touch(entry)
+        return evicted
+
+    def _add_beneath_root(self, entry: CacheEntry) -> None:
+        path = _path_of((entry,))
+        children, label = self._edges_to(entry, path)[-1]
+        node = children.get(label, ())
+        if not isinstance(node, Branch) and (not node or _path_of(node) == path):
+            children[label] = (entry, *node)
+            return
+        known = _path_of(node)
+        differences = (i for i, (a, b) in enumerate(zip(known, path, strict=False)) if a != b)
+        parting = next(differences, min(len(known), len(path)))
+        branch = Branch(path[:parting], (known if parting < len(known) else path)[parting][0])
+        branch.children = {branch.label_of(known): node, branch.label_of(path): (entry,)}
+        children[label] = branch
+
+    def remove(self, entry: CacheEntry) -> None:
+        edges = self._edges_to(entry, _path_of((entry,)))
+        for children, label in reversed(edges):
+            node = children.get(label)
+            if isinstance(node, Branch):
+                if node.last_used is entry:
+                    node.last_used = None
+                if not node.children:
+                    del children[label]
+            elif node is not None and entry in node:
+                if len(node) > 1:
+                    children[label] = tuple(twin for twin in node if twin is not entry)
+                else:
+                    del children[label]
+        self.roll.pop(entry._stored_at, None)
+
+    def _shrink_to(self, size: int) -> list[CacheEntry]:
+        if len(self._queue) > 2 * len(self.roll) + 8:
+            self._queue = sorted([row for row in self._queue if row[1] in self.roll])
+        evicted, queue = [], self._queue
+        while len(self.roll) > size and queue:
+            used_at, stored_at = queue[0]
+            entry = self.roll.get(stored_at)
+            if entry is None:
+                heapq.heappop(queue)
+            elif entry._used_at != used_at:
+                heapq.heapreplace(queue, (entry._used_at, stored_at))
+            else:
+                evicted.append(entry)
+                self.remove(entry)
+        return evicted
