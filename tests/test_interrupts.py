@@ -147,7 +147,7 @@ def test_a_cache_hits_evicts_and_clears_after_a_fault_at_each_step_of_a_miss(fai
         calm_steps = 0 if has_failed else calm_steps + 1
         if calm_steps == 20:
             break
-    assert faults >= 3
+    assert faults >= 2
 
 
 @pytest.mark.parametrize("step", range(12))

@@ -13,6 +13,7 @@ import tracemalloc
 import warnings
 import weakref
 from pathlib import Path
+from typing import ClassVar
 
 import hotscope
 
@@ -174,7 +175,7 @@ def shut_down_with_daemon_threads_inside_scopes():
 class Meddler:
     """Uses scopes when it is finalized, and again from a weak reference's callback."""
 
-    finalized = 0
+    finalized: ClassVar = []  # which threads can add to at once, unlike a count
 
     def __init__(self):
         weakref.finalize(self, self.meddle)
@@ -185,7 +186,7 @@ class Meddler:
         with var.scope("meddling"), stack.push("meddling"):
             assert snapshot().run(keys.key).items()[0][1] == stack.top() == "meddling"
         assert (var.get(), stack.get()) == before
-        cls.finalized += 1
+        cls.finalized.append(None)
 
     def __del__(self):
         self.meddle()
@@ -212,7 +213,7 @@ def finalizers_use_scopes_during_exit_and_teardown():
     for _ in range(50):
         run_threads(work, work)
     gc.collect()
-    assert Meddler.finalized == 100 * 8 * 2
+    assert len(Meddler.finalized) == 100 * 8 * 2
     assert (var.get(), stack.get()) == ("default", ())
 
     # And these with the interpreter.
