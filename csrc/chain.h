@@ -1,5 +1,5 @@
 /* Applying and undoing entries, which keeps a thread's chains and slots in step with them.
- * Nothing in this file runs Python code. It is a header so that it inlines into scope.c. */
+ * Only hs_settle runs Python code. This is a header so that it inlines into its callers. */
 #ifndef HS_CHAIN_H
 #define HS_CHAIN_H
 
@@ -154,7 +154,7 @@ hs_apply(hs_thread *thread, const hs_entry *wanted, hs_ticket *ticket)
         thread->heads[var->chain] = head;
         set_slot(thread, var, head);
     }
-    else if (entry->action != HS_NOTHING) {
+    else if (entry->action >= HS_SNAPSHOT) {
         entry->brings.level = wanted->brings.level;
         entry->brings.listener = wanted->brings.listener;
         entry->brings.recorded = wanted->brings.recorded;
@@ -189,7 +189,7 @@ hs_undo(hs_thread *thread)
             Py_DECREF(head);
         }
     }
-    else if (entry->action != HS_NOTHING) {
+    else if (entry->action >= HS_SNAPSHOT) {
         if (thread->hearing.listener) {
             hs_new_era(thread);
         }
@@ -200,6 +200,31 @@ hs_undo(hs_thread *thread)
         }
     }
     return entry;
+}
+
+/* Undoes the entries from `start` on into `layer`, which is empty and has room. */
+static inline void
+hs_lift(hs_thread *thread, Py_ssize_t start, hs_entries *layer)
+{
+    layer->count = thread->entries.count - start;
+    for (Py_ssize_t i = layer->count - 1; i >= 0; i--) {
+        layer->items[i] = *hs_undo(thread);
+    }
+}
+
+#define HS_SPARES_KEPT 64
+
+/* Ends every change, once the state is whole again. */
+static inline void
+hs_settle(hs_thread *thread)
+{
+    hs_check_thread(thread);
+    if (HS_UNLIKELY(thread->spare_count > HS_SPARES_KEPT)) {
+        hs_trim_spares(thread, HS_SPARES_KEPT);
+    }
+    if (thread->stale_memos) {
+        hs_memos_release_stale(thread);
+    }
 }
 
 #endif /* HS_CHAIN_H */

@@ -1,7 +1,6 @@
 #include "scope.h"
 #include "chain.h"
 
-#define SPARES_KEPT 64
 #define SMALL_SCOPE 8
 
 /* The handle and the first entry each hold one bit. Whoever lets go last frees the ticket. */
@@ -46,19 +45,6 @@ release_entries(hs_entries *entries)
     }
 }
 
-/* Ends every change, once the state is whole again. */
-static inline void
-settle(hs_thread *thread)
-{
-    hs_check_thread(thread);
-    if (HS_UNLIKELY(thread->spare_count > SPARES_KEPT)) {
-        hs_trim_spares(thread, SPARES_KEPT);
-    }
-    if (thread->stale_memos) {
-        hs_memos_release_stale(thread);
-    }
-}
-
 static inline Py_ssize_t
 find_scope(const hs_thread *thread, const hs_ticket *ticket)
 {
@@ -73,16 +59,6 @@ int
 hs_is_in_force(const hs_thread *thread, const hs_ticket *ticket)
 {
     return find_scope(thread, ticket) >= 0;
-}
-
-/* Undoes the entries from `start` on into `layer`, which is empty and has room. */
-static void
-lift(hs_thread *thread, Py_ssize_t start, hs_entries *layer)
-{
-    layer->count = thread->entries.count - start;
-    for (Py_ssize_t i = layer->count - 1; i >= 0; i--) {
-        layer->items[i] = *hs_undo(thread);
-    }
 }
 
 /* Applies the scopes of `layer`. The abandoned ones stay in it, to be released. */
@@ -115,9 +91,9 @@ remove_abandoned(hs_thread *thread, Py_ssize_t start)
     hs_entries lifted = {NULL, 0, 0};
     int status = -1;
     if (hs_entries_reserve(&lifted, count) == 0 && hs_reserve(thread, count) == 0) {
-        lift(thread, start, &lifted);
+        hs_lift(thread, start, &lifted);
         lay_down(thread, &lifted);
-        settle(thread);
+        hs_settle(thread);
         status = 0;
     }
     hs_layer_free(&lifted);
@@ -173,7 +149,7 @@ remove_scope(hs_thread *thread, Py_ssize_t start)
     else {
         PyMem_Free(ticket);
     }
-    settle(thread);
+    hs_settle(thread);
     for (Py_ssize_t i = 0; i < count; i++) {
         Py_XDECREF(values[i]);
     }
@@ -231,7 +207,7 @@ hs_open(hs_thread *thread, PyObject *guard, hs_ticket **handle, const hs_entry *
         Py_XINCREF(wanted[i].value);
         hs_apply(thread, &wanted[i], i == 0 ? ticket : NULL);
     }
-    settle(thread);
+    hs_settle(thread);
     return HS_DONE;
 }
 
@@ -314,10 +290,10 @@ hs_layer_resume(hs_thread *thread, hs_entries *layer, hs_ticket **floor)
         if ((*floor = new_ticket(thread)) == NULL) {
             return -1;
         }
-        hs_apply(thread, &(hs_entry){.action = HS_NOTHING}, *floor);
+        hs_apply(thread, &(hs_entry){.action = HS_FLOOR}, *floor);
     }
     lay_down(thread, layer);
-    settle(thread);
+    hs_settle(thread);
     release_entries(layer);
     return 0;
 }
@@ -336,14 +312,14 @@ hs_layer_suspend(hs_thread *thread, hs_entries *layer, hs_ticket **floor)
         }
         return status;
     }
-    lift(thread, start, layer);
+    hs_lift(thread, start, layer);
     for (Py_ssize_t i = 0; i < layer->count; i++) {
         if (layer->items[i].ticket != NULL) {
             HS_STORE(layer->items[i].ticket->suspended_by, thread->tstate_id);
         }
     }
     if (floor == NULL) {
-        settle(thread);
+        hs_settle(thread);
         return 0;
     }
     let_go(*floor, HELD);

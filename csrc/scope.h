@@ -21,13 +21,13 @@ HS_INTERNAL int hs_close(hs_thread *thread, PyObject *guard, hs_ticket **handle)
 HS_INTERNAL int hs_is_in_force(const hs_thread *thread, const hs_ticket *ticket);
 /* Gives a handle up, on any thread. Returns whether its scope was still in place. */
 HS_INTERNAL int hs_abandon(hs_thread *thread, hs_ticket **handle);
-/* Closes a scope of one entry, and with it all that were opened since. */
+/* Closes a scope of one entry, and with it its sets and all the scopes opened since. */
 HS_INTERNAL int hs_discard(hs_thread *thread, hs_ticket **handle);
 HS_INTERNAL void hs_sweep(hs_thread *thread);
 HS_INTERNAL void hs_close_all(hs_thread *thread);
 
 /* A layer holds scopes that are open but in force nowhere, such as a paused generator's.
- * Resuming opens a scope that binds nothing, `floor`, and the layer's above it. Suspending
+ * Resuming opens a boundary, `floor`, and the layer's above it. Suspending
  * closes `floor` and moves what is above it into the empty layer. With a NULL `floor` the
  * layer is all of the thread's scopes. The caller keeps others away from the layer meanwhile. */
 HS_INTERNAL int hs_layer_resume(hs_thread *thread, hs_entries *layer, hs_ticket **floor);

@@ -41,6 +41,7 @@ check_entries(const hs_thread *thread)
     for (Py_ssize_t i = thread->entries.count - 1; i >= 0; i--) {
         const hs_entry *entry = &thread->entries.items[i];
         scopes += entry->ticket != NULL;
+        HS_REQUIRE(entry->action != HS_SET || entry->ticket == NULL);
         if (entry->action <= HS_PUSH) {
             const hs_binding *head = heads[entry->var->chain];
             HS_REQUIRE(head != NULL && head->var == entry->var && head->value == entry->value);
@@ -48,7 +49,7 @@ check_entries(const hs_thread *thread)
             HS_REQUIRE(head->level == hearing.level);
             heads[entry->var->chain] = head->parent;
         }
-        else if (entry->action != HS_NOTHING) {
+        else if (entry->action >= HS_SNAPSHOT) {
             HS_REQUIRE(hearing.level == Py_MAX(entry->outer.level, entry->brings.level));
             int matters = entry->outer.listener || entry->brings.listener;
             HS_REQUIRE(hearing.listener == (matters ? i + 1 : 0));

@@ -4,8 +4,22 @@
 
 #include "binding.h"
 
-/* The last three change who hears of the thread's reads. */
-typedef enum { HS_BIND, HS_PUSH, HS_NOTHING, HS_SNAPSHOT, HS_RECORD, HS_MUTE } hs_action;
+typedef enum {
+    /* These make a binding. A set has no scope of its own: it follows its boundary's entries. */
+    HS_BIND,
+    HS_SET,
+    HS_PUSH,
+
+    HS_NOTHING,
+    HS_FLOOR,  /* a boundary for every variable */
+    HS_GROUP,  /* a boundary for the variables whose `group` is its value */
+
+    /* These change who hears of the thread's reads. */
+    HS_SNAPSHOT,
+    HS_LISTEN,  /* adds a snapshot's recordings, but not its bindings */
+    HS_RECORD,
+    HS_MUTE,
+} hs_action;
 
 /* Who hears of a thread's reads. hotscope/_reads/recordings.py explains it by an example. */
 typedef struct {
@@ -20,7 +34,7 @@ typedef struct hs_ticket hs_ticket;
 typedef struct {
     hs_ticket *ticket;    /* on the first entry of each scope, NULL on its others */
     hs_var *var;
-    PyObject *value;      /* what is bound or pushed, or else the snapshot or the recording */
+    PyObject *value;      /* what is bound or pushed, or else the group, snapshot or recording */
     uint8_t action;       /* an hs_action */
 
     /* HS_SNAPSHOT: these two trade places with the thread's while the entry is applied. */

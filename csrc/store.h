@@ -12,6 +12,7 @@
  *
  *   read, enter, exit        O(1)
  *   exit out of order        O(scopes opened since)
+ *   set, reset               O(entries since its boundary)
  *   take a snapshot          O(1), amortized
  *   enter or leave one       O(bindings that the two chains do not share)
  *
@@ -25,8 +26,8 @@
  *
  * Each header declares what the file of its name defines, and includes only those before it:
  *
- *   compat, variable, binding, state, memo, chain, scope, thread, method, reader, c_api, keys,
- *   table, index, cached_call
+ *   compat, variable, binding, state, memo, chain, scope, set, thread, method, reader, c_api,
+ *   keys, table, index, cached_call
  *
  * Every function needs an attached thread state. Those that return int give 0, or -1 with an
  * exception set, unless they say otherwise.
@@ -36,6 +37,7 @@
 
 #include "memo.h"
 #include "scope.h"
+#include "set.h"
 #include "thread.h"
 
 #endif /* HS_STORE_H */

@@ -20,6 +20,7 @@ typedef struct {
     size_t index;
     PyObject *default_value;  /* hs_unset if there is none */
     PyObject *object;         /* the Python variable that embeds this struct; never freed */
+    PyObject *group;          /* its Config's interned name, which `object` owns; or NULL */
     int chain;
     int has_key_function;
 } hs_var;

@@ -1,4 +1,3 @@
-import functools
 import os
 import sys
 import sysconfig
@@ -27,18 +26,17 @@ def pytest_report_header():
 @pytest.fixture(autouse=True)
 def restore_defaults(monkeypatch):
     """Pickled snapshots carry changed defaults, which would tie each test to those before it."""
-    originals, set_default = {}, hotscope.Var.set_default
+    originals, put_default = {}, hotscope.Var._put_default
 
-    @functools.wraps(set_default)
     def remembering(variable, value):
-        previous = set_default(variable, value)
+        previous = put_default(variable, value)
         originals.setdefault(variable, previous)
         return previous
 
-    monkeypatch.setattr(hotscope.Var, "set_default", remembering)
+    monkeypatch.setattr(hotscope.Var, "_put_default", remembering)
     yield
     for variable, original in originals.items():
-        set_default(variable, original)
+        variable.set_default(original)
 
 
 @pytest.fixture

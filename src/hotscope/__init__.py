@@ -23,6 +23,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "UNSET",
+    "Config",
     "ContextKey",
     "Flag",
     "KeyBuilder",
@@ -46,6 +47,7 @@ __all__ = [
     "isolated",
     "load_context",
     "lookup",
+    "option",
     "preemption_save_context",
     "propagate",
     "save_context",
@@ -66,6 +68,8 @@ def get_include() -> str:
 
 # What a read does not need loads on first use, from these modules.
 _LAZY = {
+    "Config": "_config",
+    "option": "_config",
     "ContextKey": "_caches.keys",
     "KeyBuilder": "_caches.keys",
     "SaveOptions": "_save_options",
@@ -96,6 +100,7 @@ if TYPE_CHECKING:
     from ._caches.trace_cache import trace_cache
     from ._carry.decorators import isolated
     from ._carry.snapshots import Snapshot, propagate, snapshot
+    from ._config import Config, option
     from ._reads.recordings import untracked
     from ._save_options import SaveOptions, VariablePolicy
 else:

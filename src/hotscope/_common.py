@@ -58,6 +58,8 @@ class ScopeError(RuntimeError):
 # Every call from a lower layer to a higher one: the function's name, and the module that has it.
 _UPWARD = {
     "ContextKey": "_caches.keys",
+    "KeyBuilder": "_caches.keys",
+    "bind_to_overlay": "_carry.snapshots",
     "bind_to_snapshot": "_carry.snapshots",
     "compact_snapshot": "_carry.snapshots",
     "core": "_backend",
@@ -65,11 +67,14 @@ _UPWARD = {
     "describe_change": "_caches.explanations",
     "list_snapshot": "_carry.snapshots",
     "log_miss": "_caches.explanations",
+    "options_of": "_config",
+    "reduce_options": "_carry.pickles",
     "reduce_snapshot": "_carry.pickles",
     "reduce_variable": "_carry.pickles",
     "specialize": "_caches.specialize",
     "token_for_unhashable": "_caches.keys",
     "unhashable_argument_error": "_caches.explanations",
+    "unknown_option_error": "_config",
     "wait_for": "_caches.flights",
 }
 
@@ -122,6 +127,10 @@ def empty_stack_error(name: str) -> LookupError:
     return LookupError(f"the stack {name!r} is empty on this thread")
 
 
+def not_settable_error(name: str) -> TypeError:
+    return TypeError(f"{name!r} is hotscope's own, and cannot be set; use the scope that binds it")
+
+
 def already_open_error(scope: object) -> ScopeError:
     return ScopeError(f"{scope!r} is already open; make a new scope to nest it or to share it")
 
@@ -138,11 +147,15 @@ def already_running_error() -> RuntimeError:
     return RuntimeError("this generator or coroutine is already running")
 
 
-def rebuild_scope(label: "str | None", compute: "Any", argument: object) -> object:
+def rebuild_scope(label: "str | None", compute: "Any", argument: "Any") -> object:
     """Unpickle a scope, on whichever core this process has."""
+    if compute is None and isinstance(argument, tuple):
+        # The native core compares the names of groups by identity.
+        argument = tuple((sys.intern(s) if type(s) is str else s, *rest) for s, *rest in argument)
     return upward.core.computed_scope(label, compute, argument)
 
 
 def describe_scope(label: "str | None", steps: object) -> str:
-    names = ", ".join(repr(step[0].name) for step in steps) if isinstance(steps, tuple) else ""
+    bound = [step[0] for step in steps if step[2] is not None] if isinstance(steps, tuple) else []
+    names = ", ".join(repr(variable.name) for variable in bound)
     return f"<{label or 'scope'}{' of ' if names else ''}{names}>"

@@ -3,6 +3,7 @@ from hotscope._pure import core as _pure
 
 Cache = _pure.Cache
 CacheEntry = _pure.CacheEntry
+ConfigBase = _pure.ConfigBase
 DefaultOf = _pure.DefaultOf
 Derived = _pure.Derived
 EMPTY_SNAPSHOT = _pure.EMPTY_SNAPSHOT
@@ -13,6 +14,7 @@ GatedCall = _pure.GatedCall
 Key = _pure.Key
 KeyBuilderBase = _pure.KeyBuilderBase
 Layer = _pure.Layer
+Options = _pure.Options
 Recording = _pure.Recording
 Scope = _pure.Scope
 ScopeError = _pure.ScopeError
@@ -22,6 +24,7 @@ StackVariable = _pure.StackVariable
 Stepper = _pure.Stepper
 UNSET = _pure.UNSET
 Variable = _pure.Variable
+assign_all = _pure.assign_all
 audience = _pure.audience
 cached_function = _pure.cached_function
 computed_scope = _pure.computed_scope

@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Any, Protocol
 
 # What a scope does: for each variable, a value, and whether that is pushed onto a stack.
-Steps = tuple[tuple[Any, Any, bool], ...]
+# Two other steps have None for both. A group's name makes the scope a boundary for that Config,
+# and a snapshot lets its recordings hear of the defaults that are read.
+Steps = tuple[tuple[Any, Any, bool | None], ...]
 
 
 class Binding(Protocol):

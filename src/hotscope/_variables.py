@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     T = TypeVar("T")
     V = TypeVar("V", bound="Var[Any]")
     Bindings = Mapping[Any, Any]
+    Check = Callable[[Any], object] | None
 
 MAX_VARIABLES = 65_536
 UNSET = core.UNSET
@@ -41,6 +42,7 @@ class Var(core.Variable["T"]):
 
     __slots__ = (
         "_bound_by",
+        "_convert",
         "_declared_default",
         "_declared_key",
         "_default_set_in",
@@ -53,6 +55,8 @@ class Var(core.Variable["T"]):
 
     _kind = "Var"
     _bound_by: str | None
+    # Only options have one.
+    _convert: "Callable[[Any], Any] | None"
     _declared_default: object
     _declared_key: "Callable[[Any], object] | None"
     # The id of the process that last called `set_default`.
@@ -73,7 +77,7 @@ class Var(core.Variable["T"]):
         key: "Callable[[T], object] | None" = None,
         propagate: bool = True,
     ) -> "Var[T]":
-        return declare(cls, _calling_module(), name, default, validate, key, propagate)
+        return plan_declaration(cls, _calling_module(), name, default, validate, key, propagate)()
 
     def set_default(self, value: "T | Unset") -> "T | Unset":
         """Set the value beneath every scope, on all threads, and return the previous one.
@@ -82,23 +86,27 @@ class Var(core.Variable["T"]):
         raises as in `scope`, and changes nothing.
         """
         self._refuse_if_reserved()
-        value = self._accept(value, self._validate)
-        self._default_set_in = os.getpid()
-        previous: T | Unset = self._swap_default(value)
+        previous: T | Unset = self._put_default(self._accept(value, self._validate, self._convert))
         return previous
 
-    def _accept(self, value: "Any", validate: "Callable[[Any], object] | None") -> "Any":
+    def _put_default(self, value: object) -> "Any":
+        self._default_set_in = os.getpid()
+        return self._swap_default(value)
+
+    def _accept(self, value: "Any", validate: "Check", convert: "Check" = None) -> "Any":
         """Return `value` as it is stored, or raise."""
+        if convert is not None and value is not UNSET:
+            value = self._run_check(convert, value)
         if validate is not None and value is not UNSET:
-            self._run_validator(validate, value)
+            self._run_check(validate, value)
         return value
 
     def _key_function(self, key: "Callable[[Any], object]") -> "Callable[[Any], object]":
         return key
 
-    def _run_validator(self, validate: "Callable[[Any], object]", value: object) -> None:
+    def _run_check(self, check: "Callable[[Any], object]", value: object) -> object:
         try:
-            validate(value)
+            return check(value)
         except Exception as error:
             if sys.version_info >= (3, 11):
                 error.add_note(f"while validating a value for {self.name!r}")
@@ -107,9 +115,9 @@ class Var(core.Variable["T"]):
     def _check(self, value: "Any") -> "Any":
         """Called by the core before a scope binds a value that it cannot vouch for."""
         self._refuse_if_reserved()
-        if value is UNSET:
-            raise ValueError(f"a scope cannot bind {self.name!r} to UNSET")
-        return self._accept(value, self._validate)
+        if value is UNSET or (value := self._accept(value, self._validate, self._convert)) is UNSET:
+            raise ValueError(f"a scope or set() cannot bind {self.name!r} to UNSET")
+        return value
 
     def _refuse_if_reserved(self) -> None:
         if self._bound_by is not None:
@@ -156,9 +164,9 @@ class Flag(core.FlagVariable, Var[bool]):
         key: "Callable[[bool], object] | None" = None,
         propagate: bool = True,
     ) -> "Flag":
-        return declare(cls, _calling_module(), name, default, validate, key, propagate)
+        return plan_declaration(cls, _calling_module(), name, default, validate, key, propagate)()
 
-    def _accept(self, value: "Any", validate: "Callable[[Any], object] | None") -> "Any":
+    def _accept(self, value: "Any", validate: "Check", convert: "Check" = None) -> "Any":
         if value is not True and value is not False:
             raise TypeError(f"the flag {self.name!r} takes True or False, not {value!r}")
         return super()._accept(value, validate)
@@ -184,9 +192,9 @@ class Stack(core.StackVariable["T"], Var["tuple[T, ...]"]):
         key: "Callable[[T], object] | None" = None,
         propagate: bool = True,
     ) -> "Stack[T]":
-        return declare(cls, _calling_module(), name, default, validate, key, propagate)
+        return plan_declaration(cls, _calling_module(), name, default, validate, key, propagate)()
 
-    def _accept(self, value: "Any", validate: "Callable[[Any], object] | None") -> "Any":
+    def _accept(self, value: "Any", validate: "Check", convert: "Check" = None) -> "Any":
         if isinstance(value, (str, bytes)) or not hasattr(value, "__iter__"):
             raise TypeError(f"the stack {self.name!r} takes a sequence of items, not {value!r}")
         items = tuple(value)
@@ -196,16 +204,16 @@ class Stack(core.StackVariable["T"], Var["tuple[T, ...]"]):
             )
         if validate is not None:
             for item in items:
-                self._run_validator(validate, item)
+                self._run_check(validate, item)
         return items
 
     def _key_function(self, key: "Callable[[Any], object]") -> "Callable[[Any], object]":
         return lambda items: tuple(map(key, items))
 
 
-core.own_methods(Var, "get", "scope")
-core.own_methods(Flag, "get", "scope")
-core.own_methods(Stack, "get", "scope", "push", "top")
+core.own_methods(Var, "get", "scope", "set")
+core.own_methods(Flag, "get", "scope", "set")
+core.own_methods(Stack, "get", "scope", "set", "push", "top")
 
 
 def _calling_module() -> str:
@@ -213,7 +221,7 @@ def _calling_module() -> str:
     return str(frame.f_globals.get("__name__", "__main__")) if frame else "__main__"
 
 
-def declare(
+def plan_declaration(
     cls: "type[V]",
     module: str,
     name: str,
@@ -222,57 +230,79 @@ def declare(
     key: "Callable[[Any], object] | None",
     propagate: bool,
     stand_in: bool = False,
-) -> "V":
+    convert: "Check" = None,
+) -> "Callable[[], V]":
+    """Raise for a bad declaration, or return the function that makes it. Nothing changes yet."""
     if not isinstance(name, str):
         raise TypeError(f"a variable's name must be a str, not {name!r}")
     if not name:
         raise ValueError("a variable's name must not be empty")
-    for role, function in (("validate", validate), ("key", key)):
+    for role, function in (("validate", validate), ("key", key), ("convert", convert)):
         if function is not None and not callable(function):
             raise TypeError(f"{role} of {name!r} must be callable or None, not {function!r}")
     if not isinstance(propagate, bool):
         raise TypeError(f"propagate of {name!r} must be True or False, not {propagate!r}")
 
-    def configure(variable: "V", stored_default: object) -> None:
+    def is_ours_to_configure(declared: "V") -> bool:
+        if stand_in and not declared._is_stand_in:
+            return False
+        may_redeclare = declared._module == module or declared._is_stand_in
+        if not may_redeclare or (declared._kind, declared.propagate) != (cls._kind, propagate):
+            raise ValueError(
+                f"cannot declare {name!r} as a {cls._kind} with propagate={propagate} in {module}: "
+                f"{declared._module} declared it first, as a {declared._kind} with "
+                f"propagate={declared.propagate}"
+            )
+        return True
+
+    def configure(variable: "V") -> None:
         variable._module = module
+        variable._is_ours = module.startswith("hotscope.")
         variable._is_stand_in = stand_in
         variable._declared_default = stored_default
         variable._default_set_in = variable._pickled_default = None
-        variable._validate = validate
+        variable._validate, variable._convert = validate, convert
         if key is not variable._declared_key:
             variable._declared_key = key
             variable._key = None if key is None else variable._key_function(key)
-        variable._checked = validate is not None or variable._bound_by is not None
+        variable._checked = any(x is not None for x in (validate, convert, variable._bound_by))
         variable._swap_default(stored_default)
 
-    variable: V | None = core.registry.get(name)
-    if variable is None:
-        if len(core.registry) >= MAX_VARIABLES:
-            raise RuntimeError(
-                f"cannot declare {name!r}: a process holds at most {MAX_VARIABLES:,} variables. "
-                "They are never freed, so declare them once, at module level"
-            )
-        fresh = cls._allocate(name, propagate)
-        fresh._bound_by = fresh._declared_key = None
-        default = fresh._accept(default, validate)
-        fresh._activate()
-        configure(fresh, default)
+    def declare() -> "V":
+        if name not in core.registry:
+            fresh._activate()
+            configure(fresh)
         # Of threads that race to declare one name, all but one end up redeclaring it.
-        variable = core.registry.setdefault(name, fresh)
-        if variable is fresh:
-            return fresh
-
-    if stand_in and not variable._is_stand_in:
+        variable: V = core.registry.setdefault(name, fresh)
+        if variable is not fresh and is_ours_to_configure(variable):
+            configure(variable)
         return variable
-    may_redeclare = variable._module == module or variable._is_stand_in
-    if not may_redeclare or (variable._kind, variable.propagate) != (cls._kind, propagate):
-        raise ValueError(
-            f"cannot declare {name!r} as a {cls._kind} with propagate={propagate} in {module}: "
-            f"{variable._module} declared it first, as a {variable._kind} with "
-            f"propagate={variable.propagate}"
+
+    if name in core.registry:
+        is_ours_to_configure(core.registry[name])
+    else:
+        check_room(name, 1)
+    fresh = cls._allocate(name, propagate)
+    fresh._bound_by = fresh._declared_key = None
+    stored_default = fresh._accept(default, validate, convert)
+    return declare
+
+
+def check_room(name: str, count: int) -> None:
+    if len(core.registry) + count > MAX_VARIABLES:
+        raise RuntimeError(
+            f"cannot declare {name!r}: a process holds at most {MAX_VARIABLES:,} variables. "
+            "They are never freed, so declare them once, at module level"
         )
-    configure(variable, variable._accept(default, validate))
-    return variable
+
+
+def with_options(things: "Iterable[Any]") -> "tuple[Any, ...]":
+    """Put the variables of each `Config` in its place."""
+    found: list[Any] = []
+    for thing in things:
+        is_config = isinstance(thing, core.ConfigBase)
+        found += thing.variables.values() if is_config else (thing,)
+    return tuple(found)
 
 
 def reserve(variable: "V", bound_by: str) -> "V":

@@ -5,19 +5,22 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from hotscope._backend import core
 from hotscope._carry.decorators import runs_in_steps
-from hotscope._variables import Var
+from hotscope._variables import Var, with_options
 
 from .explanations import LOG_LEVELS
 from .keys import KeyBuilder
 
+if TYPE_CHECKING:
+    from hotscope._config import Config
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=core.note_fork)
 
-Dependency: TypeAlias = "Var[Any] | KeyBuilder"
+Dependency: TypeAlias = "Var[Any] | Config | KeyBuilder"
 
 
 class CacheInfo(NamedTuple):
@@ -48,10 +51,12 @@ def checked_settings(
         raise TypeError(f"typed must be True or False, not {typed!r}")
     if not isinstance(depends_on, Iterable):
         raise TypeError(f"depends_on must be a list, not {depends_on!r}")
-    dependencies = tuple(depends_on)
+    dependencies = with_options(depends_on)
     for dependency in dependencies:
         if not isinstance(dependency, (core.Variable, core.KeyBuilderBase)):
-            raise TypeError(f"depends_on takes variables and KeyBuilders, not {dependency!r}")
+            raise TypeError(
+                f"depends_on takes variables, Configs and KeyBuilders, not {dependency!r}"
+            )
     return Settings(maxsize, dependencies, typed)
 
 

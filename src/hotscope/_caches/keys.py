@@ -10,7 +10,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from hotscope._backend import core
 from hotscope._equality import TUPLE, kind_of
 from hotscope._reads.sources import SharedSource, Source
-from hotscope._variables import UNSET, Var
+from hotscope._variables import UNSET, Var, with_options
+
+if TYPE_CHECKING:
+    from hotscope._config import Config
 
 _adding = threading.RLock()
 
@@ -67,23 +70,23 @@ class ContextKey(core.Key):
 class KeyBuilder(core.KeyBuilderBase):
     """Makes `ContextKey`s from the values of `variables`, for a cache of your own.
 
-    Raises `TypeError` for anything that is not a variable.
+    A `Config` stands for its options. Anything else that is not a variable is a `TypeError`.
     """
 
     __slots__ = ("__weakref__", "_origin", "_size")
     __module__ = "hotscope"
 
-    def __init__(self, *variables: Var[Any]) -> None:
+    def __init__(self, *variables: Var[Any] | Config) -> None:
         unique = _unique(variables)
         # A call that has used this builder depends on what `add` does to it.
         self._size = size = [len(unique)]
         self._origin = SharedSource("the number of variables in a KeyBuilder", lambda: size[0])
         self._selection = core.Selection(unique, self._origin)
 
-    def add(self, variable: Var[Any]) -> None:
+    def add(self, variable: Var[Any] | Config) -> None:
         """Include `variable` in later keys, if it is not in them yet.
 
-        Raises `TypeError` if it is not a variable.
+        Raises `TypeError` unless it is a variable or a `Config`.
         """
         with _adding:
             unique = _unique((*self._selection.sources, variable))
@@ -105,7 +108,8 @@ class KeyBuilder(core.KeyBuilderBase):
 core.own_methods(KeyBuilder, "key")
 
 
-def _unique(variables: Iterable[Var[Any]]) -> tuple[Var[Any], ...]:
+def _unique(things: Iterable[Var[Any] | Config]) -> tuple[Var[Any], ...]:
+    variables = with_options(things)
     for variable in variables:
         if not isinstance(variable, core.Variable):
             raise TypeError(f"a key is made from variables, not from {variable!r}")

@@ -28,7 +28,7 @@ def specialize(
     Args:
         compiler: Maps a function to a callable that traces it on demand.
         maxsize: How many compiled functions to keep. `None` lifts the bound.
-        depends_on: Variables and `KeyBuilder`s that count as read, as for `trace_cache`.
+        depends_on: What counts as read, as for `trace_cache`.
 
     Raises:
         ValueError: `maxsize` is negative.

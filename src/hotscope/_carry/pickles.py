@@ -7,6 +7,8 @@ Format 1:
     load_variable(1, name, declaring module, kind, propagate, pickled default or None)
     load_snapshot(1, ((variable, value), ...))
     load_propagated(1, snapshot, function)
+    load_overlaid(1, ((variable, value), ...), function)
+    load_options(1, group, ((option's name, variable), ...))
     load_specialized(1, compiler, maxsize, depends_on, function)
 """
 
@@ -23,7 +25,7 @@ from hotscope._backend import core
 from hotscope._common import upward
 from hotscope._reads.chains import changed_defaults, from_steps, visible_values
 from hotscope._reads.sources import ALL_BINDINGS, CHANGED_DEFAULTS, listing, tell_of
-from hotscope._variables import UNSET, Flag, Stack, Var, declare
+from hotscope._variables import UNSET, Flag, Stack, Var, plan_declaration
 
 from .trials import check_picklable
 
@@ -88,7 +90,9 @@ def load_variable(version: int, *payload: Any) -> Var[Any]:
             raise pickle.UnpicklingError(
                 f"declare the stack {name!r} first: its default is unknown"
             )
-        variable = declare(_KINDS[kind], module, name, default, None, None, propagate, True)
+        variable = plan_declaration(
+            _KINDS[kind], module, name, default, None, None, propagate, True
+        )()
         variable._pickled_default = pickled_default
     if (variable._kind, variable.propagate) != (kind, propagate):
         raise pickle.UnpicklingError(
@@ -128,6 +132,28 @@ def load_propagated(version: int, *payload: Any) -> Any:
     return upward.bind_to_snapshot(*payload)
 
 
+def reduce_overlaid(values: dict[Var[Any], Any], function: object) -> tuple[Any, ...]:
+    check_picklable(values)
+    return load_overlaid, (FORMAT, tuple(values.items()), function)
+
+
+def load_overlaid(version: int, *payload: Any) -> Any:
+    _check_format("function", version)
+    values, function = payload
+    return upward.bind_to_overlay(dict(values), function)
+
+
+def reduce_options(options: core.Options) -> tuple[Any, ...]:
+    """cloudpickle copies a `Config` class that it cannot import, with these."""
+    return load_options, (FORMAT, options.group, tuple(options.variables.items()))
+
+
+def load_options(version: int, *payload: Any) -> core.Options:
+    _check_format("Config", version)
+    group, variables = payload
+    return core.Options(group, dict(variables))
+
+
 def reduce_specialized(*payload: Any) -> tuple[Any, ...]:
     return load_specialized, (FORMAT, *payload)
 
@@ -138,5 +164,6 @@ def load_specialized(version: int, *payload: Any) -> Any:
     return upward.specialize(compiler, maxsize=maxsize, depends_on=depends_on)(function)
 
 
-for _loader in (load_variable, load_snapshot, load_propagated, load_specialized):
-    _loader.__module__ = "hotscope._pickling"
+for _name, _loader in list(globals().items()):
+    if _name.startswith("load_"):
+        _loader.__module__ = "hotscope._pickling"

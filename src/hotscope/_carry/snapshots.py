@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from hotscope._backend import core
 from hotscope._common import exported
 from hotscope._reads.chains import from_steps, visible_bindings, visible_values
 from hotscope._reads.sources import ALL_BINDINGS, tell_of
+from hotscope._variables import Var, with_options
 
 from . import pickles
 from .decorators import runs_in_steps
+
+if TYPE_CHECKING:
+    from hotscope._config import Config
+    from hotscope._types import Steps
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -22,33 +27,85 @@ snapshot = core.snapshot
 
 
 @exported
-def propagate(function: Callable[P, T]) -> Callable[P, T]:
-    """Return `function` bound to a snapshot that is taken now.
+def propagate(
+    function: Callable[P, T], *, only: Iterable[Var[Any] | Config] | None = None
+) -> Callable[P, T]:
+    """Return `function` bound to the context that is in force now.
 
     The result can be called on any thread, and pickles if `function` and the values do.
-    Raises `TypeError` if `function` is not callable.
+
+    Args:
+        function: Any callable, a generator or coroutine function included.
+        only: The variables and `Config`s to carry. Their values, defaults included, are laid over
+            the worker's own state. Without it, a snapshot replaces that state.
+
+    Raises:
+        TypeError: `function` is not callable, or `only` is not a list of variables.
+        ValueError: `only` has a variable that was declared with `propagate=False`.
     """
     if not callable(function):
         raise TypeError(f"propagate takes a function, not {function!r}")
-    return bind_to_snapshot(snapshot(), function)
+    if only is None:
+        return bind_to_snapshot(snapshot(), function)
+    values = {variable: variable._read() for variable in _carriable(only)}
+    # A snapshot with no bindings keeps none alive, and still has the recordings.
+    listeners = core.EMPTY_SNAPSHOT.run(snapshot) if core.is_recording() else None
+    return bind_to_overlay(values, function, listeners)
+
+
+def _carriable(only: Iterable[Var[Any] | Config]) -> tuple[Var[Any], ...]:
+    if not isinstance(only, Iterable):
+        raise TypeError(f"only must be a list, not {only!r}")
+    variables = with_options(only)
+    for variable in variables:
+        if not isinstance(variable, core.Variable):
+            raise TypeError(f"only takes variables and Configs, not {variable!r}")
+        if not variable.propagate:
+            raise ValueError(f"only cannot carry {variable.name!r}: it has propagate=False")
+    return variables
 
 
 class _Propagated(functools.partial[Any]):
     """A partial, so that `inspect` sees what kind of function it calls."""
 
-    _parts: tuple[Snapshot, Callable[..., Any]]
+    _context: Snapshot | dict[Var[Any], Any]
+    _function: Callable[..., Any]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickles.load_propagated, (pickles.FORMAT, *self._parts)
+        if isinstance(self._context, dict):
+            return pickles.reduce_overlaid(self._context, self._function)
+        return pickles.load_propagated, (pickles.FORMAT, self._context, self._function)
+
+    def _standing_for(self, function: Callable[P, T], context: Any) -> Callable[P, T]:
+        self._context, self._function = context, function
+        return functools.update_wrapper(self, function, updated=())
 
 
 def bind_to_snapshot(taken: Snapshot, function: Callable[P, T]) -> Callable[P, T]:
     if runs_in_steps(function):
-        bound = _Propagated(taken.scope()(function))
-    else:
-        bound = _Propagated(taken.run, function)
-    bound._parts = taken, function
-    return functools.update_wrapper(bound, function, updated=())
+        return _Propagated(taken.scope()(function))._standing_for(function, taken)
+    return _Propagated(taken.run, function)._standing_for(function, taken)
+
+
+def bind_to_overlay(
+    values: dict[Var[Any], Any], function: Callable[P, T], listeners: Snapshot | None = None
+) -> Callable[P, T]:
+    steps: Steps = tuple((variable, value, False) for variable, value in values.items())
+    if listeners is not None:
+        steps = (listeners, None, None), *steps
+    scope = core.computed_scope("propagate", None, steps)
+    if runs_in_steps(function):
+        return _Propagated(scope(function))._standing_for(function, values)
+    return _Propagated(_run_in_layer, scope, function)._standing_for(function, values)
+
+
+def _run_in_layer(scope: core.Scope, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A layer is a boundary for every variable, and scopes that are left open end with it."""
+    layer = core.Layer(scope._copy())
+    try:
+        return layer.run(function, *args, **kwargs)
+    finally:
+        del layer  # A traceback would keep its values alive.
 
 
 def list_snapshot(taken: Snapshot) -> tuple[tuple[str, Any], ...]:

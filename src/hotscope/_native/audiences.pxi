@@ -72,6 +72,8 @@ cdef object gather_from_entries(hs_thread *thread):
             break
         if entry.action == HS_MUTE:
             allowed &= EFFECTS
+        elif entry.action == HS_LISTEN:
+            gather(members, (<Snapshot>entry.value)._audience, allowed & SHARED)
         else:
             gather(members, (<Snapshot>entry.value)._audience, allowed & ~LOCAL)
             allowed &= LOCAL | SHARED

@@ -7,7 +7,7 @@ It is built as `hotscope._native_core`, since a package of its own would slow th
 """
 
 cimport cython
-from cpython.dict cimport PyDict_Values
+from cpython.dict cimport PyDict_GetItem, PyDict_Values
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport Py_EQ, Py_NE, PyObject, PyTypeObject, inquiry, traverseproc, visitproc
 from cpython.pyport cimport PY_SSIZE_T_MAX
@@ -39,6 +39,8 @@ include "recordings.pxi"
 include "audiences.pxi"
 include "scopes.pxi"
 include "variables.pxi"
+include "sets.pxi"
+include "options.pxi"
 include "sources.pxi"
 include "keys.pxi"
 include "entries.pxi"

@@ -21,6 +21,13 @@ cdef class Layer:
     def __dealloc__(self):
         hs_layer_free(&self.entries)
 
+    def run(self, function, /, *args, **kwargs):
+        self.resume()
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self.suspend()
+
     def park(self):
         self.claim()
         try:

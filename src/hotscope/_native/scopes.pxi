@@ -94,13 +94,7 @@ cdef class Scope:
                 raise MemoryError
         try:
             for i in range(count):
-                variable, value, pushed = <tuple?>steps[i]
-                fill_entry(
-                    &entries[i],
-                    &active_variable(variable).var,
-                    HS_PUSH if pushed is True else HS_BIND,
-                    <PyObject *>value,
-                )
+                fill_from_step(&entries[i], <tuple?>steps[i])
             return hs_open(hs_thread_for_opening(), self, &self.ticket, entries, count or 1)
         finally:
             if entries != few:
@@ -124,6 +118,23 @@ cdef inline void fill_entry(
     entry.var = var
     entry.action = action
     entry.value = value
+
+
+cdef inline int fill_from_step(hs_entry *entry, tuple step) except -1:
+    subject, value, pushed = step
+    if pushed is not None:
+        fill_entry(
+            entry,
+            &active_variable(subject).var,
+            HS_PUSH if pushed is True else HS_BIND,
+            <PyObject *>value,
+        )
+    elif type(subject) is Snapshot:
+        fill_entry(entry, NULL, HS_LISTEN, <PyObject *>subject)
+        entry.brings = (<Snapshot>subject).hearing
+    else:
+        fill_entry(entry, NULL, HS_GROUP, <PyObject *>subject)
+    return 0
 
 
 cdef inline Scope new_scope(hs_var *var, hs_action action, object value):

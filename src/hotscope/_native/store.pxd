@@ -27,6 +27,7 @@ cdef extern from "store.h":
     ctypedef struct hs_var:
         size_t index
         PyObject *object
+        PyObject *group
         int chain
         bint has_key_function
 
@@ -49,7 +50,10 @@ cdef extern from "store.h":
         HS_BIND
         HS_PUSH
         HS_NOTHING
+        HS_FLOOR
+        HS_GROUP
         HS_SNAPSHOT
+        HS_LISTEN
         HS_RECORD
         HS_MUTE
 
@@ -105,6 +109,13 @@ cdef extern from "store.h":
     int hs_layer_suspend(hs_thread *thread, hs_entries *layer, hs_ticket **floor) except -1
     int hs_layer_traverse(hs_entries *layer, visitproc visit, void *arg)
     void hs_layer_free(hs_entries *layer)
+
+    ctypedef struct hs_assignment:
+        hs_var *var
+        PyObject *value
+
+    Py_ssize_t hs_place_of_set(hs_thread *thread, hs_var *var, int *exists)
+    int hs_assign(hs_thread *thread, hs_assignment *assignments, Py_ssize_t count) except -1
 
     ctypedef struct hs_memo_id:
         size_t index

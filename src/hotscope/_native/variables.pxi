@@ -10,6 +10,8 @@ cdef class Variable:
     cdef readonly str name
     cdef readonly bint propagate
     cdef public bint _checked
+    cdef public bint _is_ours
+    cdef str group
     cdef readonly DefaultOf _default_source
     cdef object key_function
 
@@ -26,6 +28,17 @@ cdef class Variable:
         self.var.has_key_function = function is not None
         if function is not previous and self.name in registry:
             HS_ADD(key_functions_version, 1)
+
+    @property
+    @cython.critical_section
+    def _group(self):
+        return self.group
+
+    @_group.setter
+    @cython.critical_section
+    def _group(self, str name):
+        self.group = None if name is None else intern(name)
+        self.var.group = NULL if name is None else <PyObject *>self.group
 
     @property
     def _watched(self):
@@ -69,10 +82,32 @@ cdef class Variable:
         return hs_get(self, NULL, 0)
 
     def scope(self, value):
-        """Return a scope, or decorator, that binds this variable to `value`."""
+        """Return a scope, or decorator, that binds this variable to `value`.
+
+        Raises `ValueError` for `UNSET`, and whatever `validate` raises.
+        """
         if self._checked or value is unset:
             value = self._check(value)
         return new_scope(var_of(self), HS_BIND, value)
+
+    def set(self, value):
+        """Change the value in force on this thread, until the innermost boundary ends.
+
+        That is a scope of this variable or of its `Config`, an entered snapshot, or an isolated
+        generator, task or greenlet. With none, it is the end of the thread. A value that `scope`
+        would refuse raises as it does there, and changes nothing.
+        """
+        if self._is_ours:
+            raise common.not_settable_error(self.name)
+        if self._checked or value is unset or not takes_as_it_is(self, value):
+            value = self._check(value)
+        assign_one(self, <PyObject *>value)
+
+    def reset(self):
+        """Undo what `set` has done since the innermost boundary began, if anything."""
+        if self._is_ours:
+            raise common.not_settable_error(self.name)
+        assign_one(self, NULL)
 
 
 cdef class FlagVariable(Variable):
@@ -93,6 +128,12 @@ cdef class StackVariable(Variable):
         if self._checked or item is unset:
             self._check((item,))
         return new_scope(var_of(self), HS_PUSH, item)
+
+
+cdef inline bint takes_as_it_is(Variable variable, value) noexcept:
+    if isinstance(variable, FlagVariable):
+        return value is True or value is False
+    return variable.items is None
 
 
 cdef inline hs_var *var_of(Variable variable) except NULL:

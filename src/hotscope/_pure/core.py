@@ -13,8 +13,10 @@ from .functions import cached_function
 from .gates import Gate, GatedCall
 from .keys import Key, KeyBuilderBase, Selection, selection_of
 from .layers import Layer, Stepper
+from .options import ConfigBase, Options
 from .recordings import Recording
 from .scopes import Scope, computed_scope
+from .sets import assign_all
 from .snapshots import EMPTY_SNAPSHOT, Snapshot, heads, snapshot
 from .store import note_shared_change
 from .values import hash_value, same
@@ -25,6 +27,7 @@ __all__ = [
     "UNSET",
     "Cache",
     "CacheEntry",
+    "ConfigBase",
     "DefaultOf",
     "Derived",
     "FlagVariable",
@@ -34,6 +37,7 @@ __all__ = [
     "Key",
     "KeyBuilderBase",
     "Layer",
+    "Options",
     "Recording",
     "Scope",
     "ScopeError",
@@ -42,6 +46,7 @@ __all__ = [
     "StackVariable",
     "Stepper",
     "Variable",
+    "assign_all",
     "audience",
     "cached_function",
     "computed_scope",

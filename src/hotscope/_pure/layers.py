@@ -8,7 +8,7 @@ from typing import Any, final
 from hotscope import _common
 
 from .scopes import Scope
-from .store import Entry, Thread, current_thread
+from .store import BOTTOM, Entry, Thread, current_thread, still_open
 
 
 def lift(thread: Thread, floor: Entry | None) -> list[Entry]:
@@ -16,7 +16,7 @@ def lift(thread: Thread, floor: Entry | None) -> list[Entry]:
     while True:
         top = thread.top
         frame, above = thread.frame_of(floor)
-        if floor is not None and not frame.count:
+        if floor is not None and frame is BOTTOM:
             return []
         if thread.change(top, frame if floor is None else frame.below, ()):
             for entry in above:
@@ -34,6 +34,10 @@ class Layer:
         if scope is not None:
             _run_inside(self, scope.__enter__)
 
+    def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call `function` inside this layer, as one step."""
+        return _run_inside(self, lambda: function(*args, **kwargs))
+
     def park(self) -> None:
         """Move all of this thread's scopes into this layer, which is empty."""
         self._entries = lift(current_thread(), None)
@@ -44,7 +48,7 @@ class Layer:
 
 
 def _lay_down(layer: Layer, thread: Thread, *below: Entry) -> None:
-    entries = [entry for entry in layer._entries if not entry.closed]
+    entries = still_open(layer._entries)
     thread.apply((*below, *entries))
     layer._entries = []
     for entry in entries:
@@ -55,7 +59,7 @@ def _run_inside(layer: Layer, function: Callable[..., Any], *args: Any) -> Any:
     if not layer._idle:
         raise _common.already_running_error()
     thread, floor = current_thread(), Entry()
-    floor.steps = ()
+    floor.steps, floor.is_floor = (), True
     layer._idle.pop()
     try:
         _lay_down(layer, thread, floor)

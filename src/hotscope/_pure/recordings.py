@@ -18,7 +18,8 @@ from .store import Audience, Entry, current_thread
 class Recording:
     """Runs inside `with recording:`, and listens to the thread inside `with recording.scope():`.
 
-    It is spoiled if one source gave two answers, since the result then belongs to no one context.
+    It is spoiled if one source gave two answers, since the result then belongs to no one context,
+    or if its call set a variable beyond its own end.
     """
 
     level = 0

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, final
 from hotscope import _common
 from hotscope._common import upward
 
-from .store import Entry, Thread, current_thread
+from .store import BOTTOM, Entry, Thread, current_thread, still_open
 
 if TYPE_CHECKING:
     from hotscope._types import Steps
@@ -55,7 +55,7 @@ class Scope:
             raise _common.not_open_error(self)
         entry, thread = state["_entry"], current_thread()
         top = thread.top
-        on_top = top.count and top.entry is entry
+        on_top = top.entry is entry
         if not (on_top and thread.change(top, top.below, ())) and not remove(thread, entry):
             if entry.suspended_by is not thread.identity:
                 raise _common.open_elsewhere_error(self)
@@ -79,13 +79,13 @@ class Scope:
 
 
 def remove(thread: Thread, entry: Entry) -> bool:
-    """Take `entry` out of the thread's scopes. Return whether it was among them."""
+    """Take `entry` and its sets out of the thread's scopes. Return whether it was among them."""
     while True:
         top = thread.top
         frame, above = thread.frame_of(entry)
-        if not frame.count:
+        if frame is BOTTOM:
             return False
-        if thread.change(top, frame.below, above and [e for e in above if not e.closed]):
+        if thread.change(top, frame.below, above and still_open(above, is_in_closed=True)):
             return True
 
 

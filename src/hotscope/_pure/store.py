@@ -23,9 +23,11 @@ MAX_SCOPES = 100_000
 class StoredVariable:
     """What the store needs of a variable."""
 
-    __slots__ = ("_default", "_propagate")
+    __slots__ = ("_default", "_group", "_propagate")
 
     _default: Any
+    # The name of its Config, if any.
+    _group: str | None
     _propagate: bool
 
 
@@ -73,10 +75,13 @@ class StoredSnapshot:
 
 
 class Entry:
-    """One entering of a scope."""
+    """One entering of a scope, or else a set, which follows its boundary's entry."""
 
     # Steps, a snapshot, a recording, or None to mute the recordings.
     steps: Any
+    is_set = False
+    # It is a boundary for every variable.
+    is_floor = False
     closed = False
     suspended_by: object = None
 
@@ -88,19 +93,21 @@ class Frame:
 
     below: Frame
     entry: Entry
+    # How many scopes are open.
+    count: int
     carried: Binding | None
     local: Binding | None
-    count: int
     generation: int
     hearing: Hearing
     # The slots that the entry changed, as they were.
     undo: Slots
 
 
-_BOTTOM = Frame()
-_BOTTOM.carried = _BOTTOM.local = None
-_BOTTOM.count = _BOTTOM.generation = 0
-_BOTTOM.hearing = Hearing(0, ())
+BOTTOM = Frame()
+BOTTOM.entry = Entry()
+BOTTOM.carried = BOTTOM.local = None
+BOTTOM.count = BOTTOM.generation = 0
+BOTTOM.hearing = Hearing(0, ())
 
 
 class Thread:
@@ -119,7 +126,7 @@ class Thread:
 
     def __init__(self) -> None:
         self.identity = object()
-        self.top = _BOTTOM
+        self.top = BOTTOM
         self.slots: Slots = {}
         # What reads and memos last found. They add nothing while a change is under way.
         self.values: dict[StoredVariable, Any] = {}
@@ -135,7 +142,7 @@ class Thread:
     def frame_of(self, entry: Entry | None) -> tuple[Frame, list[Entry]]:
         """Return the frame that applies `entry`, or else the bottom, and the entries above it."""
         frame, above = self.top, []
-        while frame.count and frame.entry is not entry:
+        while frame is not BOTTOM and frame.entry is not entry:
             above.append(frame.entry)
             frame = frame.below
         above.reverse()
@@ -184,7 +191,8 @@ class Thread:
             self.changing = was_changing
 
     def _frame_over(self, below: Frame, entry: Entry, changes: Slots) -> Frame:
-        if below.count >= MAX_SCOPES:
+        count = below.count if entry.is_set else below.count + 1
+        if count > MAX_SCOPES:
             raise RecursionError(
                 f"cannot open more than {MAX_SCOPES:,} scopes on one thread; "
                 "are scopes being entered and never left?"
@@ -202,6 +210,10 @@ class Thread:
                 carried = steps._head
             steps = ()
         for variable, value, pushed in steps:
+            if pushed is None:
+                if isinstance(variable, StoredSnapshot):
+                    hearing = _hearing_beside(variable, hearing)
+                continue
             # An __init__ would double the cost of each binding.
             binding = Binding()
             shadowed = changes[variable] if variable in changes else self.slots.get(variable)
@@ -219,7 +231,7 @@ class Thread:
             binding.depth = 1 if parent is None else parent.depth + 1
             binding.level = hearing.level
             changes[variable] = binding
-        frame.below, frame.entry, frame.count = below, entry, below.count + 1
+        frame.below, frame.entry, frame.count = below, entry, count
         frame.carried, frame.local, frame.hearing = carried, local, hearing
         return frame
 
@@ -234,6 +246,21 @@ def _hearing_under(listener: Any, outer: Hearing) -> Hearing:
     brought = _limited(listener._audience, CARRIED | SHARED | EFFECTS)
     hidden = _limited(outer.audience, LOCAL | SHARED)
     return Hearing(max(outer.level, listener._level), (*brought, *hidden))
+
+
+def _hearing_beside(snapshot: StoredSnapshot, outer: Hearing) -> Hearing:
+    brought = _limited(snapshot._audience, SHARED)
+    return Hearing(max(outer.level, snapshot._level), (*brought, *outer.audience))
+
+
+def still_open(entries: list[Entry], is_in_closed: bool = False) -> list[Entry]:
+    """Leave out the closed scopes with their sets, and with `is_in_closed` any leading sets."""
+    kept = []
+    for entry in entries:
+        is_in_closed = is_in_closed if entry.is_set else entry.closed
+        if not is_in_closed:
+            kept.append(entry)
+    return kept
 
 
 def _limited(audience: Audience, allowed: int) -> Audience:

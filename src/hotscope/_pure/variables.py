@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from types import GenericAlias
-from typing import Any, Generic, TypeVar, final, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, final, overload
 
 from hotscope import _common
 from hotscope._common import UNSET, resolve
@@ -12,6 +12,7 @@ from hotscope._common import UNSET, resolve
 from .audiences import audience, report, tell
 from .reads import VariableRead
 from .scopes import Scope, computed_scope
+from .sets import assign_all
 from .store import StoredVariable, all_threads, current_thread, local, note_shared_change
 
 T = TypeVar("T")
@@ -24,12 +25,14 @@ _NO_FALLBACK: Any = object()
 class Variable(StoredVariable, Generic[T]):
     """The base of `Var`, which supplies `_check`."""
 
-    __slots__ = ("_checked", "_default_source", "_key", "_name")
+    __slots__ = ("_checked", "_default_source", "_is_ours", "_key", "_name")
 
     _name: str
     _default_source: DefaultOf
     # Whether every value must go through `_check`.
     _checked: bool
+    # hotscope declared it, and only scopes may change it.
+    _is_ours: bool
     _key: Callable[[Any], object] | None
     _check: Callable[[Any], Any]
 
@@ -42,8 +45,8 @@ class Variable(StoredVariable, Generic[T]):
         variable = object.__new__(cls)
         variable._name = str(name)
         variable._propagate = propagate
-        variable._checked = False
-        variable._key = None
+        variable._checked = variable._is_ours = False
+        variable._key = variable._group = None
         return variable
 
     def _activate(self) -> None:
@@ -98,10 +101,30 @@ class Variable(StoredVariable, Generic[T]):
         return _get_slowly(self, fallback)
 
     def scope(self, value: T) -> Scope:
-        """Return a scope, or decorator, that binds this variable to `value`."""
+        """Return a scope, or decorator, that binds this variable to `value`.
+
+        Raises `ValueError` for `UNSET`, and whatever `validate` raises.
+        """
         if self._checked or value is UNSET:
             value = self._check(value)
         return computed_scope(None, None, ((self, value, False),))
+
+    def set(self, value: T) -> None:
+        """Change the value in force on this thread, until the innermost boundary ends.
+
+        That is a scope of this variable or of its `Config`, an entered snapshot, or an isolated
+        generator, task or greenlet. With none, it is the end of the thread. A value that `scope`
+        would refuse raises as it does there, and changes nothing.
+        """
+        if self._is_ours:
+            raise _common.not_settable_error(self.name)
+        assign_all({self: self._check(value)})
+
+    def reset(self) -> None:
+        """Undo what `set` has done since the innermost boundary began, if anything."""
+        if self._is_ours:
+            raise _common.not_settable_error(self.name)
+        assign_all({self: UNSET})
 
 
 class FlagVariable(Variable[bool]):
@@ -120,6 +143,10 @@ class StackVariable(Variable[tuple[T, ...]]):
     def scope(self, value: Iterable[T]) -> Scope:
         """Return a scope, or decorator, that replaces this stack with the items of `value`."""
         return computed_scope(None, None, ((self, self._check(value), False),))
+
+    if TYPE_CHECKING:
+
+        def set(self, value: Iterable[T]) -> None: ...
 
     def push(self, item: T) -> Scope:
         """Return a scope, or decorator, that puts `item` on top of this stack."""
