@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-sys.path.insert(0, str(HERE.parent / "tests"))
+sys.path[:0] = str(HERE.parent / "tests"), str(HERE.parent / "examples")
 
 import offline  # noqa: E402
 
@@ -14,7 +14,16 @@ offline.go_offline()
 os.environ["HOTSCOPE_BACKEND"] = "native"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
-NAMES = ["core", "caches", "misses", "sympy", "carrying", "specialize", "checkpoints"]
+NAMES = [
+    "core",
+    "caches",
+    "misses",
+    "options",
+    "libraries",
+    "carrying",
+    "specialize",
+    "checkpoints",
+]
 
 
 def targets_of(name):

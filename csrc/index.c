@@ -110,7 +110,7 @@ attach(hs_index *index, hs_node *node, hs_branch *parent, Py_hash_t label)
     node->link.parent = parent;
     node->link.label = label;
     hs_table_add(&index->edges, &node->link);
-    if (parent != NULL) {
+    if (parent != NULL && label != HS_OTHERWISE) {
         parent->children++;
     }
 }
@@ -119,7 +119,7 @@ static void
 detach(hs_index *index, hs_node *node)
 {
     hs_table_remove(&index->edges, &node->link);
-    if (node->link.parent != NULL) {
+    if (node->link.parent != NULL && node->link.label != HS_OTHERWISE) {
         ((hs_branch *)node->link.parent)->children--;
     }
 }
@@ -135,7 +135,7 @@ split(hs_index *index, place at, const hs_node *wanted)
     }
     const hs_node *goes_on = at.parting < length_of(at.occupant) ? at.occupant : wanted;
     branch->node.sources = NULL;
-    branch->source = Py_NewRef(step_of(goes_on, at.parting).source);
+    branch->source = step_of(goes_on, at.parting).source;
     branch->last_used = NULL;
     branch->children = 0;
     branch->position = at.parting;
@@ -150,11 +150,16 @@ split(hs_index *index, place at, const hs_node *wanted)
     return branch;
 }
 
-/* The sources that can be freed at all have no finalizer and hold nothing that has one. */
+/* Takes out a branch that tells nothing apart any more. What was beneath it moves up. */
 static void
-free_branch(hs_branch *branch)
+splice(hs_index *index, hs_branch *branch)
 {
-    Py_DECREF(branch->source);
+    hs_link edge = branch->node.link;
+    detach(index, &branch->node);
+    for (hs_node *node; (node = hs_index_child(index, branch, HS_OTHERWISE)) != NULL;) {
+        detach(index, node);
+        attach(index, node, edge.parent, edge.label);
+    }
     PyMem_Free(branch);
 }
 
@@ -184,8 +189,7 @@ hs_index_remove(hs_index *index, hs_leaf *leaf)
     for (hs_branch *branch = leaf->node.link.parent, *above; branch != NULL; branch = above) {
         above = branch->node.link.parent;
         if (branch->children == 0) {
-            detach(index, &branch->node);
-            free_branch(branch);
+            splice(index, branch);
         }
         else if (branch->last_used == leaf) {
             branch->last_used = NULL;
@@ -205,7 +209,7 @@ hs_index_drain(hs_index *index)
     for (hs_link *link = hs_table_drain(&index->edges), *next; link != NULL; link = next) {
         next = link->next;
         if (((hs_node *)link)->sources == NULL) {
-            free_branch((hs_branch *)link);
+            PyMem_Free(link);
             continue;
         }
         ((hs_leaf *)link)->older = ((hs_leaf *)link)->newer = NULL;

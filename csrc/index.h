@@ -26,7 +26,7 @@
  * Invariants, which the sanitizer build asserts:
  *
  *   1. The paths of all entries beneath a branch begin with its prefix.
- *   2. A branch has at least one child, and shares its edge with nothing.
+ *   2. A branch has a child that is not under HS_OTHERWISE, and shares its edge with nothing.
  *   3. The index owns a reference to each entry. They form a ring in order of use.
  *
  * A zeroed index is empty. The caller locks it.
@@ -58,9 +58,9 @@ typedef struct {
 
 typedef struct {
     hs_node node;
-    PyObject *source;    /* owned: only entries under HS_OTHERWISE may be left */
+    PyObject *source;    /* the entries beneath keep it alive */
     hs_leaf *last_used;  /* kept up at a root only; may be NULL */
-    Py_ssize_t children;
+    Py_ssize_t children;  /* but for those under HS_OTHERWISE */
     Py_ssize_t position;
     hs_step prefix[];
 } hs_branch;

@@ -25,7 +25,7 @@ static inline Py_hash_t
 hs_plain_hash(PyObject *value)
 {
     if (value == Py_None || PyBool_Check(value)) {
-        return value == Py_True;
+        return value == Py_None ? 0x4E6F6E65 : value == Py_True;
     }
     if (PyUnicode_CheckExact(value) || PyLong_CheckExact(value)) {
         return Py_TYPE(value)->tp_hash(value);

@@ -66,7 +66,7 @@ static void
 lay_down(hs_thread *thread, hs_entries *layer)
 {
     Py_ssize_t kept = 0;
-    int abandoned = 0;
+    int abandoned = 0, has_uncovered = 0;
     for (Py_ssize_t i = 0; i < layer->count; i++) {
         hs_entry *entry = &layer->items[i];
         if (entry->ticket != NULL) {
@@ -74,9 +74,11 @@ lay_down(hs_thread *thread, hs_entries *layer)
             abandoned = is_abandoned(entry);
         }
         if (abandoned) {
+            has_uncovered |= entry->action == HS_SNAPSHOT || entry->action == HS_MUTE;
             layer->items[kept++] = *entry;
         }
         else {
+            thread->uncoverings += has_uncovered && entry->action == HS_RECORD;
             hs_apply(thread, entry, entry->ticket);
         }
     }

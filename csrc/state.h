@@ -72,6 +72,7 @@ typedef struct hs_thread {
     hs_hearing hearing;
     uint16_t generation;     /* how many snapshots the carried chain has passed through */
     uint64_t era;            /* changes whenever `hearing` does */
+    uint64_t uncoverings;    /* how often what hid some recordings has left from beneath another */
     uint64_t tstate_id;
     hs_binding *heads[2];
     hs_entries entries;

@@ -48,6 +48,10 @@ def test_the_c_example(installation):
         cached = hotscope.trace_cache(current_dtype)
         assert [call_with_dtype(value, cached) for value in "ABA"] == ["A", "B", "A"]
         assert cached.cache_info().misses == 2
+        for value in "AB":
+            dtype.set(value)
+            assert current_dtype() == cached() == value
+        dtype.reset()
         with pytest.raises(ZeroDivisionError):
             call_with_dtype("half", lambda: 1 / 0)
         with pytest.raises(TypeError, match="len"):

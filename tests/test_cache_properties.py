@@ -32,13 +32,14 @@ programs = st.recursive(
     st.one_of(
         st.tuples(st.just("read"), variables),
         st.tuples(st.just("call"), st.integers(0, FUNCTIONS - 1)),
+        st.tuples(st.just("set"), assignments | st.tuples(variables, st.none())),
         st.sampled_from([("key",), ("argument",), ("top",), ("list",)]),
     ),
     lambda inner: st.one_of(
         st.tuples(st.just("both"), inner, inner),
         st.tuples(st.just("if"), variables, inner, inner),
         st.tuples(st.just("with"), scopes, inner),
-        st.tuples(st.sampled_from(["propagate", "foreign snapshot", "generator"]), inner),
+        st.tuples(st.sampled_from(["propagate", "only", "foreign snapshot", "generator"]), inner),
     ),
     max_leaves=6,
 )
@@ -61,6 +62,7 @@ class Interpreter:
     def __init__(self, bodies, decorate):
         self.outside_reads = set()
         self.bound = []
+        self.has_set = False
         self.functions = [
             decorate(lambda x, body=body, rank=rank: self.run(body, x, rank))
             for rank, body in enumerate(bodies)
@@ -80,6 +82,15 @@ class Interpreter:
             case ("key",):
                 self.note(VARS[0], STACK)
                 return repr(KEYS.key())
+            case ("set", (variable, value)):
+                self.has_set = True
+                return variable.reset() if value is None else variable.set(value)
+            case ("only", body):
+                self.note(VARS[0])
+                bound, self.bound = self.bound, VARS[:1]
+                result = on_new_thread(hotscope.propagate(self.run, only=VARS[:1]), body, x, rank)
+                self.bound = bound
+                return result
             case ("argument",):
                 return x
             case ("call", callee):
@@ -120,6 +131,13 @@ def situations(steps):
         yield stack, index, x
 
 
+def outcome(function, x):
+    """The result, and what the call has set. Its sets end here."""
+    return hotscope.propagate(
+        lambda: (function(x), repr([v.get(UNSET) for v in DEFAULTS])), only=[]
+    )()
+
+
 def lazy_compiler(function):
     """Like jax.jit, it traces once for each argument and knows nothing of the context."""
     traces = {}
@@ -138,7 +156,7 @@ def test_a_cached_result_equals_the_uncached_one(bodies, steps, decorate):
     plain, cached = Interpreter(bodies, lambda f: f), Interpreter(bodies, decorate)
     for scopes, index, x in situations(steps * 2):
         with scopes:
-            assert cached.functions[index](x) == plain.functions[index](x)
+            assert outcome(cached.functions[index], x) == outcome(plain.functions[index], x)
 
 
 @settings(SEEDED, max_examples=200)
@@ -148,7 +166,9 @@ def test_a_change_to_an_unread_variable_causes_no_miss(bodies, steps):
     for scopes, index, x in situations(steps):
         with scopes:
             plain.outside_reads.clear()
-            expected = plain.functions[index](x)
+            expected, _ = outcome(plain.functions[index], x)
+            if plain.has_set:
+                return
             cached.functions[index](x)
             misses = cached.functions[index].cache_info().misses
             for unread in DEFAULTS.keys() - plain.outside_reads:

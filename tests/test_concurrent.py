@@ -4,6 +4,7 @@ import sys
 import greenlet
 import pytest
 
+from hotscope import trace_cache
 from hotscope.concurrent import ThreadPoolExecutor, isolate_greenlets, isolate_tasks
 
 
@@ -159,3 +160,13 @@ def test_a_greenlet_keeps_its_scopes_past_the_undo_and_an_earlier_tracer_runs(va
     paused.switch()
     assert (seen, len(events)) == (["default", "own"], 4)
     assert greenlet.settrace(None) is tracer
+
+
+def test_greenlets_whose_misses_overlap_still_fill_the_cache(var):
+    hub = greenlet.getcurrent()
+    cached = trace_cache(lambda x: (hub.switch(), var.get(), x)[1:])
+    workers = [greenlet.greenlet(lambda i=i: [cached(i) for _ in range(20)]) for i in range(3)]
+    while not all(worker.dead for worker in workers):
+        for worker in workers:
+            worker.dead or worker.switch()
+    assert cached.cache_info()[:2] == (57, 3)

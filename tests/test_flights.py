@@ -148,3 +148,16 @@ def test_a_trace_that_never_ends_delays_only_the_first_waiter(monkeypatch):
         monkeypatch.setattr(flights, "MAX_WAIT_SECONDS", 1000)
         assert together(build) == [True]
         may_end.set()
+
+
+def test_nobody_waits_for_a_trace_whose_worker_read_another_context(var):
+    both_inside = threading.Barrier(2, timeout=20)
+    inner = trace_cache(lambda _: (var.get(), both_inside.wait())[0])
+    build = trace_cache(lambda: on_new_thread(propagate(inner), object()))
+    assert together(var.scope(1)(build), var.scope(2)(build)) == [1, 2]
+
+
+def test_nobody_waits_for_other_arguments_of_the_same_hash():
+    both_inside = threading.Barrier(2, timeout=20)
+    build = trace_cache(lambda x: (both_inside.wait(), x)[1])
+    assert together(lambda: build(-1), lambda: build(-2)) == [-1, -2]

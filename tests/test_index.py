@@ -1,6 +1,8 @@
 """The decision tree and the order of eviction, against a list that is searched from end to end."""
 
+import gc
 import random
+import sys
 
 import pytest
 
@@ -58,3 +60,19 @@ def test_an_entry_is_found_whose_reads_begin_another_entrys(var, other):
     extra.clear()
     assert other.scope(2)(cached)() == other.scope(3)(cached)() == ["default"]
     assert cached.cache_info() == (1, 2, 128, 2)
+
+
+def test_a_bounded_cache_keeps_no_branch_for_sources_that_it_no_longer_has():
+    cached = hotscope.trace_cache(maxsize=2)(lambda: builders[-1].key())
+
+    def blocks_after(count):
+        for _ in range(count):
+            builders[:] = [hotscope.KeyBuilder(VARIABLES[0])]
+            with VARIABLES[0].scope(object()):
+                cached()
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    builders = []
+    before = blocks_after(100)
+    assert blocks_after(500) - before < 200

@@ -1,4 +1,4 @@
-"""Imports point down, in Python and in C. docs/architecture.md draws the layers."""
+"""Rules for the source. Imports point down, in Python and in C, as docs/architecture.md draws."""
 
 import ast
 import graphlib
@@ -112,3 +112,13 @@ def test_each_c_header_declares_only_what_its_own_file_defines():
     for name, header in declared.items():
         definition = rf"^({name}\(|\w[\w *]*\b{name}( =|;))"
         assert re.search(definition, header.with_suffix(".c").read_text(), re.M), name
+
+
+def test_no_loop_is_left_from_inside_a_critical_section():
+    """Cython 3.3 then leaks a reference to the object that it locked."""
+    block = re.compile(r"^( +)with cython.critical_section.*\n((?:\1 .*\n)+)", re.M)
+    bodies = [
+        body for path in PACKAGE.rglob("*.pxi") for _, body in block.findall(path.read_text())
+    ]
+    assert len(bodies) > 20
+    assert [body for body in bodies if re.search(r"^ +(break|continue)$", body, re.M)] == []

@@ -61,7 +61,7 @@ def test_a_snapshot_that_outlives_an_inner_call_still_reports_to_the_outer(var):
     assert (under_each(var, outer), misses(outer)) == (["A", "B", "A"], 2)
 
 
-def test_a_call_that_ends_before_one_inside_it_is_not_stale(var):
+def test_a_call_that_ends_before_one_inside_it_takes_its_reads_so_far(var):
     has_read, may_end, seen = threading.Event(), threading.Event(), []
 
     @trace_cache(maxsize=0)
@@ -83,7 +83,7 @@ def test_a_call_that_ends_before_one_inside_it_is_not_stale(var):
             assert under_each(var, outer) == ["A", "B", "A"]
         finally:
             may_end.set()
-    assert [future.result() for future in futures] == [None] * 3
+    assert [future.result() for future in futures] == [None] * 2
 
 
 def test_a_call_is_kept_if_the_straggler_of_an_inner_one_ends_in_time(var):
@@ -195,3 +195,46 @@ def test_an_explanation_keeps_no_value_alive(var, other, how):
     del value
     assert alive() is None
     assert read.explain().count("Value object") == 1
+
+
+@pytest.mark.parametrize("hiding", [untracked, hotscope.snapshot().scope])
+def test_a_call_is_not_stale_if_what_hid_it_ends_during_an_inner_one(var, hiding):
+    def held_open():
+        with hiding():
+            yield
+
+    inner = trace_cache(lambda generator: (list(generator), var.get())[1])
+
+    @trace_cache
+    def outer():
+        next(generator := held_open())
+        return inner(generator)
+
+    assert under_each(var, outer) == ["A", "B", "A"]
+
+
+def test_a_builder_that_the_call_made_is_no_source_for_it(var, other):
+    @trace_cache
+    def build():
+        keys = hotscope.KeyBuilder(var)
+        narrow = trace_cache(keys.key)()
+        keys.add(other)
+        return narrow, keys.key()
+
+    first, second, third = under_each(other, build)
+    assert first is third and first != second
+
+
+def test_a_key_function_does_not_fail_a_call_that_skips_its_variable(flag):
+    options = hotscope.Var(unique_name(), None, key=lambda given: given["size"])
+    cached = trace_cache(lambda: flag.get() and options.get()["size"])
+    assert hotscope.scope({flag: True, options: {"size": 1}})(cached)() == 1
+    assert cached() is cached() is False
+
+
+def test_an_explanation_shows_a_keyed_value_as_it_was():
+    options, given = hotscope.Var(unique_name(), [], key=len), [1]
+    cached = trace_cache(options.get)
+    cached(), options.scope(given)(cached)()
+    given.clear()
+    assert cached.explain() == f"{options.name}: [] -> [1]"

@@ -183,3 +183,58 @@ def test_a_snapshot_from_a_cached_call_does_not_keep_what_the_call_read():
     taken = local.scope(value)(trace_cache(lambda: local.get() and snapshot()))()
     del value
     assert (alive(), taken.items()) == (None, ())
+
+
+def test_only_lays_the_chosen_values_over_the_workers_own(var, other, stack):
+    bare = hotscope.Var(unique_name())
+    with stack.push("carried"), other.scope("left behind"):
+        task = propagate(
+            lambda: (var.get(), bare.get(None), stack.get(), other.get()), only=[var, bare, stack]
+        )
+    var.set_default("later")
+    with hotscope.scope({var: 1, bare: 2, stack: [3], other: "worker's"}):
+        assert task() == ("default", None, ("carried",), "worker's")
+        assert (var.get(), bare.get(), stack.get()) == (1, 2, (3,))
+
+
+def test_a_call_with_only_is_a_boundary_for_every_variable(var, other):
+    local, left_open = hotscope.Var(unique_name(), "default", propagate=False), other.scope(1)
+    propagate(lambda: (var.set(1), local.set(1), left_open.__enter__()), only=[])()
+    assert var.get() == local.get() == other.get() == "default"
+
+
+def test_only_neither_keeps_nor_pickles_other_bindings(var, other):
+    value = Value()
+    value.lock, alive = threading.Lock(), weakref.ref(value)
+    with var.scope("carried"), other.scope(value):
+        task = trace_cache(maxsize=0)(lambda: propagate(var.get, only=[var]))()
+        data = pickle.dumps(task)
+    del value
+    assert (alive(), other.name.encode() in data, pickle.loads(data)()) == (None, False, "carried")
+    with var.scope(threading.Lock()), pytest.raises(pickle.PicklingError, match=var.name):
+        pickle.dumps(propagate(print, only=[var]))
+
+
+def test_only_covers_the_body_of_a_generator(var):
+    generator = var.scope("carried")(propagate)(lambda: (yield var.get()), only=[var])
+    assert inspect.isgeneratorfunction(generator) and next(generator()) == "carried"
+
+
+def test_with_only_a_call_depends_on_what_it_captured_and_on_the_workers_defaults(var, other):
+    cached = trace_cache(lambda: on_new_thread(propagate(other.get, only=[var])))
+    assert cached() == other.scope("caller's")(cached)() == var.scope(1)(cached)() == "default"
+    assert cached.cache_info().misses == 2
+    other.set_default("new")
+    assert cached() == "new"
+
+
+def test_with_only_reads_on_the_callers_own_thread_still_count(var, other):
+    cached = trace_cache(lambda: propagate(other.get, only=[var])())
+    assert [other.scope(value)(cached)() for value in "AB"] == ["A", "B"]
+
+
+def test_a_bad_only_is_named(var):
+    local = hotscope.Var(unique_name(), propagate=False)
+    for only, words in [(var, "must be a list"), ([var.name], var.name), ([local], local.name)]:
+        with pytest.raises((TypeError, ValueError), match=words):
+            propagate(print, only=only)

@@ -8,7 +8,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import Value
+from support import Value, on_new_thread
 
 import hotscope
 import hotscope.tracing
@@ -198,3 +198,13 @@ def test_the_copy_of_an_object_calls_its_own_specialized_methods(duplicate):
     twin.bias = 2
     assert (twin.stored(0), twin.wrapped(0), twin.wrapped.cache_info().maxsize) == (2, 2, 7)
     assert duplicate(Model.decorated) is Model.decorated
+
+
+def test_a_compiler_may_trace_inside_a_cached_call_on_another_thread(var):
+    def compiler(function):
+        cached = hotscope.trace_cache(function)
+        return lambda: on_new_thread(hotscope.propagate(cached))
+
+    fast = specialize(compiler)(lambda: var.get())
+    assert [var.scope(value)(fast)() for value in "ABA"] == ["A", "B", "A"]
+    assert fast.cache_info() == (1, 2, 128, 2)

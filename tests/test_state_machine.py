@@ -17,15 +17,27 @@ BARE = hotscope.Var("machine.bare")
 LOCAL = hotscope.Var("machine.local", 0, propagate=False)
 STACK = hotscope.Stack("machine.stack")
 LOCAL_STACK = hotscope.Stack("machine.local_stack", propagate=False)
-DEFAULTS = {PLAIN: 0, BARE: UNSET, LOCAL: 0, STACK: (), LOCAL_STACK: ()}
+
+
+class Options(hotscope.Config, name="machine.options"):
+    x: int = 0
+    y: int = 0
+
+
+OPTIONS = Options()
+X, Y = OPTIONS.variables.values()
+DEFAULTS = {PLAIN: 0, BARE: UNSET, LOCAL: 0, STACK: (), LOCAL_STACK: (), X: 0, Y: 0}
+KEYS = hotscope.KeyBuilder(*DEFAULTS)
 THREADS = 3
 
 threads = st.integers(0, THREADS - 1)
 numbers = st.integers(1, 9)
 stacks = st.sampled_from([STACK, LOCAL_STACK])
-bindings = st.tuples(st.sampled_from([PLAIN, BARE, LOCAL]), numbers) | st.tuples(
+bindings = st.tuples(st.sampled_from([PLAIN, BARE, LOCAL, X, Y]), numbers) | st.tuples(
     stacks, st.lists(numbers, max_size=2).map(tuple)
 )
+assignments = bindings | st.tuples(st.sampled_from(list(DEFAULTS)), st.none())
+option_values = st.dictionaries(st.sampled_from("xy"), numbers)
 
 
 @dataclasses.dataclass(eq=False)
@@ -36,6 +48,31 @@ class Scope:
     binds: dict = dataclasses.field(default_factory=dict)
     pushes: dict = dataclasses.field(default_factory=dict)
     replaces: list | None = None
+    # The variables that it is a boundary for without binding them, and what was set in it.
+    bounds: tuple = ()
+    sets: dict = dataclasses.field(default_factory=dict)
+
+    def is_boundary_for(self, variable):
+        is_snapshot_of_it = self.replaces is not None and variable.propagate
+        return is_snapshot_of_it or variable in {*self.binds, *self.pushes, *self.bounds}
+
+
+def frozen(scopes):
+    return [dataclasses.replace(scope, sets=dict(scope.sets)) for scope in scopes]
+
+
+def floor():
+    return Scope(None, bounds=tuple(DEFAULTS))
+
+
+def assign(scopes, variable, value):
+    """Do in the model what the function that is returned does for real. None resets."""
+    sets = next(scope for scope in reversed(scopes) if scope.is_boundary_for(variable)).sets
+    if value is None:
+        sets.pop(variable, None)
+        return variable.reset
+    sets[variable] = value
+    return lambda: variable.set(value)
 
 
 @dataclasses.dataclass(eq=False)
@@ -62,7 +99,14 @@ def read_all():
     values = {variable: variable.get(UNSET) for variable in DEFAULTS}
     for stack in (STACK, LOCAL_STACK):
         assert stack.top(None) == (values[stack] or [None])[-1]
+    assert OPTIONS.as_dict() == {"x": OPTIONS.x, "y": OPTIONS.y} == {"x": values[X], "y": values[Y]}
+    assert [value for _, value in KEYS.key().items()] == list(cached_values()) == [*values.values()]
     return values
+
+
+@hotscope.trace_cache(maxsize=16)
+def cached_values():
+    return [variable.get(UNSET) for variable in DEFAULTS]
 
 
 class Machine(RuleBasedStateMachine):
@@ -73,7 +117,7 @@ class Machine(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.pools = [ThreadPoolExecutor(1) for _ in range(THREADS)]
-        self.open = [[] for _ in range(THREADS)]
+        self.open = [[floor()] for _ in range(THREADS)]
         self.defaults = dict(DEFAULTS)
         self.running = []
         for variable, default in DEFAULTS.items():
@@ -83,8 +127,10 @@ class Machine(RuleBasedStateMachine):
         for generator in self.running:
             generator.real.close()
         for thread, pool in enumerate(self.pools):
-            for scope in list(self.open[thread]):
+            for scope in self.open[thread][1:]:
                 self.leave(thread, scope)
+            for variable in DEFAULTS:
+                self.on(thread, variable.reset)
             assert self.on(thread, read_all) == self.defaults
             pool.shutdown()
 
@@ -100,6 +146,7 @@ class Machine(RuleBasedStateMachine):
             values.update(scope.binds)
             for stack, item in scope.pushes.items():
                 values[stack] += (item,)
+            values.update(scope.sets)
         return values
 
     def is_open(self, scope):
@@ -126,6 +173,38 @@ class Machine(RuleBasedStateMachine):
             thread, Scope(hotscope.scope(mapping.copy if lazy else mapping), mapping)
         )
 
+    @rule(target=scopes, thread=threads, values=option_values)
+    def open_options(self, thread, values):
+        binds = {OPTIONS.variables[name]: value for name, value in values.items()}
+        return self.enter_new(thread, Scope(OPTIONS.scope(**values), binds, bounds=(X, Y)))
+
+    @rule(thread=threads, assignment=assignments)
+    def set_or_reset(self, thread, assignment):
+        self.on(thread, assign(self.open[thread], *assignment))
+
+    @rule(thread=threads, values=option_values)
+    def update_options(self, thread, values):
+        for name, value in values.items():
+            assign(self.open[thread], OPTIONS.variables[name], value)
+        self.on(thread, lambda: OPTIONS.update(**values))
+
+    @rule(thread=threads)
+    def reset_options(self, thread):
+        for variable in (X, Y):
+            assign(self.open[thread], variable, None)
+        self.on(thread, OPTIONS.reset)
+
+    @rule(source=threads, thread=threads, only=st.sets(st.integers(0, 3)), assignment=assignments)
+    def propagate_only_and_set(self, source, thread, only, assignment):
+        chosen = [[PLAIN, BARE, STACK, X][i] for i in sorted(only)]
+        captured = {variable: self.expected(self.open[source])[variable] for variable in chosen}
+        inside = [*self.open[thread], floor(), Scope(None, captured)]
+        action = assign(inside, *assignment)
+        task = self.on(
+            source, lambda: hotscope.propagate(lambda: action() or read_all(), only=chosen)
+        )
+        assert self.on(thread, task) == self.expected(inside)
+
     def enter_new(self, thread, scope):
         self.enter(thread, scope)
         return scope
@@ -137,6 +216,7 @@ class Machine(RuleBasedStateMachine):
                 self.on(thread, scope.real.__enter__)
         else:
             self.on(thread, scope.real.__enter__)
+            scope.sets.clear()
             self.open[thread].append(scope)
 
     @rule(thread=threads, scope=scopes)
@@ -150,7 +230,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule(thread=threads, position=st.integers(0, 20))
     def leave_one_of_its_own(self, thread, position):
-        if scopes := self.open[thread]:
+        if scopes := self.open[thread][1:]:
             self.leave(thread, scopes[position % len(scopes)])
 
     @rule(thread=threads, binding=bindings)
@@ -173,7 +253,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule(target=snapshots, thread=threads)
     def take_snapshot(self, thread):
-        return Snapshot(self.on(thread, hotscope.snapshot), list(self.open[thread]))
+        return Snapshot(self.on(thread, hotscope.snapshot), frozen(self.open[thread]))
 
     @rule(target=scopes, thread=threads, snapshot=snapshots)
     def enter_snapshot(self, thread, snapshot):
@@ -190,7 +270,9 @@ class Machine(RuleBasedStateMachine):
     @rule(target=generators, thread=threads, binding=st.none() | bindings)
     def start_generator(self, thread, binding):
         decorator = hotscope.isolated if binding is None else binding[0].scope(binding[1])
-        generator = Generator(decorator(obey)(), [Scope(None, dict([binding] if binding else []))])
+        generator = Generator(
+            decorator(obey)(), [floor(), Scope(None, dict([binding] if binding else []))]
+        )
         self.on(thread, next, generator.real)
         self.running.append(generator)
         return generator
@@ -206,6 +288,10 @@ class Machine(RuleBasedStateMachine):
         generator.scopes.append(scope := Scope(stack.push(item), pushes={stack: item}))
         self.resume(thread, generator, scope.real.__enter__)
 
+    @rule(thread=threads, generator=generators, assignment=assignments)
+    def set_or_reset_in_generator(self, thread, generator, assignment):
+        self.resume(thread, generator, assign(generator.scopes, *assignment))
+
     @rule(thread=threads, generator=generators, snapshot=snapshots)
     def enter_snapshot_in_generator(self, thread, generator, snapshot):
         generator.scopes.append(scope := Scope(snapshot.real.scope(), replaces=snapshot.scopes))
@@ -214,7 +300,7 @@ class Machine(RuleBasedStateMachine):
     @rule(thread=threads, generator=generators, position=st.integers(0, 20))
     def leave_in_generator(self, thread, generator, position):
         """The scope is the generator's own, or one of the thread that resumes it."""
-        if scopes := self.open[thread] + generator.scopes[1:]:
+        if scopes := self.open[thread][1:] + generator.scopes[2:]:
             scope = scopes[position % len(scopes)]
             (generator.scopes if scope in generator.scopes else self.open[thread]).remove(scope)
             self.resume(thread, generator, lambda: scope.real.__exit__(None, None, None))
@@ -222,7 +308,7 @@ class Machine(RuleBasedStateMachine):
     @rule(target=snapshots, thread=threads, generator=generators)
     def take_snapshot_in_generator(self, thread, generator):
         real = self.resume(thread, generator, hotscope.snapshot)
-        return Snapshot(real, self.open[thread] + generator.scopes)
+        return Snapshot(real, frozen(self.open[thread] + generator.scopes))
 
 
 TestMachine = Machine.TestCase

@@ -15,7 +15,7 @@ import weakref
 from typing import NamedTuple
 
 import pytest
-from support import Value, native_only, on_new_thread, unique_name
+from support import Value, native_only, on_new_thread, run_python, unique_name
 
 import hotscope
 from hotscope import trace_cache
@@ -529,3 +529,40 @@ def test_a_cache_that_is_its_own_argument_is_collected():
     del cached
     gc.collect()
     assert alive() is None
+
+
+def test_a_cache_that_has_searched_among_its_entries_is_freed(var):
+    cached = trace_cache(lambda x: (var.get(), Value())[1])
+    alive = [weakref.ref(under(var.scope(value), cached, float("1.5"))) for value in "ABA"]
+    del cached
+    assert [reference() for reference in alive] == [None] * 3
+
+
+def test_the_attributes_of_a_cached_function_outlive_it():
+    assert "cache_info" in vars(trace_cache(int))
+
+
+def test_a_cached_hash_or_key_function_that_calls_itself_is_an_error_and_no_crash():
+    class Selfish:
+        __hash__ = trace_cache(lambda self: 0)
+
+    name = unique_name()
+    var = hotscope.Var(name, 0, key=trace_cache(maxsize=0)(lambda _: hotscope.lookup(name).get()))
+    for endless in (lambda: hash(Selfish()), hotscope.KeyBuilder(var).key):
+        with pytest.raises(RecursionError):
+            endless()
+
+
+def test_a_finalizer_may_be_the_first_to_miss_at_shutdown():
+    result = run_python("""
+        import hotscope
+
+        class Last:
+            cached = staticmethod(hotscope.trace_cache(hotscope.Var("var", 7).get))
+
+            def __del__(self):
+                print(self.cached(self.__class__))
+
+        last = Last()
+    """)
+    assert (result.stdout, result.stderr) == ("7\n", "")

@@ -55,16 +55,19 @@ class ScopeError(RuntimeError):
     """
 
 
-# Every call from a lower layer to a higher one: the function's name, and the module that has it.
+# Every call from a lower layer to a higher one, and those that `import hotscope` must not pay for:
+# the function's name, and the module that has it.
 _UPWARD = {
     "ContextKey": "_caches.keys",
     "KeyBuilder": "_caches.keys",
+    "are_matching_nans": "_equality",
     "bind_to_overlay": "_carry.snapshots",
     "bind_to_snapshot": "_carry.snapshots",
     "compact_snapshot": "_carry.snapshots",
     "core": "_backend",
     "decorate": "_carry.decorators",
     "describe_change": "_caches.explanations",
+    "kind_of": "_equality",
     "list_snapshot": "_carry.snapshots",
     "log_miss": "_caches.explanations",
     "options_of": "_config",

@@ -125,6 +125,9 @@ class Config(core.ConfigBase):
             _declare(cls, name, propagate, annotations)
         core.own_methods(cls, "as_dict", "scope")
 
+    def __init__(self) -> None:
+        options_of(type(self))
+
     def update(self, /, **values: Any) -> None:
         """Set these options, as `Var.set` does, all or none.
 

@@ -43,6 +43,7 @@ report_bound = _pure.report_bound
 same = _pure.same
 selection_of = _pure.selection_of
 snapshot = _pure.snapshot
+tick = _pure.tick
 upward = _pure.upward
 
 capsule: object

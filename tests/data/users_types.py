@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 from pathlib import Path
+from typing import Literal
 
 from typing_extensions import assert_type
 
@@ -55,3 +56,31 @@ assert_type(Layer().build(1), str)
 assert_type(write_dirpath(Path()), Path)
 with atomic_write("out") as staging:
     assert_type(staging, str)
+
+
+class Options(hotscope.Config, name="mylib"):
+    verbose: bool = False
+    dtype: Literal["float32", "float16"] = hotscope.option("float32", env="MYLIB_DTYPE")
+    folder: Path = hotscope.option("out", convert=Path)
+    wrong: int = hotscope.option("many")  # type: ignore[assignment]
+
+
+options = Options()
+
+
+def read_options(options: Options) -> None:
+    assert_type(options.verbose, bool)
+    assert_type(options.dtype, Literal["float32", "float16"])
+    assert_type(options.folder, Path)
+    assert_type(options.key(), hotscope.ContextKey)
+    assert_type(options.scope(verbose=True)(forward)(1), float)
+    assert_type(hotscope.propagate(forward, only=[options, dtype])(1), float)
+    options.dtype = "int8"  # type: ignore[assignment]
+    options.verbos = True  # type: ignore[attr-defined]
+    print(options.verbos)  # type: ignore[attr-defined]
+
+
+hotscope.KeyBuilder(options, flag)
+hotscope.trace_cache(depends_on=[options])
+devices.set(["cpu"])
+dtype.set(16)  # type: ignore[arg-type]

@@ -26,6 +26,22 @@ var = hotscope.Var("tests.torch.var", "off")
 bare = hotscope.Var("tests.torch.bare")
 number = hotscope.Var("tests.torch.number", 0)
 stack = hotscope.Stack("tests.torch.stack")
+
+
+class Options(hotscope.Config, name="tests.torch.options"):
+    mode: str = "off"
+
+
+options = Options()
+
+
+@contextlib.contextmanager
+def setting(variable, value):
+    variable.set(value)
+    yield
+    variable.reset()
+
+
 stored_get, stored_early, stored_top = flag.get, early.get, stack.top
 keys = hotscope.KeyBuilder(flag)
 cached = hotscope.trace_cache(lambda: flag.get())
@@ -66,6 +82,13 @@ READERS = {
     "flag.value": (lambda: flag.value, flag.scope),
     "var.get": (lambda: var.get() == "on", lambda: var.scope("on")),
     "var.value": (lambda: var.value == "on", lambda: var.scope("on")),
+    "a set": (lambda: flag.get(), lambda: setting(flag, True)),
+    "an option": (lambda: options.mode == "on", lambda: options.scope(mode="on")),
+    "a set option": (
+        lambda: options.mode == "on",
+        lambda: setting(options.variables["mode"], "on"),
+    ),
+    "as_dict": (lambda: options.as_dict()["mode"] == "on", lambda: options.scope(mode="on")),
     "number": (lambda: number.get() > 0, lambda: number.scope(3)),
     "fallback": (lambda: bare.get(False), lambda: bare.scope(True)),
     "LookupError": (lambda: or_false(bare.get, LookupError), lambda: bare.scope(True)),
@@ -96,7 +119,23 @@ def after_own_default():
     return is_on
 
 
+def after_own_set():
+    var.set("on" if flag.get() else "off")
+    is_on = var.value == "on"
+    var.reset()
+    return is_on
+
+
+def after_own_assignment():
+    options.mode = "on" if flag.get() else "off"
+    is_on = options.mode == "on"
+    del options.mode
+    return is_on
+
+
 UNTRACEABLE = {
+    "set": (after_own_set, flag.scope),
+    "assignment": (after_own_assignment, flag.scope),
     "set_default": (after_own_default, flag.scope),
     "own scope": (inside_own_scope, flag.scope),
     "decorator": (var.scope("on")(lambda: flag.get() and var.get() == "on"), flag.scope),

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=core.note_fork)
 
+_NEEDED_BY_A_MISS = "ContextKey", "describe_change", "kind_of", "log_miss", "token_for_unhashable"
+
 Dependency: TypeAlias = "Var[Any] | Config | KeyBuilder"
 
 
@@ -75,6 +77,9 @@ def new_cache(decorator: str, function: Callable[..., Any], settings: Settings) 
         raise TypeError(
             f"{decorator} cannot take {name}: a generator or coroutine reads after its call returns"
         )
+    # A finalizer may miss at shutdown, when nothing can be imported any more.
+    for needed in _NEEDED_BY_A_MISS:
+        getattr(core.upward, needed)
     return core.Cache(name, settings.maxsize, settings.depends_on, LOG_LEVELS)
 
 

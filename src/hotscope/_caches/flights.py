@@ -9,7 +9,7 @@ import threading
 import time
 
 from hotscope._backend import core
-from hotscope._reads.recordings import catch_up, listening
+from hotscope._reads.recordings import listening
 
 # Past this, a waiter assumes that the tracing thread is waiting for it in some way we cannot see.
 MAX_WAIT_SECONDS = 5.0
@@ -51,6 +51,6 @@ def _waits_for(flight: core.Flight | None, thread: int) -> bool:
 
 
 def _has_read_another_context(flight: core.Flight) -> bool:
-    catch_up(flight.recording)
+    flight.recording.catch_up()
     selection, key = flight.recording.key()
     return bool(selection.peek() != key)

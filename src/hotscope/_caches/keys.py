@@ -80,7 +80,9 @@ class KeyBuilder(core.KeyBuilderBase):
         unique = _unique(variables)
         # A call that has used this builder depends on what `add` does to it.
         self._size = size = [len(unique)]
-        self._origin = SharedSource("the number of variables in a KeyBuilder", lambda: size[0])
+        self._origin = SharedSource(
+            "the number of variables in a KeyBuilder", lambda: size[0], core.tick()
+        )
         self._selection = core.Selection(unique, self._origin)
 
     def add(self, variable: Var[Any] | Config) -> None:

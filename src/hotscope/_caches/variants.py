@@ -14,7 +14,7 @@ from typing import Any
 
 from hotscope._backend import core
 from hotscope._common import CARRIED
-from hotscope._reads.recordings import catch_up, has_bindings_inside, listening
+from hotscope._reads.recordings import has_bindings_inside, listening
 from hotscope._reads.sources import Source
 
 from .cache import Settings, new_cache
@@ -87,7 +87,8 @@ class _Variant(core.Gate):
 
     def absorb(self, recording: core.Recording) -> None:
         """Key the variant on what a trace has read, as well as on what it was keyed on."""
-        is_sound = catch_up(recording) and not recording.is_spoiled
+        recording.catch_up()
+        is_sound = not recording.is_spoiled
         old = self.entry
         effects = tuple(dict.fromkeys((*(old.effects if old else ()), *recording.effects())))
         new = core.new_entry(*recording.key(), self, effects)

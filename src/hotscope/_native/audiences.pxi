@@ -87,6 +87,36 @@ cdef object gather_from_entries(hs_thread *thread):
     return audience_from(members)
 
 
+cdef int tell(object audience, Read read) except -1:
+    cdef Recording recording
+    while type(audience) is Recording:
+        recording = <Recording>audience
+        if read.level >= recording.level:
+            for part in parts_outside(read, recording.level):
+                tell(recording, <Read>part)
+            return 0
+        if recording.keep(read):
+            return 0
+        with cython.critical_section(recording):
+            audience = recording.outer_audience
+    return 0 if audience is None else tell_each(<tuple>audience, read)
+
+
+cdef int tell_each(tuple members, Read read) except -1:
+    cdef int hears
+    Py_EnterRecursiveCall(" while recording a read")
+    try:
+        for recording, hears in members:
+            if hears & read.kind:
+                tell(recording, read)
+            elif hears & SHARED:
+                for default in defaults_in(read):
+                    tell(recording, <Read>default)
+    finally:
+        Py_LeaveRecursiveCall()
+    return 0
+
+
 cdef inline int tell_listeners(Read read) except -1:
     return tell(current_audience(hs_thread_for_reading()), read)
 
@@ -99,9 +129,11 @@ def is_recording():
     return hs_thread_for_reading().hearing.recorded != 0
 
 
-def report(source, value, /):
+def report(source, value, uint64_t made_at=0, /):
     if hs_thread_for_reading().hearing.recorded:
-        tell_listeners(new_read(source, value, 0, SHARED))
+        read = new_read(source, value, 0, SHARED)
+        read.made_at = made_at
+        tell_listeners(read)
 
 
 def report_bound(source, outside, /):

@@ -91,17 +91,20 @@ cdef class Cache:
 
     cdef CacheEntry find_slowly(self, Call *call):
         cdef CacheEntry entry
+        cdef bint is_root, is_right
         with cython.critical_section(self):
             if hs_index_child(&self.index, NULL, call.hash) == NULL:
                 return None
             entry = entry_at(hs_index_guess(&self.index, call.hash))
             is_root = entry is not None and entry.leaf.node.link.parent == NULL
-        if (
-            is_root
-            or entry is None
-            or not evidently_holds(<PyObject *>entry, hs_thread_for_reading(), False)
-            or not is_same_call(entry.arguments, call)
-        ):
+        if is_root or entry is None:
+            is_right = False
+        elif call == &NO_ARGUMENTS:
+            # Several variants of `specialize` may hold, and only the last used is sure to be warm.
+            is_right = holds(entry)
+        else:
+            is_right = evidently_holds(<PyObject *>entry, hs_thread_for_reading(), False)
+        if not (is_right and is_same_call(entry.arguments, call)):
             entry = self.search(call, NULL, call.hash)
         if entry is None or not report_hit(entry):
             return None
@@ -121,12 +124,13 @@ cdef class Cache:
             with cython.critical_section(self):
                 node = hs_index_child(&self.index, parent, label)
                 if node == NULL or node.sources != NULL:
-                    entry = entry_at(<hs_leaf *>node)
-                    break
-                source = <object>(<hs_branch *>node).source
-                has_alternative = hs_index_child(&self.index, node, HS_OTHERWISE) != NULL
+                    entry, source = entry_at(<hs_leaf *>node), None
+                else:
+                    source = <object>(<hs_branch *>node).source
+                    has_alternative = hs_index_child(&self.index, node, HS_OTHERWISE) != NULL
+            if source is None:
+                break
             parent, label = node, hash_in_force(source)
-            del source
             if has_alternative:
                 entry = self.search_deeper(call, parent, label)
                 if entry is not None:
@@ -152,11 +156,14 @@ cdef class Cache:
         cdef bint has_landed
         if flight.is_listed or flight.has_landed:
             raise ValueError("a flight is for one miss")
+        flight.arguments = packed(call)
         while True:
             other = self.board(flight, call.hash)
             has_landed = (
                 other is not None
                 and other.thread != flight.thread
+                and not hs_is_finalizing()
+                and is_same_call(other.arguments, call)
                 and upward.wait_for(flight, other)
             )
             if HS_LOAD(self.stores) != stores_seen:
@@ -220,9 +227,8 @@ cdef class Cache:
                 entry = entry_at(self.index.newest)
         while entry is not None and not is_same_call(entry.arguments, call):
             entry = self.next_twin(entry)
-        if entry is None:
-            return NO_ENTRY
-        return entry.key, entry.selection.current(hs_thread_for_reading())
+        key = None if entry is None else key_in_force(entry.selection)
+        return NO_ENTRY if key is None else (entry.key, key)
 
     cdef int settle_reason(self, Key gone, expected) except -1:
         """Puts the reason into words, if it would otherwise keep values alive that no entry has."""
@@ -252,7 +258,7 @@ cdef class Cache:
             else:
                 depend_on(dependency)
 
-    cdef inline CacheEntry entry_from(self, Recording recording, Call *call, result):
+    cdef inline CacheEntry entry_from(self, Recording recording, arguments, result):
         cdef Selection selection
         cdef Key key = None
         cdef Read first = recording.first_read
@@ -278,7 +284,7 @@ cdef class Cache:
         if key is None or not were_read(key._values, items, count, True):
             key = selection.key_of(tuple([(<Read>items[i]).value for i in range(count)]))
         effects = () if recording.effects_heard is None else recording.effects()
-        return entry_for(call, selection, key, result, effects)
+        return entry_for(arguments, selection, key, result, effects)
 
     cdef inline int add(self, CacheEntry entry, Call *call) except -1:
         cdef CacheEntry twin, evicted = None

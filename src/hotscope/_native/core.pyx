@@ -7,7 +7,7 @@ It is built as `hotscope._native_core`, since a package of its own would slow th
 """
 
 cimport cython
-from cpython.dict cimport PyDict_GetItem, PyDict_Values
+from cpython.dict cimport PyDict_GetItem, PyDict_Keys, PyDict_Values
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport Py_EQ, Py_NE, PyObject, PyTypeObject, inquiry, traverseproc, visitproc
 from cpython.pyport cimport PY_SSIZE_T_MAX
@@ -24,8 +24,10 @@ import hotscope._common
 
 cdef object common = hotscope._common
 cdef object unset = common.UNSET
+cdef object upward = common.upward
 
-upward = common.upward
+# Not a global of the module itself, which is emptied while finalizers still run.
+globals()["upward"] = upward
 UNSET = unset
 ScopeError = common.ScopeError
 registry = {}

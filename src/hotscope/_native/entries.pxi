@@ -90,9 +90,9 @@ cdef class CacheEntry:
         raise TypeError("a CacheEntry comes from new_entry()")
 
 
-cdef inline CacheEntry entry_for(Call *call, Selection selection, Key key, result, tuple effects):
+cdef inline CacheEntry entry_for(arguments, Selection selection, Key key, result, tuple effects):
     cdef CacheEntry entry = CacheEntry.__new__(CacheEntry)
-    entry.arguments = packed(call)
+    entry.arguments = arguments
     entry.selection = selection
     entry.key = key
     entry.result = result
@@ -105,7 +105,7 @@ cdef inline CacheEntry entry_for(Call *call, Selection selection, Key key, resul
 def new_entry(Selection selection not None, Key key not None, result, tuple effects not None, /):
     if key._sources is not selection.sources:
         raise ValueError("the key is not one of this selection")
-    return entry_for(&NO_ARGUMENTS, selection, key, result, effects)
+    return entry_for(packed(&NO_ARGUMENTS), selection, key, result, effects)
 
 
 cdef inline CacheEntry entry_at(hs_leaf *leaf):
@@ -131,10 +131,18 @@ cdef inline bint evidently_holds(PyObject *entry, hs_thread *thread, bint if_rep
 
 cdef inline bint holds(CacheEntry entry) except -1:
     cdef hs_thread *thread = hs_thread_for_reading()
-    return (
-        evidently_holds(<PyObject *>entry, thread, False)
-        or keys_equal(entry.key, entry.selection.current(thread))
-    )
+    if evidently_holds(<PyObject *>entry, thread, False):
+        return True
+    key = key_in_force(entry.selection)
+    return key is not None and keys_equal(entry.key, key)
+
+
+cdef Key key_in_force(Selection selection):
+    """None if a key function raises. The call may not even read that variable this time."""
+    try:
+        return selection.current(hs_thread_for_reading())
+    except Exception:
+        return None
 
 
 cdef inline bint report_hit(CacheEntry entry) except -1:

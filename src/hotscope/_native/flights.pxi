@@ -15,6 +15,7 @@ cdef class Flight:
     cdef hs_ticket *ticket
     cdef list wakers
     cdef Cache cache
+    cdef object arguments
     cdef object reason
     cdef readonly Recording recording
     cdef readonly unsigned long thread

@@ -1,11 +1,13 @@
 cdef extern from "Python.h":
     ctypedef void *vectorcallfunc
+    int PyObject_GenericSetDict(object instance, object value, void *context) except -1
     object PyMethod_New(object function, object instance)
 
 
 @cython.final
 @cython.internal
 @cython.no_gc_clear
+@cython.trashcan(True)
 cdef class CachedFunction:
     """A function under `trace_cache`."""
 
@@ -22,6 +24,10 @@ cdef class CachedFunction:
 
     def __init__(self, cache, function):
         pass
+
+    def __dealloc__(self):
+        # Cython would empty the dict, which others may still hold.
+        PyObject_GenericSetDict(self, {}, NULL)
 
     def __call__(self, /, *args, **kwargs):
         cdef tuple values = args + tuple(kwargs.values())
@@ -113,17 +119,27 @@ cdef int end_call(
     cdef Call call
     try:
         recording.close(&flight.ticket)
-        if recording.is_running and recording.finish() and result != NULL:
-            fill_call(&call, args, nargsf, kwnames)
-            call.hash = flight.link.label
-            entry = flight.cache.entry_from(recording, &call, <object>result)
-            if type(flight.reason) is tuple and (<tuple>flight.reason)[1] is entry.key:
-                flight.reason = None  # The entry keeps those values alive anyway.
-            flight.cache.add(entry, &call)
+        if recording.is_running:
+            recording.finish()
+            try:
+                if result != NULL and not recording.is_spoiled:
+                    fill_call(&call, args, nargsf, kwnames)
+                    call.hash = flight.link.label
+                    store_result(flight, &call, <object>result)
+            finally:
+                recording.forget()
     finally:
-        recording.forget()
         flight.cache.land(flight)
     return 0
+
+
+cdef inline int store_result(Flight flight, Call *call, result) except -1:
+    entry = flight.cache.entry_from(flight.recording, flight.arguments, result)
+    if type(flight.reason) is tuple and (<tuple>flight.reason)[1] is entry.key:
+        # The entry keeps the reason's values alive anyway. But one with a key function may change.
+        if not entry.key._functions:
+            flight.reason = None
+    return flight.cache.add(entry, call)
 
 
 cdef enable_vectorcall(CachedFunction sample):

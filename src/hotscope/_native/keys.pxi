@@ -85,6 +85,7 @@ cdef class Selection:
             raise TypeError("ContextKey must derive from Key")
         if origin is not None:
             self.origin = new_read(origin, len(sources), 0, SHARED)
+            self.origin.made_at = origin.made_at
         self.vars = <hs_var **>PyMem_Malloc((len(sources) + 1) * sizeof(hs_var *))
         if self.vars == NULL:
             raise MemoryError
@@ -257,13 +258,22 @@ cdef class Selection:
 
 
 cdef object token_of(source, function, value, origin, Py_hash_t *token_hash):
-    token = value if function is None or value is unset else function(value)
+    token = value if function is None or value is unset else call_guarded(function, value)
     try:
         token_hash[0] = hash_of(token, NULL)
     except Exception as error:
         token = upward.token_for_unhashable(source, token, error, origin is not None)
         token_hash[0] = hash_of(token, NULL)
     return token
+
+
+cdef object call_guarded(function, value):
+    """A cached function adds no Python frame, so nothing else would stop it calling itself."""
+    Py_EnterRecursiveCall(" while making a key")
+    try:
+        return function(value)
+    finally:
+        Py_LeaveRecursiveCall()
 
 
 cdef Py_hash_t hash_in_force(source) except -1:
@@ -273,7 +283,10 @@ cdef Py_hash_t hash_in_force(source) except -1:
         function = source._key if (<Variable>source).var.has_key_function else None
     else:
         value, function = source._peek(), source._key
-    token_of(source, function, value, None, &token_hash)
+    try:
+        token_of(source, function, value, None, &token_hash)
+    except Exception:
+        return 0  # No entry will hold, whichever is tried.
     return token_hash
 
 

@@ -51,9 +51,6 @@ cdef class ConfigBase:
     def __getattr__(self, name):
         raise upward.unknown_option_error(type(self), name, AttributeError)
 
-    def __init__(self):
-        options_of(self)
-
 
 cdef inline Options options_of(ConfigBase config):
     if config.options is None:

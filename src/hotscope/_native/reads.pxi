@@ -15,6 +15,7 @@ cdef class Read:
     cdef object source
     cdef object value
     cdef Py_ssize_t level
+    cdef uint64_t made_at
     cdef int kind
     cdef bint uses_default
     cdef object default

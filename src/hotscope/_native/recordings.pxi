@@ -1,3 +1,6 @@
+cdef uint64_t clock = 0
+
+
 @cython.final
 @cython.freelist(16)
 @cython.no_gc_clear
@@ -6,51 +9,45 @@ cdef class Recording:
     cdef readonly Py_ssize_t level
     cdef readonly bint is_running
     cdef readonly bint is_spoiled
-    cdef bint has_started
+    cdef uint64_t started_at
+    cdef uint64_t uncoverings_seen
     cdef object outer_audience
-    cdef Recording nested
-    # Most calls read one source or none, and need no dict.
+    # Most calls read one source or none, and run one inner call at a time. They need no dict.
     cdef Read first_read
     cdef dict other_reads
+    cdef Recording first_inner
+    cdef dict other_inners
     cdef dict effects_heard
-    # One for itself until it has handed up, and one for each inner recording that has holders.
-    cdef Py_ssize_t holders
 
     @property
     @cython.critical_section
     def outer(self):
         return members_of(self.outer_audience)
 
-    @property
-    @cython.critical_section
-    def inner(self):
-        return self.nested
-
-    @property
-    @cython.critical_section
-    def pending(self):
-        return self.holders - self.is_running
-
     def __enter__(self):
-        if self.has_started:
+        if self.level != 0:
             raise RuntimeError("a recording starts only once")
         self.start_inside(hs_thread_for_reading())
 
     def __exit__(self, *exc_info):
         if self.is_running:
-            try:
-                self.finish()
-            finally:
-                self.forget()
+            self.finish()
+            self.forget()
 
     def scope(self):
         return computed_scope("trace", None, self)
 
-    def hand_up(self):
-        with cython.critical_section(self):
-            outer = self.outer_audience
-        for read in self.reads(True):
-            tell(outer, read)
+    def catch_up(self):
+        cdef list nest = self.inners()
+        cdef set seen = set(nest)
+        for recording in nest:
+            for inner in (<Recording>recording).inners():
+                if inner not in seen:
+                    seen.add(inner)
+                    nest.append(inner)
+        nest.sort(key=level_of, reverse=True)
+        for recording in nest:
+            (<Recording>recording).hand_up()
 
     def key(self):
         reads = self.reads(False)
@@ -72,18 +69,32 @@ cdef class Recording:
                 reads += PyDict_Values(self.effects_heard)
         return reads
 
+    cdef list inners(self):
+        cdef list inners = []
+        with cython.critical_section(self):
+            if self.first_inner is not None:
+                inners.append(self.first_inner)
+            if self.other_inners is not None:
+                inners += PyDict_Keys(self.other_inners)
+        return inners
+
+    cdef int hand_up(self) except -1:
+        with cython.critical_section(self):
+            outer = self.outer_audience
+        for read in self.reads(True):
+            tell(outer, <Read>read)
+        return 0
+
     cdef inline void start(self, hs_thread *thread) noexcept:
         self.level = thread.hearing.level + 1
-        self.has_started = self.is_running = True
-        self.holders = 1
+        self.started_at = HS_LOAD(clock)
+        self.uncoverings_seen = thread.uncoverings
+        self.is_running = True
 
     cdef inline int start_inside(self, hs_thread *thread) except -1:
-        self.outer_audience = outer = current_audience(thread)
+        self.outer_audience = current_audience(thread)
         self.start(thread)
-        if type(outer) is Recording:
-            with cython.critical_section(outer):
-                (<Recording>outer).nested = self
-        return change_holders(outer, 1)
+        return 0 if self.outer_audience is None else join(self.outer_audience, self)
 
     cdef inline int open(self, guard, hs_ticket **handle) except -1:
         cdef hs_entry entry
@@ -96,65 +107,65 @@ cdef class Recording:
         cdef hs_thread *thread = hs_thread_for_closing()
         if handle[0] == NULL:
             return 0
-        if not hs_is_in_force(thread, handle[0]):
-            # A greenlet has carried the scope off, so this recording and those around it may
-            # have missed reads. A holder that never leaves tells them all.
-            with cython.critical_section(self):
-                self.holders += 1
+        cdef bint was_in_force = hs_is_in_force(thread, handle[0])
         hs_abandon(thread, handle)
-        return 0
+        # If a greenlet has carried the scope off, reads may have been missed.
+        return 0 if was_in_force else spoil_all(self)
 
     cdef int finish(self) except -1:
-        """Returns whether a result may be kept on the reads, which no longer change.
-
-        If handing up fails, the outer recordings are left waiting for it, and keep no result.
-        """
-        cdef bint is_whole
+        """If this fails, the outer recordings still have it as an inner, and take its reads."""
+        cdef hs_thread *thread = hs_thread_for_reading()
+        cdef bint has_inners
         with cython.critical_section(self):
-            self.is_running = False
-            is_whole = self.holders == 1 and not self.is_spoiled
+            has_inners = self.first_inner is not None or self.other_inners is not None
+            self.is_running = has_inners
+        if thread.uncoverings != self.uncoverings_seen:
+            spoil_all(current_audience(thread))
+        if has_inners:
+            self.pass_inners_on()
         outer = self.outer_audience
         if outer is None:
-            return is_whole
-        if type(outer) is Recording:
-            with cython.critical_section(outer):
-                if (<Recording>outer).nested is self:
-                    (<Recording>outer).nested = None
+            return 0
         if self.other_reads is not None or self.effects_heard is not None:
             self.hand_up()
         elif self.first_read is not None:
             tell(outer, self.first_read)
         if not is_sole_and_running(outer):
-            self.skip_ended_outers()
-        change_holders(self, -1)
-        return is_whole
+            # Tasks that start tasks would otherwise keep every recording before them alive.
+            running = running_part(outer)
+            with cython.critical_section(self):
+                self.outer_audience = running
+            leave(running, self)
+        return leave(outer, self)
 
-    cdef int skip_ended_outers(self) except -1:
-        """Tasks that start tasks would otherwise keep every recording before them alive."""
-        old = self.outer_audience
-        new = running_part(old)
-        change_holders(new, 1)
+    cdef int pass_inners_on(self) except -1:
+        try:
+            self.catch_up()
+        finally:
+            with cython.critical_section(self):
+                self.is_running = False
+        for inner in self.inners():
+            join(self.outer_audience, <Recording>inner)
         with cython.critical_section(self):
-            self.outer_audience = new
-        return change_holders(old, -1)
+            released = [self.first_inner, self.other_inners]
+            self.first_inner = self.other_inners = None
+        del released
+        return 0
 
     cdef inline void forget(self) noexcept:
         """A snapshot may keep the recording alive, but must not keep what it read."""
         with cython.critical_section(self):
-            released = self.first_read
-            self.first_read = None
-        if self.other_reads is not None or self.effects_heard is not None:
-            with cython.critical_section(self):
-                released_too = [self.other_reads, self.effects_heard]
-                self.other_reads = self.effects_heard = None
-            del released_too
-        del released
+            first, others, effects = self.first_read, self.other_reads, self.effects_heard
+            self.first_read = self.other_reads = self.effects_heard = None
+        del first, others, effects
 
     cdef inline bint keep(self, Read read) except -1:
         """Returns False if the outer recordings must be told instead."""
         cdef Read earlier
         if read.kind == EFFECTS:
             return self.keep_effect(read)
+        if read.made_at > self.started_at:
+            return True
         with cython.critical_section(self):
             if not self.is_running:
                 return False
@@ -163,28 +174,17 @@ cdef class Recording:
                 self.first_read = read
                 return True
         if earlier.source is not read.source:
-            reads = self.other_reads_now()
+            spare = {} if self.other_reads is None else None
             with cython.critical_section(self):
                 if not self.is_running:
                     return False
-                earlier = <Read>reads.setdefault(read.source, read)
+                if self.other_reads is None:
+                    self.other_reads = spare
+                earlier = <Read>self.other_reads.setdefault(read.source, read)
         if earlier is read or (earlier.level == read.level and are_same(earlier.value, read.value)):
             return True
         self.is_spoiled = True
         return False
-
-    cdef inline dict other_reads_now(self):
-        cdef dict reads
-        with cython.critical_section(self):
-            reads = self.other_reads
-        if reads is None:
-            reads = {}
-            with cython.critical_section(self):
-                if self.other_reads is not None:
-                    reads = self.other_reads
-                elif self.is_running:
-                    self.other_reads = reads
-        return reads
 
     cdef bint keep_effect(self, Read effect) except -1:
         cdef dict effects = {}
@@ -198,51 +198,67 @@ cdef class Recording:
             effects[effect.source] = effect
         return self.is_running
 
+    cdef inline bint adopt(self, Recording inner) except -1:
+        """Returns False if it has ended."""
+        with cython.critical_section(self):
+            if not self.is_running:
+                return False
+            if self.first_inner is None or self.first_inner is inner:
+                self.first_inner = inner
+                return True
+        cdef dict spare = {}
+        with cython.critical_section(self):
+            if not self.is_running:
+                return False
+            if self.other_inners is None:
+                self.other_inners = spare
+            self.other_inners[inner] = None
+        return True
 
-cdef int change_holders(object audience, int change) except -1:
-    """A recording holds its outer ones for as long as it has holders itself."""
-    cdef Recording recording
-    cdef bint has_turned
-    while type(audience) is Recording:
-        recording = <Recording>audience
-        with cython.critical_section(recording):
-            recording.holders += change
-            has_turned = recording.holders == (1 if change > 0 else 0)
-            audience = recording.outer_audience
-        if not has_turned:
-            return 0
-    if audience is not None:
-        for member, hears in <tuple>audience:
-            if <int>hears & SHARED:
-                change_holders(member, change)
+    cdef inline int disown(self, Recording inner) except -1:
+        with cython.critical_section(self):
+            if self.first_inner is inner:
+                self.first_inner = None
+            if self.other_inners is not None:
+                self.other_inners.pop(inner, None)
+        return 0
+
+
+cdef object level_of(Recording recording):
+    return recording.level
+
+
+cdef inline int join(object audience, Recording inner) except -1:
+    """Lets each recording of `audience` take what `inner` has read, should it end first."""
+    if type(audience) is Recording and (<Recording>audience).adopt(inner):
+        return 0
+    cdef list members = list(members_of(audience))
+    for recording, hears in members:
+        if <int>hears & SHARED and not (<Recording>recording).adopt(inner):
+            members += recording.outer
     return 0
 
 
-cdef int tell(object audience, Read read) except -1:
-    cdef Recording recording
-    while type(audience) is Recording:
-        recording = <Recording>audience
-        if read.level >= recording.level:
-            for part in parts_outside(read, recording.level):
-                tell(recording, <Read>part)
-            return 0
-        if recording.keep(read):
-            return 0
-        with cython.critical_section(recording):
-            audience = recording.outer_audience
-    return 0 if audience is None else tell_each(<tuple>audience, read)
-
-
-cdef int tell_each(tuple members, Read read) except -1:
-    cdef int hears
-    Py_EnterRecursiveCall(" while recording a read")
-    try:
-        for recording, hears in members:
-            if hears & read.kind:
-                tell(recording, read)
-            elif hears & SHARED:
-                for default in defaults_in(read):
-                    tell(recording, <Read>default)
-    finally:
-        Py_LeaveRecursiveCall()
+cdef inline int leave(object audience, Recording inner) except -1:
+    if type(audience) is Recording:
+        return (<Recording>audience).disown(inner)
+    for recording, _ in members_of(audience):
+        (<Recording>recording).disown(inner)
     return 0
+
+
+cdef int spoil_all(object audience) except -1:
+    """For recordings that have missed reads, and so have all those around them."""
+    cdef list members = [recording for recording, _ in members_of(audience)]
+    cdef set seen = set(members)
+    for recording in members:
+        (<Recording>recording).is_spoiled = True
+        for outer, _ in recording.outer:
+            if outer not in seen:
+                seen.add(outer)
+                members.append(outer)
+    return 0
+
+
+def tick():
+    return HS_ADD(clock, 1) + 1

@@ -84,6 +84,7 @@ cdef extern from "store.h":
         uint16_t generation
         hs_hearing hearing
         uint64_t era
+        uint64_t uncoverings
 
     hs_thread *hs_thread_for_reading()
     hs_thread *hs_thread_for_opening() except NULL

@@ -6,8 +6,6 @@ cdef extern from "Python.h":
         double real
         double imag
 
-cdef object equality = None
-
 
 cdef inline int kind_of(object value) except -1:
     cdef int kind = hs_known_kind(value)
@@ -15,11 +13,7 @@ cdef inline int kind_of(object value) except -1:
 
 
 cdef int decide_kind(object cls) except -1:
-    global equality
-    if equality is None:
-        import hotscope._equality as module
-        equality = module
-    cdef int kind = equality.kind_of(cls)
+    cdef int kind = upward.kind_of(cls)
     hs_remember_kind(cls, kind)
     return kind
 
@@ -36,7 +30,13 @@ cdef Py_hash_t hash_of_other(object value, bint *may_be_nan) except -1:
     cdef int kind = kind_of(value)
     if kind == HS_TUPLE and isinstance(value, tuple):
         return hash_of_items(<tuple>value, may_be_nan)
-    cdef Py_hash_t result = PyObject_Hash(value)
+    cdef Py_hash_t result
+    # A __hash__ that is itself cached would recurse with no Python frame to stop it.
+    Py_EnterRecursiveCall(" while hashing a key")
+    try:
+        result = PyObject_Hash(value)
+    finally:
+        Py_LeaveRecursiveCall()
     if kind == HS_PLAIN:
         return result
     if may_be_nan != NULL:
@@ -73,7 +73,7 @@ cdef bint are_equal(object a, object b) except -1:
         if kind == HS_PLAIN:
             return bool(a == b)
         if not a == b:
-            return equality.are_matching_nans(a, b, kind)
+            return upward.are_matching_nans(a, b, kind)
     except Exception:
         return False
     return have_same_signs(a, b, kind)
@@ -85,6 +85,7 @@ cdef inline bint are_same_doubles(double x, double y) noexcept:
 
 cdef bint have_same_signs(object a, object b, int kind) except -1:
     cdef Py_complex x, y
+    Py_EnterRecursiveCall(" while comparing keys")
     try:
         if kind == HS_REAL and hs_has_truth_value(a) and a:
             return True
@@ -92,6 +93,8 @@ cdef bint have_same_signs(object a, object b, int kind) except -1:
         y = PyComplex_AsCComplex(b)
     except Exception:
         return True
+    finally:
+        Py_LeaveRecursiveCall()
     return are_same_doubles(x.real, y.real) and are_same_doubles(x.imag, y.imag)
 
 

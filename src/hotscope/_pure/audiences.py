@@ -6,7 +6,7 @@ from typing import Any
 
 from hotscope._common import EFFECTS, EVERYTHING, SHARED
 
-from .reads import BoundRead, Outside, Read, beneath_pushes
+from .reads import BoundRead, Outside, Read, SharedRead, beneath_pushes
 from .store import Audience, StoredVariable, current_thread
 from .values import same
 
@@ -55,6 +55,8 @@ def tell(members: Audience, read: Read) -> None:
 
 def _keep(recording: Any, read: Read) -> bool:
     """Return False if the outer recordings must be told instead."""
+    if read.made_at > recording._started_at:
+        return True
     if not recording.is_running:
         return False
     if read.kind == EFFECTS:
@@ -73,10 +75,15 @@ def is_recording() -> bool:
     return current_thread().top.hearing.recorded
 
 
-def report(source: Any, value: Any, /) -> None:
-    """Tell recordings that `source`, which is the same on all threads, had `value`."""
+def report(source: Any, value: Any, made_at: int = 0, /) -> None:
+    """Tell recordings that `source`, which is the same on all threads, had `value`.
+
+    Those that were running at the `tick()` of `made_at` do not hear of it.
+    """
     if is_recording():
-        tell(audience(), Read(source, value))
+        read = SharedRead(source, value)
+        read.made_at = made_at
+        tell(audience(), read)
 
 
 def report_bound(source: Any, outside: Outside, /) -> None:

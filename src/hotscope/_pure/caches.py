@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import _thread
 import os
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, final
 
 from hotscope._common import NO_ENTRY, upward
 
 from .audiences import is_recording, report
-from .entries import NO_ARGUMENTS, CacheEntry, Call, holds
+from .entries import NO_ARGUMENTS, CacheEntry, Call, holds, key_in_force
 from .flights import Flight, announce_landing, may_land
 from .index import Index
 from .keys import Key, KeyBuilderBase
@@ -120,7 +121,7 @@ class Cache:
             if isinstance(dependency, KeyBuilderBase):
                 selection = dependency._selection
                 sources = selection.sources
-                report(selection._origin, len(sources))
+                report(selection._origin, len(sources), selection._origin.made_at)
             for source in sources:
                 source._read()
                 if isinstance(source, Variable):
@@ -167,7 +168,12 @@ def claim(cache: Cache, flight: Flight, stores_seen: int) -> CacheEntry | None:
         if other is not flight and not may_land(other):
             _unlist(cache, other)
             continue
-        has_landed = other.thread != flight.thread and upward.wait_for(flight, other)
+        has_landed = (
+            other.thread != flight.thread
+            and not sys.is_finalizing()
+            and other._call.matches(call)
+            and upward.wait_for(flight, other)
+        )
         if cache._stores != stores_seen:
             stores_seen = cache._stores
             if (entry := find(cache, call)) is not None:
@@ -188,8 +194,8 @@ def _unlist(cache: Cache, flight: Flight) -> None:
 
 def _reason_for_miss(index: Index, call: Call) -> str | tuple[Key, Key]:
     for entry in index.likely_entries(call):
-        if entry._call.matches(call):
-            return entry.key, entry.selection.peek()
+        if entry._call.matches(call) and (key := key_in_force(entry.selection)) is not None:
+            return entry.key, key
     return NO_ENTRY
 
 

@@ -14,7 +14,7 @@ from .gates import Gate, GatedCall
 from .keys import Key, KeyBuilderBase, Selection, selection_of
 from .layers import Layer, Stepper
 from .options import ConfigBase, Options
-from .recordings import Recording
+from .recordings import Recording, tick
 from .scopes import Scope, computed_scope
 from .sets import assign_all
 from .snapshots import EMPTY_SNAPSHOT, Snapshot, heads, snapshot
@@ -65,6 +65,7 @@ __all__ = [
     "same",
     "selection_of",
     "snapshot",
+    "tick",
     "upward",
 ]
 

@@ -52,4 +52,13 @@ def new_entry(
 
 
 def holds(entry: CacheEntry, call: Call) -> bool:
-    return entry._call.matches(call) and entry.key == entry.selection.peek()
+    return entry._call.matches(call) and entry.key == key_in_force(entry.selection)
+
+
+def key_in_force(selection: Selection) -> Key | None:
+    """None if a key function raises. The call may not even read that variable this time."""
+    try:
+        key: Key = selection.peek()
+    except Exception:
+        return None
+    return key

@@ -63,13 +63,14 @@ def _begin(cache: Cache, flight: Flight) -> None:
 
 def _store(cache: Cache, flight: Flight, result: Any) -> None:
     recording = flight.recording
-    if recordings.finish(recording):
+    recordings.finish(recording)
+    if not recording.is_spoiled:
         entry = new_entry(*recording.key(), result, recording.effects())
         entry._call = flight._call
         in_force = flight._reason[1] if isinstance(flight._reason, tuple) else None
         if in_force is not None and _have_very_same_values(in_force, entry.key):
-            # The entry keeps the reason's values alive anyway.
-            entry.key, flight._reason = in_force, None
+            # The entry keeps the reason's values alive anyway. One with a key function may change.
+            entry.key, flight._reason = in_force, flight._reason if in_force._functions else None
         cache.store(entry)
 
 

@@ -46,6 +46,13 @@ def _path_of(node: tuple[CacheEntry, ...] | Branch) -> Path:
     return tuple(zip(node[0].key._sources, node[0].key._hashes, strict=True))
 
 
+def _hash_in_force(source: Any) -> int:
+    try:
+        return token_of(source, source._key, source._peek(), False)[1]
+    except Exception:
+        return 0  # No entry will hold, whichever is tried.
+
+
 class Index:
     """Only one thread at a time may change it. Any may search meanwhile."""
 
@@ -74,8 +81,7 @@ class Index:
         while todo:
             node = todo.pop()
             if isinstance(node, Branch):
-                source = node.source
-                _, label = token_of(source, source._key, source._peek(), False)
+                label = _hash_in_force(node.source)
                 todo += node.children.get(OTHERWISE), node.children.get(label)
             elif node is not None:
                 yield from node
@@ -142,6 +148,8 @@ class Index:
                     node.last_used = None
                 if not node.children:
                     del children[label]
+                elif len(node.children) == 1 and OTHERWISE in node.children:
+                    children[label] = node.children[OTHERWISE]
             elif node is not None and entry in node:
                 if len(node) > 1:
                     children[label] = tuple(twin for twin in node if twin is not entry)

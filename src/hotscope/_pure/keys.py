@@ -79,7 +79,7 @@ class Selection:
         if not is_recording():
             return self.peek()
         if self._origin is not None:
-            report(self._origin, len(self.sources))
+            report(self._origin, len(self.sources), self._origin.made_at)
         return self.key_of(tuple([source._read() for source in self.sources]))
 
     def peek(self) -> Any:

@@ -29,9 +29,6 @@ class ConfigBase:
 
     __slots__ = ()
 
-    def __init__(self) -> None:
-        upward.options_of(type(self))
-
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str, /) -> Any:

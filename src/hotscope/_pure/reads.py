@@ -18,6 +18,8 @@ class Read:
 
     __slots__ = ("kind", "level", "source", "value")
 
+    made_at = 0
+
     def __init__(self, source: Any, value: Any, level: int = 0, kind: int = SHARED) -> None:
         self.source = source
         self.value = value
@@ -31,6 +33,12 @@ class Read:
     def defaults(self) -> Iterator[Read]:
         """Yield what a recording depends on, when its caller's bindings could not reach here."""
         yield from ()
+
+
+class SharedRead(Read):
+    """A call that made the source itself, at this `tick()`, does not depend on it."""
+
+    __slots__ = ("made_at",)
 
 
 class VariableRead(Read):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any, final
 
@@ -12,6 +13,8 @@ from .keys import Key, Selection, selection_of
 from .reads import Read
 from .scopes import Scope, computed_scope, remove
 from .store import Audience, Entry, current_thread
+
+_clock = itertools.count(1)
 
 
 @final
@@ -24,22 +27,17 @@ class Recording:
 
     level = 0
     outer: Audience = ()
-    # The newest recording that runs directly inside this one.
-    inner: Recording | None = None
     is_running = False
     is_spoiled = False
-    _has_handed_up = False
+    _has_finished = False
     _entry: Entry | None = None
+    _started_at = _uncoverings_seen = 0
 
     def __init__(self) -> None:
         self._reads: dict[Any, Read] = {}
         self._effects: dict[Any, Read] = {}
-        self._awaited: dict[Recording, None] = {}
-
-    @property
-    def pending(self) -> int:
-        """How many recordings inside this one have yet to hand up what they read."""
-        return sum(not inner._has_handed_up for inner in self._awaited.copy())
+        # The recordings inside this one that have yet to hand up what they read.
+        self._inners: dict[Recording, None] = {}
 
     def __enter__(self) -> None:
         if self.level:
@@ -47,19 +45,22 @@ class Recording:
         start(self, audience())
 
     def __exit__(self, *exc_info: object) -> None:
-        try:
-            finish(self)
-        finally:
-            forget(self)
+        finish(self)
+        forget(self)
 
     def scope(self) -> Scope:
         return computed_scope("trace", None, self)
 
-    def hand_up(self) -> None:
-        """Tell the outer recordings what was read so far."""
-        if self.outer:
-            for read in (*self._reads.copy().values(), *self._effects.copy().values()):
-                tell(self.outer, read)
+    def catch_up(self) -> None:
+        """Take what the recordings that still run inside this one have read so far."""
+        nest = dict(self._inners)
+        todo = list(nest)
+        for recording in todo:
+            fresh = [inner for inner in recording._inners.copy() if inner not in nest]
+            nest.update(dict.fromkeys(fresh))
+            todo += fresh
+        for recording in sorted(nest, key=lambda inner: -inner.level):
+            _hand_up(recording)
 
     def key(self) -> tuple[Selection, Key]:
         """Return the sources that were read so far, in that order, and the key of their values."""
@@ -71,14 +72,19 @@ class Recording:
         return tuple(self._effects.copy())
 
 
+def tick() -> int:
+    """Return a time that is later than the start of every recording so far."""
+    return next(_clock)
+
+
 def start(recording: Recording, outer: Audience) -> None:
-    recording.level = current_thread().top.hearing.level + 1
+    thread = current_thread()
+    recording.level = thread.top.hearing.level + 1
+    recording._started_at, recording._uncoverings_seen = next(_clock), thread.uncoverings
     recording.outer = outer
     recording.is_running = True
     if outer:
-        _await(outer, recording)
-        if len(outer) == 1 and outer[0][1] == EVERYTHING:
-            outer[0][0].inner = recording
+        _join(outer, recording)
 
 
 def listen(recording: Recording) -> None:
@@ -88,45 +94,61 @@ def listen(recording: Recording) -> None:
     current_thread().apply((entry,))
 
 
-def _await(members: Audience, inner: Recording) -> None:
+def _join(members: Audience, inner: Recording) -> None:
     todo = list(members)
     for recording, hears in todo:
         if hears & SHARED:
-            recording._awaited[inner] = None
+            recording._inners[inner] = None
             if not recording.is_running:
                 todo += recording.outer
 
 
-def finish(recording: Recording) -> bool:
-    """Return whether a result may be kept on the reads. After an interrupt, call it again.
+def _hand_up(recording: Recording) -> None:
+    for read in (*recording._reads.copy().values(), *recording._effects.copy().values()):
+        tell(recording.outer, read)
 
-    If handing up fails, the outer recordings are left waiting for it, and keep no result.
+
+def _spoil_all(members: Audience) -> None:
+    """For recordings that have missed reads, and so have all those around them."""
+    todo = [recording for recording, _ in members]
+    for recording in todo:
+        recording.is_spoiled = True
+        todo += [outer for outer, _ in recording.outer if outer not in todo]
+
+
+def finish(recording: Recording) -> None:
+    """Stop, and hand up. After an interrupt, call it again.
+
+    If it never succeeds, the outer recordings still have this as an inner, and take its reads.
     """
-    recording.is_running = False
+    if recording._has_finished:
+        return
+    thread = current_thread()
     if (entry := recording._entry) is not None:
-        was_left, entry.closed = entry.closed, True
-        if not remove(current_thread(), entry) and entry.suspended_by and not was_left:
+        entry.closed = True
+        if not remove(thread, entry) and entry.suspended_by:
             # A greenlet has carried the scope off, so reads may have been missed.
-            recording._awaited[Recording()] = None
+            _spoil_all(((recording, EVERYTHING),))
         recording._entry = None
-    unfinished = [inner for inner in recording._awaited.copy() if not inner._has_handed_up]
-    if (outer := recording.outer) and not recording._has_handed_up:
-        recording.hand_up()
-        for inner in unfinished:
-            _await(outer, inner)
-        recording._has_handed_up = True
-        for member, _ in outer:
-            member._awaited.pop(recording, None)
-            if member.inner is recording:
-                member.inner = None
+    if thread.uncoverings != recording._uncoverings_seen:
+        _spoil_all(audience())
+    if recording._inners:
+        recording.catch_up()
+    recording.is_running = False
+    if outer := recording.outer:
+        _hand_up(recording)
+        for inner in recording._inners.copy():
+            _join(outer, inner)
         # Tasks that start tasks would otherwise keep every recording before them alive.
         recording.outer = running_part(outer)
-    return not (unfinished or recording.is_spoiled)
+        for member, _ in (*outer, *recording.outer):
+            member._inners.pop(recording, None)
+    recording._has_finished = True
 
 
 def forget(recording: Recording) -> None:
     """A snapshot may keep the recording alive, but must not keep what it read."""
-    recording._reads, recording._effects, recording._awaited = {}, {}, {}
+    recording._reads, recording._effects, recording._inners = {}, {}, {}
 
 
 def reads_of(recording: Recording) -> tuple[Read, ...]:

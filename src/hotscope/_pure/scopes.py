@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, final
 from hotscope import _common
 from hotscope._common import upward
 
-from .store import BOTTOM, Entry, Thread, current_thread, still_open
+from .store import BOTTOM, Entry, StoredSnapshot, Thread, current_thread, still_open
 
 if TYPE_CHECKING:
     from hotscope._types import Steps
@@ -85,8 +85,14 @@ def remove(thread: Thread, entry: Entry) -> bool:
         frame, above = thread.frame_of(entry)
         if frame is BOTTOM:
             return False
+        if above and _hides_recordings(entry) and any(e.is_recording for e in above):
+            thread.uncoverings += 1
         if thread.change(top, frame.below, above and still_open(above, is_in_closed=True)):
             return True
+
+
+def _hides_recordings(entry: Entry) -> bool:
+    return entry.steps is None or isinstance(entry.steps, StoredSnapshot)
 
 
 def computed_scope(

@@ -33,7 +33,8 @@ def assign_all(values: dict[Any, Any], /) -> None:
                 depth += 1
                 if not entry.is_set:
                     place = depth
-                    _spoil(entry)
+                if entry.is_recording:
+                    entry.steps.is_spoiled = True  # A hit on its call would skip the assignment.
             if value is not UNSET:
                 above.insert(place, _entry_of_set(variable, value))
         if thread.change(top, keep, reversed(above)):
@@ -50,12 +51,6 @@ def _is_boundary(entry: Entry, variable: StoredVariable) -> bool:
         subject is variable or (pushed is None and subject == variable._group)
         for subject, _, pushed in steps
     )
-
-
-def _spoil(entry: Entry) -> None:
-    """A hit on a call that is inside the variable's boundary would skip the assignment."""
-    if hasattr(entry.steps, "is_spoiled"):
-        entry.steps.is_spoiled = True
 
 
 def _entry_of_set(variable: StoredVariable, value: Any) -> Entry:

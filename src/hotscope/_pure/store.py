@@ -85,6 +85,10 @@ class Entry:
     closed = False
     suspended_by: object = None
 
+    @property
+    def is_recording(self) -> bool:
+        return not (self.steps is None or isinstance(self.steps, (tuple, StoredSnapshot)))
+
 
 class Frame:
     """A thread's state with `entry` applied over `below`."""
@@ -120,6 +124,7 @@ class Thread:
         "memos",
         "slots",
         "top",
+        "uncoverings",
         "values",
         "watchers",
     )
@@ -133,6 +138,8 @@ class Thread:
         self.memos: weakref.WeakKeyDictionary[Any, tuple[object, Any]] | None = None
         self.watchers: dict[StoredVariable, weakref.WeakSet[Any]] = {}
         self.changing = False
+        # How often what hid some recordings has left from beneath another.
+        self.uncoverings = 0
 
     def forget_memos(self, variables: Iterable[StoredVariable]) -> None:
         for variable in variables:

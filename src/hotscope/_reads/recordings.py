@@ -32,8 +32,9 @@ Three things complicate this.
   still hear of the defaults. `untracked()` mutes the audience.
 
 - **Recordings need not end in order.** One that has ended passes what it is told on to its own
-  audience. One that ends before a recording inside it does not know all that was read, so its
-  result is not kept. Nor is one whose source gave two answers.
+  audience. One that ends before a recording inside it first takes what that has read so far.
+  One that may have missed a read, or whose source gave two answers, is *spoiled*, and its result
+  is not kept.
 """
 
 from __future__ import annotations
@@ -61,16 +62,6 @@ def listening(kind: int = EVERYTHING) -> Iterator[core.Recording]:
             if hears & kind and outer not in seen:
                 seen.add(outer)
                 todo.append(outer)
-
-
-def catch_up(recording: core.Recording) -> bool:
-    """Give `recording` what those nested in it have read so far. Return whether that is all."""
-    nest = [recording]
-    while (inner := nest[-1].inner) is not None:
-        nest.append(inner)
-    for inner in nest[:0:-1]:
-        inner.hand_up()
-    return sum(member.pending for member in nest) == len(nest) - 1
 
 
 def has_bindings_inside(recording: core.Recording) -> bool:

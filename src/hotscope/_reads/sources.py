@@ -45,18 +45,22 @@ class Source(Protocol):
 
 
 class SharedSource:
-    """A source whose value is the same on all threads."""
+    """A source whose value is the same on all threads.
+
+    The calls that were running at `made_at`, a `core.tick()`, do not depend on it.
+    """
 
     _key = None
     _watched = ()
 
-    def __init__(self, name: str, peek: Callable[[], Any]) -> None:
+    def __init__(self, name: str, peek: Callable[[], Any], made_at: int = 0) -> None:
         self.name = name
+        self.made_at = made_at
         self._peek = peek
 
     def _read(self) -> Any:
         value = self._peek()
-        core.report(self, value)
+        core.report(self, value, self.made_at)
         return value
 
 

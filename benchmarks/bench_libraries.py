@@ -1,0 +1,61 @@
+"""Real libraries on hotscope, each in a process of its own beside the stock one."""
+
+from harness import OtherProcess, Target, is_installed
+
+SYMPY = """
+from sympy import *
+from sympy.abc import x, y, z
+from sympy.core.cache import clear_cache
+"""
+EXPAND = "expand((x + y + z + 1) ** 10)"
+SIMPLIFY = "simplify((x**3 + x**2 - x - 1) / (x**2 + 2*x + 1) + sin(y)**2 + cos(y)**2)"
+
+SCIKIT_LEARN = """
+import numpy
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+x = numpy.random.default_rng(0).random((100, 5))
+model = make_pipeline(StandardScaler(), Ridge()).fit(x, x[:, 0])
+"""
+
+KERAS = """
+import os
+os.environ["KERAS_BACKEND"] = "jax"
+import keras
+model = keras.Sequential([keras.Input((4,)), *(keras.layers.Dense(4) for _ in range(5))])
+weight, x = model.weights[0], keras.ops.ones((2, 4))
+"""
+
+
+def comparing(module, setup, label):
+    """Return what makes a target from work that is done with `module` imported, and without."""
+    ours, stock = OtherProcess(f"import {module}{setup}"), OtherProcess(setup)
+
+    def target(name, statement, prepare="", count=1, **goal):
+        loop = (
+            statement if count == 1 else f"for _ in range({count // 10}): " + f"{statement};" * 10
+        )
+        subject = ours.measurement(f"{label}: {name}", loop, prepare, count)
+        return Target(subject, stock.measurement("stock", loop, prepare, count), **goal)
+
+    return target
+
+
+def targets():
+    """A target of 1.1x says only that the port must not cost much. No gain is expected there."""
+    if is_installed("sympy"):
+        swapped = comparing("sympy_on_trace_cache", SYMPY, "SymPy with `trace_cache` alone")
+        ported = comparing("ports.sympy", SYMPY, "SymPy's port")
+        for target in (swapped, ported):
+            yield target("cold `expand`", EXPAND, "clear_cache()", at_most=1.1)
+            yield target("cold `simplify`", SIMPLIFY, "clear_cache()", at_most=1.1)
+        toggle = f"with evaluate(False): x + x\n{SIMPLIFY}"
+        yield ported("toggle `evaluate`, then `simplify`", toggle, SIMPLIFY, at_most=0.75)
+    if is_installed("sklearn"):
+        ported = comparing("ports.scikit_learn", SCIKIT_LEARN, "scikit-learn's port")
+        yield ported("a small pipeline's `predict`", "model.predict(x)", count=20, at_most=1.1)
+    if is_installed("keras") and is_installed("jax"):
+        ported = comparing("ports.keras", KERAS, "Keras's port")
+        yield ported("`Variable.value`", "weight.value", count=5000, faster=5)
+        yield ported("an eager call of five layers", "model(x)", count=10, at_most=1.1)
