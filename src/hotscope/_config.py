@@ -123,7 +123,6 @@ class Config(core.ConfigBase):
         super().__init_subclass__(**others)
         if annotations or name is not None:
             _declare(cls, name, propagate, annotations)
-        core.own_methods(cls, "as_dict", "scope")
 
     def __init__(self) -> None:
         options_of(type(self))

@@ -38,8 +38,10 @@ options = Options()
 @contextlib.contextmanager
 def setting(variable, value):
     variable.set(value)
-    yield
-    variable.reset()
+    try:
+        yield
+    finally:
+        variable.reset()
 
 
 stored_get, stored_early, stored_top = flag.get, early.get, stack.top

@@ -2,12 +2,21 @@ cdef extern from "Python.h":
     object PyObject_GenericGetAttr(object instance, object name)
 
 
+cdef struct OptionSlot:
+    PyObject *name
+    PyObject *variable
+
+
 @cython.final
 @cython.no_gc_clear
 cdef class Options:
     cdef readonly str group
     cdef readonly dict variables
     cdef tuple boundary
+    # An open-addressed table by the address of the interned name. It borrows from `rows`.
+    cdef OptionSlot *slots
+    cdef size_t mask
+    cdef tuple rows
     cdef Memo memo  # of the dict of their values
 
     def __cinit__(self, str group not None, dict variables not None):
@@ -15,14 +24,30 @@ cdef class Options:
         self.variables = dict(variables)
         self.boundary = self.group, None, None
         self.memo = Memo(tuple(variables.values()))
-        for variable in variables.values():
+        self.rows = tuple([(intern(name), variable) for name, variable in variables.items()])
+        self.mask = (4 << len(variables).bit_length()) - 1
+        self.slots = <OptionSlot *>PyMem_Calloc(self.mask + 1, sizeof(OptionSlot))
+        if self.slots == NULL:
+            raise MemoryError
+        for name, variable in self.rows:
+            self.slot_of(name)[0] = OptionSlot(<PyObject *>name, <PyObject *>variable)
             variable._group = group
+
+    def __dealloc__(self):
+        PyMem_Free(self.slots)
 
     def __init__(self, group, variables):
         pass
 
     def __reduce__(self):
         return upward.reduce_options(self)
+
+    cdef inline OptionSlot *slot_of(self, name) noexcept:
+        """The name's slot, or else an empty one. A name that is not interned is never found."""
+        cdef size_t i = <size_t>(hs_mix(0, <size_t><PyObject *>name) >> 32) & self.mask
+        while self.slots[i].name != <PyObject *>name and self.slots[i].name != NULL:
+            i = (i + 1) & self.mask
+        return &self.slots[i]
 
     cdef dict values(self):
         cdef uint64_t era = hs_thread_for_reading().era
@@ -40,16 +65,22 @@ cdef class ConfigBase:
         self.options = getattr(type(self), "__options__", None)
 
     def __getattribute__(self, name):
-        # Nothing changes the dict, so borrowing from it is safe without the GIL.
-        cdef PyObject *variable
+        # With a __getattr__, subclasses would reach this only through a slow wrapper.
+        cdef PyObject *variable = NULL
         if self.options is not None:
-            variable = PyDict_GetItem(self.options.variables, name)
-            if variable != NULL:
-                return hs_get(<object>variable, NULL, 0)
-        return PyObject_GenericGetAttr(self, name)
+            variable = self.options.slot_of(name).variable
+        if variable == NULL:
+            return other_attribute(self, name)
+        return hs_get(<object>variable, NULL, 0)
 
-    def __getattr__(self, name):
-        raise upward.unknown_option_error(type(self), name, AttributeError)
+
+cdef object other_attribute(config, name):
+    try:
+        return PyObject_GenericGetAttr(config, name)
+    except AttributeError:
+        if hasattr(type(config), name):
+            raise
+    raise upward.unknown_option_error(type(config), name, AttributeError)
 
 
 cdef inline Options options_of(ConfigBase config):
@@ -75,15 +106,17 @@ cdef object config_scope(ConfigBase config, PyObject **args, Py_ssize_t nargs, P
         raise TypeError("scope() takes options as keywords only")
     options = options_of(config)
     cdef Py_ssize_t i, count = 0 if names == NULL else len(<tuple>names)
-    cdef list steps = [options.boundary]
+    cdef PyObject *found
+    cdef list steps = [options.boundary] * (count + 1)
     for i in range(count):
         name, value = (<tuple>names)[i], <object>args[i]
-        variable = options.variables.get(name)
+        found = options.slot_of(name).variable
+        variable = options.variables.get(name) if found == NULL else <object>found
         if variable is None:
             raise upward.unknown_option_error(type(config), name, TypeError)
         if (<Variable>variable)._checked or value is unset:
             value = variable._check(value)
-        steps.append((variable, value, False))
+        steps[i + 1] = variable, value, False
     return new_scope(NULL, HS_BIND, tuple(steps))
 
 

@@ -87,6 +87,10 @@ def _top(stack: Any, fallback: Any = _NO_FALLBACK, /) -> Any:
     return fallback
 
 
+def _as_dict(config: Any, /) -> dict[str, Any]:
+    return {name: variable._guarded for name, variable in config.__options__.variables.items()}
+
+
 def _stand_in_for(reader: Callable[[], Any]) -> Callable[[], Any]:
     name = reader.__name__
     _readings[name] = _Reading(reader)
@@ -115,4 +119,5 @@ def _stand_ins() -> dict[Any, Callable[..., Any]]:
     stand_ins: dict[Any, Callable[..., Any]] = {r: _stand_in_for(r) for r in readers}
     stand_ins.update({kind.get: _get for kind in (core.Variable, Var, Flag, Stack)})
     stand_ins[Stack.top] = _top
+    stand_ins[core.ConfigBase.as_dict] = _as_dict
     return stand_ins
