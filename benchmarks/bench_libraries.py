@@ -33,11 +33,8 @@ def comparing(module, setup, label):
     ours, stock = OtherProcess(f"import {module}{setup}"), OtherProcess(setup)
 
     def target(name, statement, prepare="", count=1, **goal):
-        loop = (
-            statement if count == 1 else f"for _ in range({count // 10}): " + f"{statement};" * 10
-        )
-        subject = ours.measurement(f"{label}: {name}", loop, prepare, count)
-        return Target(subject, stock.measurement("stock", loop, prepare, count), **goal)
+        subject = ours.measurement(f"{label}: {name}", statement, prepare, count)
+        return Target(subject, stock.measurement("stock", statement, prepare, count), **goal)
 
     return target
 

@@ -4,9 +4,8 @@ import decimal
 import functools
 import itertools
 import sys
-import time
 
-from harness import Case, Measurement, Target, optional
+from harness import Case, Measurement, Target, optional, timed
 
 import hotscope
 from hotscope import trace_cache, tracing
@@ -19,18 +18,6 @@ stack = hotscope.Stack("bench.miss_stack")
 selector = hotscope.Var("bench.selector", 0)
 choices = [hotscope.Var(f"bench.choice{i}", 0) for i in range(1000)]
 MISSES = 1000
-
-
-def timed(name, prepare, count=1):
-    """`prepare()` returns what to time, which does the work `count` times."""
-
-    def sample():
-        action = prepare()
-        start = time.perf_counter_ns()
-        action()
-        return (time.perf_counter_ns() - start) / count
-
-    return Measurement(name, sample)
 
 
 def misses(name, decorator, maxsize, scoped=False):

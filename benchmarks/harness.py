@@ -9,6 +9,7 @@ import os
 import statistics
 import subprocess
 import sys
+import time
 import timeit
 from collections.abc import Callable
 
@@ -47,6 +48,18 @@ class Measurement:
 
     name: str
     sample: Callable[[], float]
+
+
+def timed(name, prepare, count=1):
+    """`prepare()` returns what to time, which does the work `count` times."""
+
+    def sample():
+        action = prepare()
+        start = time.perf_counter_ns()
+        action()
+        return (time.perf_counter_ns() - start) / count
+
+    return Measurement(name, sample)
 
 
 @dataclasses.dataclass
@@ -128,6 +141,10 @@ for line in sys.stdin:
         return subprocess.Popen(command, stdin=-1, stdout=-1, text=True, env=env)
 
     def measurement(self, name, statement, prepare="", count=1):
+        """`count`, a multiple of ten, repeats a statement of one line."""
+        if count > 1:
+            statement = f"for _ in range({count // 10}):" + f"\n {statement}" * 10
+
         def sample():
             print(repr((prepare, statement)), file=self.process.stdin, flush=True)
             return int(self.process.stdout.readline()) / count

@@ -21,7 +21,7 @@ NAMES = [
     "options",
     "libraries",
     "carrying",
-    "specialize",
+    "compilers",
     "checkpoints",
 ]
 

@@ -71,6 +71,7 @@ set_slot(hs_thread *thread, hs_var *var, hs_binding *binding)
     hs_slot *slot = &thread->slots[var->index];
     slot->binding = binding;
     slot->reported_at = 0;
+    thread->news |= var->follow_bit;
     hs_forget_read(var);
     if (slot->watchers) {
         hs_memos_invalidate(thread, slot->watchers);
@@ -130,6 +131,8 @@ change_hearing(hs_thread *thread, hs_entry *entry)
         hearing->listener = (int32_t)thread->entries.count;
         hearing->recorded |= entry->brings.recorded;
         hearing->recorded &= entry->action != HS_MUTE;
+        hearing->observed |= entry->brings.observed;
+        thread->news |= hearing->observed ? HS_OBSERVED_BIT : 0;
         hs_new_era(thread);
     }
 }
@@ -158,6 +161,7 @@ hs_apply(hs_thread *thread, const hs_entry *wanted, hs_ticket *ticket)
         entry->brings.level = wanted->brings.level;
         entry->brings.listener = wanted->brings.listener;
         entry->brings.recorded = wanted->brings.recorded;
+        entry->brings.observed = wanted->brings.observed;
         change_hearing(thread, entry);
         if (entry->action == HS_SNAPSHOT) {
             entry->generation = wanted->generation;
@@ -212,6 +216,14 @@ hs_lift(hs_thread *thread, Py_ssize_t start, hs_entries *layer)
     }
 }
 
+static inline void
+hs_announce_news(hs_thread *thread)
+{
+    uint64_t news = thread->news;
+    thread->news = thread->hearing.observed ? HS_OBSERVED_BIT : 0;
+    hs_announce(news);
+}
+
 #define HS_SPARES_KEPT 64
 
 /* Ends every change, once the state is whole again. */
@@ -221,6 +233,9 @@ hs_settle(hs_thread *thread)
     hs_check_thread(thread);
     if (HS_UNLIKELY(thread->spare_count > HS_SPARES_KEPT)) {
         hs_trim_spares(thread, HS_SPARES_KEPT);
+    }
+    if (HS_UNLIKELY(thread->news != 0)) {
+        hs_announce_news(thread);
     }
     if (thread->stale_memos) {
         hs_memos_release_stale(thread);

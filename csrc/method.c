@@ -163,6 +163,13 @@ with_method_describe(PyObject *method, void *attribute)
     return PyObject_GetAttrString((PyObject *)((with_method *)method)->descriptor, attribute);
 }
 
+/* Tools that bind a method by themselves, as Dynamo does, know only the ordinary kind. */
+static PyObject *
+with_method_class(PyObject *method, void *Py_UNUSED(closure))
+{
+    return Py_NewRef(((with_method *)method)->self ? &with_method_type : &PyMethodDescr_Type);
+}
+
 static PyMemberDef with_method_members[] = {
     {"__self__", T_OBJECT, offsetof(with_method, self), READONLY, NULL},
     {NULL, 0, 0, 0, NULL},
@@ -171,6 +178,8 @@ static PyMemberDef with_method_members[] = {
 static PyGetSetDef with_method_getset[] = {
     {"__name__", with_method_describe, NULL, NULL, "__name__"},
     {"__qualname__", with_method_describe, NULL, NULL, "__qualname__"},
+    {"__objclass__", with_method_describe, NULL, NULL, "__objclass__"},
+    {"__class__", with_method_class, NULL, NULL, NULL},
     {"__doc__", with_method_describe, NULL, NULL, "__doc__"},
     {NULL, NULL, NULL, NULL, NULL},
 };

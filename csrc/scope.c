@@ -262,14 +262,17 @@ hs_abandon(hs_thread *thread, hs_ticket **handle)
 
 /* One entry at a time, since this must not fail. Finalizers may add more on the way. */
 void
-hs_close_all(hs_thread *thread)
+hs_close_all(hs_thread *thread, int announces)
 {
     for (;;) {
         while (thread->entries.count > 0) {
             release_entry(*hs_undo(thread));
         }
+        if (announces && thread->news) {
+            hs_announce_news(thread);
+        }
         hs_memos_invalidate(thread, UINT64_MAX);
-        if (thread->stale_memos == 0) {
+        if (thread->stale_memos == 0 && thread->entries.count == 0) {
             break;
         }
         hs_memos_release_stale(thread);

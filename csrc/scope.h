@@ -24,7 +24,8 @@ HS_INTERNAL int hs_abandon(hs_thread *thread, hs_ticket **handle);
 /* Closes a scope of one entry, and with it its sets and all the scopes opened since. */
 HS_INTERNAL int hs_discard(hs_thread *thread, hs_ticket **handle);
 HS_INTERNAL void hs_sweep(hs_thread *thread);
-HS_INTERNAL void hs_close_all(hs_thread *thread);
+/* `announces` is for a state whose OS thread is the caller's, and may outlive it. */
+HS_INTERNAL void hs_close_all(hs_thread *thread, int announces);
 
 /* A layer holds scopes that are open but in force nowhere, such as a paused generator's.
  * Resuming opens a boundary, `floor`, and the layer's above it. Suspending

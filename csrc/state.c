@@ -4,9 +4,22 @@
 
 hs_thread hs_blank_thread = {.tstate_id = HS_NO_TSTATE};
 uint64_t hs_drops;
+hs_announcer hs_announce;
 
 #ifdef HS_REMEMBER_THREAD
 hs_remembered_thread hs_last;
+#endif
+
+static hs_thread *threads_with_slots;
+
+/* Guards that list, and keeps its states' slots from being freed. */
+#ifdef Py_GIL_DISABLED
+static PyMutex slots_mutex;
+#  define lock_slots() PyMutex_Lock(&slots_mutex)
+#  define unlock_slots() PyMutex_Unlock(&slots_mutex)
+#else
+#  define lock_slots() ((void)0)
+#  define unlock_slots() ((void)0)
 #endif
 
 int
@@ -19,13 +32,45 @@ hs_thread_grow_slots(hs_thread *thread)
         PyErr_NoMemory();
         return -1;
     }
+    lock_slots();
     if (thread->slots != NULL) {
         memcpy(slots, thread->slots, thread->slot_count * sizeof(hs_slot));
         PyMem_Free(thread->slots);
     }
+    else {
+        if ((thread->next = threads_with_slots) != NULL) {
+            thread->next->link_to_it = &thread->next;
+        }
+        thread->link_to_it = &threads_with_slots;
+        threads_with_slots = thread;
+    }
     thread->slots = slots;
     thread->slot_count = count;
+    unlock_slots();
     return 0;
+}
+
+void
+hs_thread_free_slots(hs_thread *thread)
+{
+    lock_slots();
+    if (thread->slots != NULL && (*thread->link_to_it = thread->next) != NULL) {
+        thread->next->link_to_it = thread->link_to_it;
+    }
+    unlock_slots();
+    PyMem_Free(thread->slots);
+}
+
+int
+hs_is_bound_elsewhere(const hs_thread *caller, const hs_var *var)
+{
+    int found = 0;
+    lock_slots();
+    for (const hs_thread *thread = threads_with_slots; thread != NULL; thread = thread->next) {
+        found |= thread != caller && hs_binding_of(thread, var) != NULL;
+    }
+    unlock_slots();
+    return found;
 }
 
 #ifdef HS_CHECK_INVARIANTS

@@ -26,6 +26,7 @@ typedef struct {
     Py_ssize_t level;  /* at least that of every recording that listens, and of every binding */
     int32_t listener;  /* one more than the index of the newest entry that matters; 0 if none */
     char recorded;     /* a recording may be listening */
+    char observed;     /* one of them wants to know of every change, as specialize's traces do */
 } hs_hearing;
 
 /* Links an open scope to whoever must close it. Either side may go first, on any thread. */
@@ -83,9 +84,11 @@ typedef struct hs_thread {
     hs_memo *memos;
     size_t memo_count;
     uint64_t stale_memos;    /* watcher bits whose values await release */
+    uint64_t news;           /* the follow bits of changes that hs_announce has yet to hear of */
     uint64_t memo_attempts;
     char displaced_another;  /* TSS pointed at the state of another PyThreadState before */
     struct hs_thread *next_orphan;
+    struct hs_thread *next, **link_to_it;  /* among the states that have slots */
 } hs_thread;
 
 /* No PyThreadState has this id. */
@@ -97,6 +100,15 @@ HS_INTERNAL hs_thread hs_blank_thread;
 HS_INTERNAL uint64_t hs_drops;
 
 HS_INTERNAL int hs_thread_grow_slots(hs_thread *thread);
+HS_INTERNAL void hs_thread_free_slots(hs_thread *thread);
+HS_INTERNAL int hs_is_bound_elsewhere(const hs_thread *caller, const hs_var *var);
+
+/* The bit of `news` that says that an observed thread has changed, or has just ceased to be one. */
+#define HS_OBSERVED_BIT ((uint64_t)1)
+
+/* Tells other libraries of a thread's news. It cannot fail. The Cython module sets it. */
+typedef void (*hs_announcer)(uint64_t news);
+HS_INTERNAL hs_announcer hs_announce;
 
 #ifdef HS_CHECK_INVARIANTS
 /* Aborts unless the chains, the slots and the hearing all follow from the entries. */

@@ -19,11 +19,11 @@ static hs_thread lost_thread = {.tstate_id = HS_NO_TSTATE, .hearing.recorded = 1
 /* Leaves the struct blank. The state stays attached while it empties, so that finalizers which
  * open scopes use it rather than make one that nothing would free. */
 static void
-clear_thread(hs_thread *thread)
+clear_thread(hs_thread *thread, int is_callers)
 {
-    hs_close_all(thread);
+    hs_close_all(thread, is_callers && !hs_is_finalizing());
     PyMem_Free(thread->entries.items);
-    PyMem_Free(thread->slots);
+    hs_thread_free_slots(thread);
     PyMem_Free(thread->memos);
     *thread = hs_blank_thread;
     hs_forget_thread();
@@ -58,7 +58,7 @@ clear_orphans(void)
     while (next != NULL) {
         hs_thread *thread = next;
         next = thread->next_orphan;
-        clear_thread(thread);
+        clear_thread(thread, 0);
     }
 }
 
@@ -94,7 +94,7 @@ destroy_thread(PyObject *capsule)
 {
     hs_thread *thread = PyCapsule_GetPointer(capsule, CAPSULE_NAME);
     hs_thread *successor = thread->displaced_another ? &lost_thread : NULL;
-    clear_thread(thread);
+    clear_thread(thread, PyThread_tss_get(&hs_tss) == thread);
 
     /* In the child of a fork and at shutdown we are on another thread, whose TSS we cannot
      * reach. It may still point here, so the blank struct stays behind. */

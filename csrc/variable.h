@@ -18,11 +18,13 @@ typedef struct {
     hs_last_read *readers_last_read;  /* its reader function's, or else `last_read` again */
     PyObject *quick_default;  /* the default if a reader may simply take it, else NULL */
     size_t index;
+    uint64_t follow_bit;      /* what a change adds to a thread's `news`; 0 if nobody follows it */
     PyObject *default_value;  /* hs_unset if there is none */
     PyObject *object;         /* the Python variable that embeds this struct; never freed */
     PyObject *group;          /* its Config's interned name, which `object` owns; or NULL */
     int chain;
     int has_key_function;
+    int needs_key;            /* it is followed, so a value must be able to be part of a key */
 } hs_var;
 
 static inline void

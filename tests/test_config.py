@@ -1,4 +1,5 @@
 import copy
+import dataclasses
 import enum
 import pickle
 import threading
@@ -145,6 +146,8 @@ def test_an_unknown_attribute_offers_the_nearest_option(options):
         (Literal[1] | str, [1, 2, None], []),
         (int, [1, "not enforced"], []),
         ("OnlyForTypeCheckers", [1, None], []),
+        ("OnlyForTypeCheckers[Literal[1]]", [2], []),
+        ("Literal[1] | OnlyForTypeCheckers", [2], []),
     ],
 )
 def test_only_a_literal_limits_the_values(annotation, allowed, refused):
@@ -249,6 +252,8 @@ def test_convert_gets_the_environments_text_and_snapshots_bypass_it(monkeypatch)
         *[({name: (int, 0)}, f"'{name}' cannot be an option") for name in ("scope", "variables")],
         ({"x": (list, option([], env="TESTS_OPTION"))}, "x' has env=.*give it convert="),
         ({"x": ("Literal[Missing.A]", 0)}, "cannot evaluate.*import what it names"),
+        ({"x": ("Optional[Literal[Missing.A]]", 0)}, "cannot evaluate"),
+        ({"x": (int, property())}, "is a property, so it must not be annotated"),
         ({"x": (int, option(0, convert=1))}, "convert of .*x' must be callable"),
         ({"x": (Literal[0], option(0, validate=1))}, "validate of .*x' must be callable"),
     ],
@@ -267,6 +272,12 @@ def test_misuse_of_the_class_is_refused(options):
         type("Bare", (Config,), {"x": option(0)}, name="tests.bare")
     with pytest.raises(TypeError, match="has no options"):
         Config()
+    with pytest.raises(TypeError, match="not in its base Mixin"):
+        type("Mixed", (type("Mixin", (), {"x": option(0)}), Config), {}, name="tests.mixed")
+    with pytest.raises(TypeError, match="must not be a dataclass"):
+        dataclasses.dataclass(type(declare(x=(int, 0))))()
+    with pytest.raises(TypeError, match="pass an instance"):
+        hotscope.KeyBuilder(type(options))
     with pytest.raises(TypeError):
         options.scope({"verbose": True})
 
@@ -398,3 +409,22 @@ def test_threads_that_update_together_each_see_their_own(options):
 
     with hotscope.concurrent.ThreadPoolExecutor(2) as pool:
         assert list(pool.map(work, [1, 2])) == [1, 2]
+
+
+def test_a_property_raises_its_own_attribute_error():
+    class Options(Config, name=unique_name("config")):
+        x: int = 0
+        broken = property(lambda self: self.x.missing)
+
+    with pytest.raises(AttributeError, match="'int' object has no attribute 'missing'"):
+        _ = Options().broken
+
+
+def test_a_later_option_does_not_hide_the_type_of_an_earlier_one(monkeypatch):
+    monkeypatch.setenv("TESTS_OPTION", "3")
+
+    class Options(Config, name=unique_name("config")):
+        count: int = option(0, env="TESTS_OPTION")
+        int: bool = False
+
+    assert Options().count == 3

@@ -19,7 +19,7 @@ import hotscope
 
 DATA = Path(__file__).with_name("data")
 MODULES = ["", ".saving", ".tracing", ".concurrent", ".distributed", ".preemption"]
-MODULES += [".integrations.tensorflow", ".integrations.torch"]
+MODULES += [".integrations.jax", ".integrations.tensorflow", ".integrations.torch"]
 MADE_BY_HOTSCOPE = {"ContextKey", "Isolation", "Scope", "ScopeError", "Snapshot"}
 
 

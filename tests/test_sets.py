@@ -233,3 +233,11 @@ def test_a_set_under_the_calls_snapshot_ends_there_and_is_no_dependency(var):
     cached = trace_cache(lambda: on_new_thread(propagate(lambda: (var.set(1), var.get())[1])))
     assert cached() == var.scope("caller's")(cached)() == 1
     assert cached.cache_info().misses == 1
+
+
+def test_a_call_whose_worker_sets_beyond_its_task_is_never_skipped():
+    local = hotscope.Var(unique_name(), "default", propagate=False)
+    with hotscope.concurrent.ThreadPoolExecutor(1) as pool:
+        cached = trace_cache(lambda: pool.submit(local.set, 1).result())
+        cached(), pool.submit(local.reset).result(), cached()
+        assert pool.submit(local.get).result() == 1

@@ -143,7 +143,7 @@ def test_the_compilers_own_scopes_count_as_inside_the_call(stack):
 
     fast = specialize(compiler)(read)
     assert [fast(0), fast(1), fast(1)] == [0, ("jit",), ("jit",)]
-    assert fast.cache_info().misses == 1
+    assert fast.cache_info() == (1, 2, 128, 1)
     assert stack.push("jit")(fast)(1) == ("jit", "jit")
 
 

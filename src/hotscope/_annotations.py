@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import builtins
 import contextlib
 import enum
 import re
@@ -27,6 +29,9 @@ def annotations_of(cls: type, local_names: Mapping[str, Any]) -> dict[str, Any]:
         import annotationlib
 
         written = annotationlib.get_annotations(cls, format=annotationlib.Format.FORWARDREF)
+        # These are evaluated late, when a later option may have hidden the type that they name.
+        if any(hasattr(builtins, name) for name in written):
+            written = annotationlib.get_annotations(cls, format=annotationlib.Format.STRING)
     else:
         written = vars(cls).get("__annotations__", {})
     module = getattr(sys.modules.get(cls.__module__), "__dict__", {})
@@ -46,7 +51,10 @@ def _evaluated(annotation: Any, names: dict[str, Any]) -> Any:
         except Exception:
             return Unresolved(text)
     if type(annotation).__name__ == "TypeAliasType":
-        return _evaluated(annotation.__value__, names)
+        try:
+            return _evaluated(annotation.__value__, names)
+        except NameError:
+            return Unresolved(annotation.__name__)
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (typing.Annotated, typing.Final):
         return _evaluated(arguments[0], names)
@@ -71,7 +79,7 @@ def choices_of(name: str, kind: Any) -> tuple[Any, ...] | None:
     """Return the values that a `Literal`, perhaps with `| None`, allows. None if it is neither."""
     members = _members(kind)
     for member in members:
-        if isinstance(member, Unresolved) and re.search(r"\bLiteral\[", member):
+        if isinstance(member, Unresolved) and _spells_choices(member):
             raise TypeError(
                 f"cannot evaluate {str(member)!r}, the annotation of {name!r}, to learn its "
                 "values; import what it names at run time"
@@ -81,6 +89,24 @@ def choices_of(name: str, kind: Any) -> tuple[Any, ...] | None:
         return None
     values = [value for literal in literals for value in typing.get_args(literal)]
     return (*values, None) if len(literals) < len(members) else tuple(values)
+
+
+def _spells_choices(text: str) -> bool:
+    def heads(node: ast.expr) -> set[str]:
+        if isinstance(node, ast.BinOp):
+            return heads(node.left) | heads(node.right)
+        if not isinstance(node, ast.Subscript):
+            return {ast.unparse(node)}
+        head = ast.unparse(node.value).rpartition(".")[2]
+        parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        if head in ("Optional", "Union"):
+            return {found for part in parts for found in heads(part)}
+        return heads(parts[0]) if head in ("Annotated", "Final") else {head}
+
+    try:
+        return heads(ast.parse(text.strip(), mode="eval").body) - {"None"} == {"Literal"}
+    except SyntaxError:
+        return False
 
 
 def parser_of(name: str, kind: Any) -> Callable[[str], Any]:

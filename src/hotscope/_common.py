@@ -60,6 +60,7 @@ class ScopeError(RuntimeError):
 _UPWARD = {
     "ContextKey": "_caches.keys",
     "KeyBuilder": "_caches.keys",
+    "announce_trace_state": "_caches.inner_caches",
     "are_matching_nans": "_equality",
     "bind_to_overlay": "_carry.snapshots",
     "bind_to_snapshot": "_carry.snapshots",

@@ -113,6 +113,8 @@ class Config(core.ConfigBase):
         for base in cls.__mro__[1:]:
             if "__options__" in vars(base):
                 raise TypeError(f"{base.__qualname__} has options, so it cannot be subclassed")
+            if any(isinstance(value, _Option) for value in vars(base).values()):
+                raise TypeError(f"option() belongs in the Config, not in its base {base.__name__}")
         frame = _declaring_frame()
         if cls.__module__ == "types":  # as `types.new_class` leaves it
             cls.__module__ = frame.f_globals.get("__name__", "__main__")
@@ -145,7 +147,7 @@ class Config(core.ConfigBase):
         An unknown option is a `TypeError`, and a bad value raises as in `Var.scope`.
         """
         named = _by_variable(self, values).items()
-        accepted = [(v, v._accept(value, v._validate, v._convert)) for v, value in named]
+        accepted = [(v, v._accept_default(value)) for v, value in named]
         previous = [variable._put_default(value) for variable, value in accepted]
         return dict(zip(values, previous, strict=True))
 
@@ -227,7 +229,7 @@ def _declaring_frame() -> FrameType:
 
 def _declare(cls: type, name: object, propagate: bool, annotations: dict[str, Any]) -> None:
     """Check every option first, so that a bad one leaves none declared."""
-    if not isinstance(name, str) or not name:
+    if type(name) is not str or not name:
         raise TypeError(
             f"{cls.__qualname__} needs a name for its variables, as in "
             f'`class {cls.__name__}(hotscope.Config, name="mylib")`, not {name!r}'
@@ -236,7 +238,13 @@ def _declare(cls: type, name: object, propagate: bool, annotations: dict[str, An
     for attribute, kind in annotations.items():
         if attribute in _RESERVED:
             raise TypeError(f"{attribute!r} cannot be an option of {name!r}: Config itself has it")
+        if type(attribute) is not str:
+            raise TypeError(
+                f"an option of {name!r} needs a plain str for a name, not {attribute!r}"
+            )
         given = vars(cls).get(attribute, UNSET)
+        if isinstance(given, property):
+            raise TypeError(f"{name}.{attribute} is a property, so it must not be annotated")
         spec = given if isinstance(given, _Option) else _Option(given)
         plans[attribute] = _plan(cls.__module__, f"{name}.{attribute}", kind, spec, propagate)
         helps[attribute] = spec.help
@@ -245,7 +253,7 @@ def _declare(cls: type, name: object, propagate: bool, annotations: dict[str, An
     variables = {attribute: declare() for attribute, declare in plans.items()}
     for attribute, variable in variables.items():
         setattr(cls, attribute, _property_of(variable, helps[attribute]))
-    cls.__options__ = core.Options(f"{name}:{cls.__qualname__}", variables)  # type: ignore[attr-defined]
+    cls.__options__ = core.Options(name, variables)  # type: ignore[attr-defined]
 
 
 def _plan(
@@ -290,9 +298,12 @@ def _limited_to(
 
 
 def _property_of(variable: Var[Any], help: str) -> property:
-    return property(
-        lambda _: variable.get(),
-        lambda _, value: variable.set(value),
-        lambda _: variable.reset(),
-        help,
+    def set_value(config: Config, value: object) -> None:
+        if value is option_property:  # which @dataclass has taken for the default
+            raise TypeError(f"{type(config).__qualname__} is a Config, and must not be a dataclass")
+        variable.set(value)
+
+    option_property = property(
+        lambda _: variable.get(), set_value, lambda _: variable.reset(), help
     )
+    return option_property

@@ -45,6 +45,7 @@ class Var(core.Variable["T"]):
         "_convert",
         "_declared_default",
         "_declared_key",
+        "_default_followers",
         "_default_set_in",
         "_is_stand_in",
         "_module",
@@ -59,6 +60,8 @@ class Var(core.Variable["T"]):
     _convert: "Callable[[Any], Any] | None"
     _declared_default: object
     _declared_key: "Callable[[Any], object] | None"
+    # Called after each change of the default, on the thread that made it.
+    _default_followers: "tuple[Callable[[], object], ...]"
     # The id of the process that last called `set_default`.
     _default_set_in: int | None
     # Made by unpickling, in a process that has no declaration yet.
@@ -86,12 +89,24 @@ class Var(core.Variable["T"]):
         raises as in `scope`, and changes nothing.
         """
         self._refuse_if_reserved()
-        previous: T | Unset = self._put_default(self._accept(value, self._validate, self._convert))
+        previous: T | Unset = self._put_default(self._accept_default(value))
         return previous
+
+    def _accept_default(self, value: object) -> object:
+        value = self._accept(value, self._validate, self._convert)
+        if self._needs_key:
+            core.require_key(self, value, False)
+        return value
 
     def _put_default(self, value: object) -> "Any":
         self._default_set_in = os.getpid()
-        return self._swap_default(value)
+        return self._replace_default(value)
+
+    def _replace_default(self, value: object) -> "Any":
+        previous = self._swap_default(value)
+        for follower in self._default_followers:
+            follower()
+        return previous
 
     def _accept(self, value: "Any", validate: "Check", convert: "Check" = None) -> "Any":
         """Return `value` as it is stored, or raise."""
@@ -266,7 +281,7 @@ def plan_declaration(
             variable._declared_key = key
             variable._key = None if key is None else variable._key_function(key)
         variable._checked = any(x is not None for x in (validate, convert, variable._bound_by))
-        variable._swap_default(stored_default)
+        variable._replace_default(stored_default)
 
     def declare() -> "V":
         if name not in core.registry:
@@ -284,6 +299,7 @@ def plan_declaration(
         check_room(name, 1)
     fresh = cls._allocate(name, propagate)
     fresh._bound_by = fresh._declared_key = None
+    fresh._default_followers = ()
     stored_default = fresh._accept(default, validate, convert)
     return declare
 
@@ -300,6 +316,8 @@ def with_options(things: "Iterable[Any]") -> "tuple[Any, ...]":
     """Put the variables of each `Config` in its place."""
     found: list[Any] = []
     for thing in things:
+        if isinstance(thing, type) and issubclass(thing, core.ConfigBase):
+            raise TypeError(f"pass an instance of {thing.__qualname__}, and not the class")
         is_config = isinstance(thing, core.ConfigBase)
         found += thing.variables.values() if is_config else (thing,)
     return tuple(found)
@@ -334,7 +352,8 @@ def scope(bindings: "Bindings | Callable[[], Bindings]", /) -> core.Scope:
         TypeError: A key of the mapping is not a variable.
         Exception: Whatever a variable raises to refuse its value.
     """
-    if callable(bindings):
+    # Dynamo cannot trace `callable` on a dict.
+    if type(bindings) is not dict and callable(bindings):
         return core.computed_scope(None, _steps_from_call, bindings)
     return core.computed_scope(None, None, _steps(bindings))
 

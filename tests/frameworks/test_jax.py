@@ -76,7 +76,7 @@ def test_only_a_later_shape_reads_the_variable(scale):
     fast = specialize(jax.jit)(lambda x: x * scale.get() if x.ndim else x)
     assert under_each(scale, fast, 1.0) == [1, 1, 1]
     assert under_each(scale, fast, jnp.ones(1)) == [[2], [3], [2]]
-    assert fast.cache_info().misses == 2
+    assert fast.cache_info() == (3, 3, 128, 2)
 
 
 def test_a_trace_that_is_abandoned_is_not_kept_by_jax(scale):

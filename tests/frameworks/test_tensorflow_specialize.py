@@ -31,7 +31,7 @@ def test_specialize_follows_the_context_where_tf_function_goes_stale(tf, scale):
     assert under_each(scale, tf.function(forward), x) == [2, 2, 2]
     assert under_each(scale, fast, x) == [2, 3, 2]
     assert under_each(scale, fast, repeats=2, x=x, bias=tf.constant(1.0)) == [5, 10, 5]
-    assert fast.cache_info().misses == 2
+    assert fast.cache_info() == (2, 4, 128, 2)
 
 
 def test_methods_that_create_variables_for_each_instance(tf, scale):

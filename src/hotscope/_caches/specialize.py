@@ -7,20 +7,36 @@ import functools
 import sys
 from collections.abc import Callable, Iterable
 from types import MethodType
-from typing import Any
+from typing import Any, Concatenate, Protocol, overload
 
 from hotscope._carry import pickles
 from hotscope._common import exported
 
 from .cache import Controls, Dependency, Settings, checked_settings
-from .trace_cache import Decorator
+from .trace_cache import Cached, P, Q, R, T
 from .variants import Compiler, Dispatcher
+
+
+class _Compiled(Cached[P, R], Protocol[P, R]):
+    """What `specialize` returns, for type checkers. It also has the compiler's own methods."""
+
+    @overload
+    def __get__(self, instance: None, owner: type, /) -> _Compiled[P, R]: ...
+    @overload
+    def __get__(
+        self: _Compiled[Concatenate[Any, Q], R], instance: object, owner: type | None = None, /
+    ) -> _Compiled[Q, R]: ...
+    def __getattr__(self, name: str, /) -> Any: ...
+
+
+class _Decorator(Protocol):
+    def __call__(self, function: Callable[P, T], /) -> _Compiled[P, T]: ...
 
 
 @exported
 def specialize(
     compiler: Compiler, *, maxsize: int | None = 128, depends_on: Iterable[Dependency] = ()
-) -> Decorator:
+) -> _Decorator:
     """Make a lazy compiler, such as `jax.jit` or `tf.function`, follow the context.
 
     The decorated function is compiled once for each combination of the values that it reads.

@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 class Cached(Protocol[P, R]):
-    """What `trace_cache` and `specialize` return, for type checkers."""
+    """What `trace_cache` returns, for type checkers."""
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
     @overload

@@ -17,9 +17,12 @@ from hotscope._common import CARRIED
 from hotscope._reads.recordings import has_bindings_inside, listening
 from hotscope._reads.sources import Source
 
+from . import inner_caches
 from .cache import Settings, new_cache
 
 Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+_RETRACED = "the same context, but the compiler traced again, as it does for new shapes or types"
 
 
 class _Outgrown(BaseException):
@@ -62,6 +65,7 @@ class _Variant(core.Gate):
             with _Trace(self) as scope, scope:
                 return function(*args, **kwargs)
 
+        inner_caches.prepare()
         self.compiled = dispatcher.compiler(traced)
 
     def read_known_sources(self) -> None:
@@ -129,30 +133,31 @@ class _Trace:
     def __init__(self, variant: _Variant) -> None:
         self._variant = variant
         self._cleanup = contextlib.ExitStack()
-        self._recording: core.Recording
-
-    def __enter__(self) -> contextlib.AbstractContextManager[None]:
-        variant = self._variant
-        for recording in listening(CARRIED):
-            if recording in variant.idle_recordings:
-                self._recording = recording
-                variant.idle_recordings.remove(self._recording)
-                self._cleanup.callback(variant.idle_recordings.add, self._recording)
-                # A compiler that binds nothing can do without this from now on.
-                if variant.state is _State.PRIVATE and not has_bindings_inside(recording):
-                    variant.direct = variant.compiled
-                return contextlib.nullcontext()
-
         self._recording = core.Recording()
+
+    def __enter__(self) -> core.Scope:
+        variant, own = self._variant, self._recording
+        variant.dispatcher.count_trace(variant)
         with self._cleanup:
-            self._cleanup.enter_context(self._recording)
-            with self._recording.scope():
-                variant.read_known_sources()
+            whole_call = next((r for r in listening(CARRIED) if r in variant.idle_recordings), None)
+            if whole_call is not None:
+                self._recording = whole_call
+                variant.idle_recordings.remove(whole_call)
+                self._cleanup.callback(variant.idle_recordings.add, whole_call)
+                # A compiler that binds nothing can do without that recording from now on.
+                if variant.state is _State.PRIVATE and not has_bindings_inside(whole_call):
+                    variant.direct = variant.compiled
+            self._cleanup.enter_context(own)
+            if whole_call is None:
+                with own.scope():
+                    variant.read_known_sources()
+            self._cleanup.enter_context(inner_caches.hidden_from(own))
             self._cleanup = self._cleanup.pop_all()
-        return self._recording.scope()
+        return own.scope()
 
     def __exit__(self, exc_type: object, *exc_info: object) -> None:
         with self._cleanup:
+            self._variant.dispatcher.hits_at_last_trace = self._variant.dispatcher.cache.hits
             if exc_type is None:
                 self._variant.absorb(self._recording)
 
@@ -167,6 +172,13 @@ class Dispatcher:
         self.function = function
         self.settings = settings
         self.cache = new_cache("specialize", function, settings)
+        self.hits_at_last_trace = 0
+        inner_caches.prepare()
+
+    def count_trace(self, variant: _Variant) -> None:
+        """A call that found its variant was counted as a hit. One call may trace several times."""
+        if variant.state is not _State.PRIVATE and self.cache.hits != self.hits_at_last_trace:
+            self.cache.recount_as_miss(_RETRACED)
 
     @functools.cached_property
     def sample(self) -> Callable[..., Any]:

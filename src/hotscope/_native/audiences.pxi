@@ -129,6 +129,10 @@ def is_recording():
     return hs_thread_for_reading().hearing.recorded != 0
 
 
+def is_observed():
+    return hs_thread_for_reading().hearing.observed != 0
+
+
 def report(source, value, uint64_t made_at=0, /):
     if hs_thread_for_reading().hearing.recorded:
         read = new_read(source, value, 0, SHARED)

@@ -52,6 +52,11 @@ cdef class Cache:
             reason = self.reason
         return upward.describe_change(*reason) if type(reason) is tuple else reason
 
+    def recount_as_miss(self, str reason not None, /):
+        with cython.critical_section(self):
+            self.hits -= self.hits != 0
+        self.count_miss(reason)
+
     def find(self):
         return self.find_hit(&NO_ARGUMENTS)
 
@@ -173,7 +178,11 @@ cdef class Cache:
                     return entry
             if not has_landed:
                 break
-        flight.reason = reason = self.reason_for_miss(call)
+        flight.reason = self.reason_for_miss(call)
+        self.count_miss(flight.reason)
+        return None
+
+    cdef inline int count_miss(self, reason) except -1:
         with cython.critical_section(self):
             self.misses += 1
             released = self.reason
@@ -181,7 +190,7 @@ cdef class Cache:
         del released
         if hs_dict_get(self.log_levels, DEBUG) is not False:
             upward.log_miss(self)
-        return None
+        return 0
 
     cdef inline Flight board(self, Flight flight, Py_hash_t call_hash):
         """Lists `flight`, or returns the one that is already working on these arguments."""

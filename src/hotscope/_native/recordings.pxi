@@ -9,6 +9,7 @@ cdef class Recording:
     cdef readonly Py_ssize_t level
     cdef readonly bint is_running
     cdef readonly bint is_spoiled
+    cdef public bint is_observing
     cdef uint64_t started_at
     cdef uint64_t uncoverings_seen
     cdef object outer_audience
@@ -101,6 +102,7 @@ cdef class Recording:
         fill_entry(&entry, NULL, HS_RECORD, <PyObject *>self)
         entry.brings.level = self.level
         entry.brings.listener = entry.brings.recorded = True
+        entry.brings.observed = self.is_observing
         return hs_open(hs_thread_for_opening(), guard, handle, &entry, 1)
 
     cdef inline int close(self, hs_ticket **handle) except -1:

@@ -32,7 +32,7 @@ cdef class Scope:
         return common.describe_scope(self.label, steps)
 
     def __reduce__(self):
-        return common.rebuild_scope, (self.label, self.compute, self.argument())
+        return common.rebuild_scope, self._recipe
 
     def __dealloc__(self):
         if self.ticket == NULL:
@@ -43,6 +43,10 @@ cdef class Scope:
                 NULL, 1, "%U was dropped while open; its bindings were removed",
                 <PyObject *>description,
             )
+
+    @property
+    def _recipe(self):
+        return self.label, self.compute, self.argument()
 
     def _copy(self):
         cdef Scope copy = new_scope(self.var, self.action, self.value)
@@ -59,6 +63,8 @@ cdef class Scope:
         cdef hs_entry entry
         cdef int status
         if self.var != NULL:
+            if self.var.needs_key:
+                require_key(<Variable>self.var.object, self.value, self.action == HS_PUSH)
             fill_entry(&entry, self.var, self.action, <PyObject *>self.value)
             status = hs_open(hs_thread_for_opening(), self, &self.ticket, &entry, 1)
         elif self.compute is None and type(self.value) is Snapshot:
@@ -67,7 +73,7 @@ cdef class Scope:
             status = (<Recording>self.value).open(self, &self.ticket)
         elif self.compute is None and self.value is None:
             fill_entry(&entry, NULL, HS_MUTE, NULL)
-            entry.brings.level = entry.brings.listener = entry.brings.recorded = 0
+            entry.brings = hs_hearing(0, 0, 0, 0)
             status = hs_open(hs_thread_for_opening(), self, &self.ticket, &entry, 1)
         elif self.compute is None:
             status = self.open_with(self.value)
@@ -121,14 +127,13 @@ cdef inline void fill_entry(
 
 
 cdef inline int fill_from_step(hs_entry *entry, tuple step) except -1:
+    cdef hs_var *var
     subject, value, pushed = step
     if pushed is not None:
-        fill_entry(
-            entry,
-            &active_variable(subject).var,
-            HS_PUSH if pushed is True else HS_BIND,
-            <PyObject *>value,
-        )
+        var = &active_variable(subject).var
+        if var.needs_key:
+            require_key(<Variable>subject, value, pushed is True)
+        fill_entry(entry, var, HS_PUSH if pushed is True else HS_BIND, <PyObject *>value)
     elif type(subject) is Snapshot:
         fill_entry(entry, NULL, HS_LISTEN, <PyObject *>subject)
         entry.brings = (<Snapshot>subject).hearing

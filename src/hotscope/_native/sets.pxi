@@ -1,14 +1,18 @@
 cdef inline int assign(hs_assignment *assignments, Py_ssize_t count) except -1:
-    cdef hs_thread *thread = hs_thread_for_opening()
     cdef Py_ssize_t i
-    if thread.hearing.listener != 0:
+    for i in range(count):
+        if assignments[i].var.needs_key and assignments[i].value != NULL:
+            require_key(<Variable>assignments[i].var.object, <object>assignments[i].value, False)
+    if hs_thread_for_reading().hearing.listener != 0:
         for i in range(count):
-            spoil_recordings_inside(thread, assignments[i].var)
-    return hs_assign(thread, assignments, count)
+            spoil_recordings_inside(assignments[i].var)
+    return hs_assign(hs_thread_for_opening(), assignments, count)
 
 
-cdef void spoil_recordings_inside(hs_thread *thread, hs_var *var) noexcept:
+cdef int spoil_recordings_inside(hs_var *var) except -1:
     """A hit on a call that is inside the variable's boundary would skip the assignment."""
+    cdef list brought = []
+    cdef hs_thread *thread = hs_thread_for_reading()
     cdef int exists
     cdef hs_entry *entry
     cdef Py_ssize_t place = hs_place_of_set(thread, var, &exists)
@@ -17,7 +21,12 @@ cdef void spoil_recordings_inside(hs_thread *thread, hs_var *var) noexcept:
         entry = &thread.entries.items[listener - 1]
         if entry.action == HS_RECORD:
             (<Recording>entry.value).is_spoiled = True
+        elif entry.action == HS_SNAPSHOT:
+            brought.append((<Snapshot>entry.value)._audience)
         listener = entry.outer.listener
+    for audience in brought:
+        spoil_all(audience)
+    return 0
 
 
 cdef inline int assign_one(Variable variable, PyObject *value) except -1:

@@ -73,6 +73,7 @@ cdef object take_snapshot(_home, PyObject **_args, Py_ssize_t nargs):
     if snapshot._audience is not None:
         snapshot.hearing.listener = True
         snapshot.hearing.recorded = thread.hearing.recorded
+        snapshot.hearing.observed = thread.hearing.observed
     elif thread.generation == MAX_GENERATIONS and head != NULL and head.depth > SHORT_CHAIN:
         return upward.compact_snapshot(snapshot)
     return snapshot

@@ -26,10 +26,12 @@ cdef extern from "store.h":
 
     ctypedef struct hs_var:
         size_t index
+        uint64_t follow_bit
         PyObject *object
         PyObject *group
         int chain
         bint has_key_function
+        bint needs_key
 
     uint64_t hs_defaults_version
     void hs_var_init(hs_var *var, object, int chain)
@@ -61,6 +63,7 @@ cdef extern from "store.h":
         Py_ssize_t level
         int32_t listener
         char recorded
+        char observed
 
     ctypedef struct hs_ticket
 
@@ -86,6 +89,11 @@ cdef extern from "store.h":
         uint64_t era
         uint64_t uncoverings
 
+    ctypedef void (*hs_announcer)(uint64_t news) noexcept
+
+    hs_announcer hs_announce
+    uint64_t HS_OBSERVED_BIT
+    bint hs_is_bound_elsewhere(hs_thread *caller, hs_var *var)
     hs_thread *hs_thread_for_reading()
     hs_thread *hs_thread_for_opening() except NULL
     hs_thread *hs_thread_for_closing()

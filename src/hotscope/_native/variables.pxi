@@ -41,6 +41,14 @@ cdef class Variable:
         self.var.group = NULL if name is None else <PyObject *>self.group
 
     @property
+    def _needs_key(self):
+        return self.var.needs_key
+
+    @_needs_key.setter
+    def _needs_key(self, bint needs_key):
+        self.var.needs_key = needs_key
+
+    @property
     def _watched(self):
         return (self,)
 

@@ -70,9 +70,22 @@ def _keep(recording: Any, read: Read) -> bool:
     return False
 
 
+def spoil_all(members: Audience) -> None:
+    """For recordings that have missed reads, and so have all those around them."""
+    todo = [recording for recording, _ in members]
+    for recording in todo:
+        recording.is_spoiled = True
+        todo += [outer for outer, _ in recording.outer if outer not in todo]
+
+
 def is_recording() -> bool:
     """Return whether reads on this thread may have to be reported."""
     return current_thread().top.hearing.recorded
+
+
+def is_observed() -> bool:
+    """Return whether this thread works for a recording that `is_observing`."""
+    return current_thread().top.hearing.observed
 
 
 def report(source: Any, value: Any, made_at: int = 0, /) -> None:

@@ -97,6 +97,11 @@ class Cache:
         reason = self._reason
         return upward.describe_change(*reason) if isinstance(reason, tuple) else reason
 
+    def recount_as_miss(self, reason: str, /) -> None:
+        """Say that a call which was counted as a hit had to trace after all."""
+        self.hits = max(self.hits - 1, 0)
+        _count_miss(self, reason)
+
     def find(self) -> CacheEntry | None:
         """Return the entry that holds now, if any, with its reads and effects replayed."""
         return find(self, NO_ARGUMENTS)
@@ -180,11 +185,16 @@ def claim(cache: Cache, flight: Flight, stores_seen: int) -> CacheEntry | None:
                 return entry
         if not has_landed:
             break
-    flight._reason = cache._reason = _reason_for_miss(cache._index, call)
+    flight._reason = _reason_for_miss(cache._index, call)
+    _count_miss(cache, flight._reason)
+    return None
+
+
+def _count_miss(cache: Cache, reason: str | tuple[Key, Key]) -> None:
+    cache._reason = reason
     cache.misses += 1
     if cache._log_levels.get(_DEBUG) is not False:
         upward.log_miss(cache)
-    return None
 
 
 def _unlist(cache: Cache, flight: Flight) -> None:

@@ -4,11 +4,12 @@ from typing import Any
 
 from hotscope._common import UNSET, ScopeError, upward
 
-from .audiences import audience, is_recording, replay_on_hits, report, report_bound
+from .audiences import audience, is_observed, is_recording, replay_on_hits, report, report_bound
 from .caches import Cache
 from .derived import Derived
 from .entries import CacheEntry, new_entry
 from .flights import Flight, note_fork
+from .followers import Follower, is_bound_elsewhere, require_key
 from .functions import cached_function
 from .gates import Gate, GatedCall
 from .keys import Key, KeyBuilderBase, Selection, selection_of
@@ -32,6 +33,7 @@ __all__ = [
     "Derived",
     "FlagVariable",
     "Flight",
+    "Follower",
     "Gate",
     "GatedCall",
     "Key",
@@ -52,6 +54,8 @@ __all__ = [
     "computed_scope",
     "hash_value",
     "heads",
+    "is_bound_elsewhere",
+    "is_observed",
     "is_recording",
     "new_entry",
     "note_fork",
@@ -62,6 +66,7 @@ __all__ = [
     "replay_on_hits",
     "report",
     "report_bound",
+    "require_key",
     "same",
     "selection_of",
     "snapshot",

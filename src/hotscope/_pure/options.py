@@ -32,6 +32,8 @@ class ConfigBase:
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str, /) -> Any:
+            if hasattr(type(self), name):  # Let a property raise its own error.
+                return object.__getattribute__(self, name)
             raise upward.unknown_option_error(type(self), name, AttributeError)
 
     def as_dict(self, /) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any, final
 
 from hotscope._common import EVERYTHING, SHARED
 
-from .audiences import audience, running_part, tell
+from .audiences import audience, running_part, spoil_all, tell
 from .keys import Key, Selection, selection_of
 from .reads import Read
 from .scopes import Scope, computed_scope, remove
@@ -29,6 +29,8 @@ class Recording:
     outer: Audience = ()
     is_running = False
     is_spoiled = False
+    # While it listens, each change to a thread goes to `upward.announce_trace_state`.
+    is_observing = False
     _has_finished = False
     _entry: Entry | None = None
     _started_at = _uncoverings_seen = 0
@@ -108,14 +110,6 @@ def _hand_up(recording: Recording) -> None:
         tell(recording.outer, read)
 
 
-def _spoil_all(members: Audience) -> None:
-    """For recordings that have missed reads, and so have all those around them."""
-    todo = [recording for recording, _ in members]
-    for recording in todo:
-        recording.is_spoiled = True
-        todo += [outer for outer, _ in recording.outer if outer not in todo]
-
-
 def finish(recording: Recording) -> None:
     """Stop, and hand up. After an interrupt, call it again.
 
@@ -128,10 +122,10 @@ def finish(recording: Recording) -> None:
         entry.closed = True
         if not remove(thread, entry) and entry.suspended_by:
             # A greenlet has carried the scope off, so reads may have been missed.
-            _spoil_all(((recording, EVERYTHING),))
+            spoil_all(((recording, EVERYTHING),))
         recording._entry = None
     if thread.uncoverings != recording._uncoverings_seen:
-        _spoil_all(audience())
+        spoil_all(audience())
     if recording._inners:
         recording.catch_up()
     recording.is_running = False

@@ -72,7 +72,11 @@ class Scope:
         return _common.describe_scope(self._label, steps)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _common.rebuild_scope, (self._label, self._compute, self._argument)
+        return _common.rebuild_scope, self._recipe
+
+    @property
+    def _recipe(self) -> tuple[Any, ...]:
+        return self._label, self._compute, self._argument
 
     def _copy(self) -> Scope:
         return computed_scope(self._label, self._compute, self._argument)

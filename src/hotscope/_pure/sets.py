@@ -6,6 +6,7 @@ from typing import Any
 
 from hotscope._common import UNSET
 
+from .audiences import running_part, spoil_all
 from .store import BOTTOM, Entry, StoredSnapshot, StoredVariable, current_thread
 
 
@@ -33,8 +34,7 @@ def assign_all(values: dict[Any, Any], /) -> None:
                 depth += 1
                 if not entry.is_set:
                     place = depth
-                if entry.is_recording:
-                    entry.steps.is_spoiled = True  # A hit on its call would skip the assignment.
+                    _spoil(entry)
             if value is not UNSET:
                 above.insert(place, _entry_of_set(variable, value))
         if thread.change(top, keep, reversed(above)):
@@ -51,6 +51,14 @@ def _is_boundary(entry: Entry, variable: StoredVariable) -> bool:
         subject is variable or (pushed is None and subject == variable._group)
         for subject, _, pushed in steps
     )
+
+
+def _spoil(entry: Entry) -> None:
+    """A hit on a call that is inside the variable's boundary would skip the assignment."""
+    if entry.is_recording:
+        entry.steps.is_spoiled = True
+    elif isinstance(entry.steps, StoredSnapshot):
+        spoil_all(running_part(entry.steps._audience))
 
 
 def _entry_of_set(variable: StoredVariable, value: Any) -> Entry:

@@ -61,6 +61,7 @@ class Snapshot(StoredSnapshot):
 
 def _new_snapshot(head: Binding | None, generation: int, level: int, heard: Audience) -> Snapshot:
     taken = object.__new__(Snapshot)
+    taken._observed = False
     taken._head, taken._generation, taken._level, taken._audience = head, generation, level, heard
     return taken
 
@@ -69,6 +70,7 @@ def _take_snapshot() -> Snapshot:
     top = current_thread().top
     heard = top.hearing.audience and audience()
     taken = _new_snapshot(top.carried, top.generation, top.hearing.level, heard)
+    taken._observed = top.hearing.observed and bool(heard)
     is_long = top.carried is not None and top.carried.depth > SHORT_CHAIN
     if top.generation == MAX_GENERATIONS and is_long and not heard:
         taken = upward.compact_snapshot(taken)

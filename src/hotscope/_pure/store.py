@@ -9,10 +9,19 @@ from __future__ import annotations
 
 import _thread
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from hotscope._common import CARRIED, EFFECTS, EVERYTHING, LOCAL, MAX_GENERATIONS, SHARED, UNSET
+from hotscope._common import (
+    CARRIED,
+    EFFECTS,
+    EVERYTHING,
+    LOCAL,
+    MAX_GENERATIONS,
+    SHARED,
+    UNSET,
+    upward,
+)
 
 # Recordings, each with the bits of what it hears.
 Audience = tuple[tuple[Any, int], ...]
@@ -23,11 +32,13 @@ MAX_SCOPES = 100_000
 class StoredVariable:
     """What the store needs of a variable."""
 
-    __slots__ = ("_default", "_group", "_propagate")
+    __slots__ = ("_default", "_group", "_needs_key", "_propagate")
 
     _default: Any
     # The name of its Config, if any.
     _group: str | None
+    # It is followed, so a value must be able to be part of a key.
+    _needs_key: bool
     _propagate: bool
 
 
@@ -48,13 +59,18 @@ class Binding:
 Slots = dict[StoredVariable, Binding | None]
 
 
+# What to call after a followed variable has changed on a thread.
+announcers: dict[StoredVariable, tuple[Callable[[], None], ...]] = {}
+
+
 class Hearing:
     """Who hears of a thread's reads. `level` is at least that of each recording and binding."""
 
-    __slots__ = ("audience", "level", "recorded")
+    __slots__ = ("audience", "level", "observed", "recorded")
 
-    def __init__(self, level: int, audience: Audience) -> None:
+    def __init__(self, level: int, audience: Audience, observed: bool) -> None:
         self.level = level
+        self.observed = observed
         self.audience = audience
         self.recorded = False
         for _, hears in audience:
@@ -65,13 +81,14 @@ class Hearing:
 class StoredSnapshot:
     """What the store needs of a snapshot."""
 
-    __slots__ = ("_audience", "_generation", "_head", "_level")
+    __slots__ = ("_audience", "_generation", "_head", "_level", "_observed")
 
     _head: Binding | None
     # How many snapshots its chain has passed through.
     _generation: int
     _audience: Audience
     _level: int
+    _observed: bool
 
 
 class Entry:
@@ -80,6 +97,8 @@ class Entry:
     # Steps, a snapshot, a recording, or None to mute the recordings.
     steps: Any
     is_set = False
+    # Its values were checked when it was first applied, so that no exit can raise.
+    has_keys = False
     # It is a boundary for every variable.
     is_floor = False
     closed = False
@@ -111,7 +130,7 @@ BOTTOM = Frame()
 BOTTOM.entry = Entry()
 BOTTOM.carried = BOTTOM.local = None
 BOTTOM.count = BOTTOM.generation = 0
-BOTTOM.hearing = Hearing(0, ())
+BOTTOM.hearing = Hearing(0, (), False)
 
 
 class Thread:
@@ -193,9 +212,15 @@ class Thread:
                 values.update(fresh)
                 if self.top is not frame or version is not Defaults.version:
                     values.clear()
-            return True
         finally:
             self.changing = was_changing
+        if announcers:
+            for variable in changes:
+                for announce in announcers.get(variable, ()):
+                    announce()
+        if frame.hearing.observed or top.hearing.observed:
+            upward.announce_trace_state()
+        return True
 
     def _frame_over(self, below: Frame, entry: Entry, changes: Slots) -> Frame:
         count = below.count if entry.is_set else below.count + 1
@@ -221,6 +246,8 @@ class Thread:
                 if isinstance(variable, StoredSnapshot):
                     hearing = _hearing_beside(variable, hearing)
                 continue
+            if variable._needs_key and not entry.has_keys:
+                upward.core.require_key(variable, value, pushed)
             # An __init__ would double the cost of each binding.
             binding = Binding()
             shadowed = changes[variable] if variable in changes else self.slots.get(variable)
@@ -238,6 +265,7 @@ class Thread:
             binding.depth = 1 if parent is None else parent.depth + 1
             binding.level = hearing.level
             changes[variable] = binding
+        entry.has_keys = True
         frame.below, frame.entry, frame.count = below, entry, count
         frame.carried, frame.local, frame.hearing = carried, local, hearing
         return frame
@@ -245,19 +273,26 @@ class Thread:
 
 def _hearing_under(listener: Any, outer: Hearing) -> Hearing:
     if listener is None:
-        return Hearing(outer.level, _limited(outer.audience, EFFECTS))
+        return Hearing(outer.level, _limited(outer.audience, EFFECTS), outer.observed)
     if not isinstance(listener, StoredSnapshot):
-        return Hearing(max(outer.level, listener.level), ((listener, EVERYTHING),))
+        observed = outer.observed or listener.is_observing
+        return Hearing(max(outer.level, listener.level), ((listener, EVERYTHING),), observed)
     if not (outer.audience or listener._audience or listener._level > outer.level):
         return outer
     brought = _limited(listener._audience, CARRIED | SHARED | EFFECTS)
     hidden = _limited(outer.audience, LOCAL | SHARED)
-    return Hearing(max(outer.level, listener._level), (*brought, *hidden))
+    return _joined(listener, outer, (*brought, *hidden))
 
 
 def _hearing_beside(snapshot: StoredSnapshot, outer: Hearing) -> Hearing:
     brought = _limited(snapshot._audience, SHARED)
-    return Hearing(max(outer.level, snapshot._level), (*brought, *outer.audience))
+    return _joined(snapshot, outer, (*brought, *outer.audience))
+
+
+def _joined(snapshot: StoredSnapshot, outer: Hearing, audience: Audience) -> Hearing:
+    return Hearing(
+        max(outer.level, snapshot._level), audience, outer.observed or snapshot._observed
+    )
 
 
 def still_open(entries: list[Entry], is_in_closed: bool = False) -> list[Entry]:

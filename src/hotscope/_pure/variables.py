@@ -45,7 +45,7 @@ class Variable(StoredVariable, Generic[T]):
         variable = object.__new__(cls)
         variable._name = str(name)
         variable._propagate = propagate
-        variable._checked = variable._is_ours = False
+        variable._checked = variable._is_ours = variable._needs_key = False
         variable._key = variable._group = None
         return variable
 

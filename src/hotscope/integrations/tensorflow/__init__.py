@@ -4,11 +4,18 @@ from __future__ import annotations
 
 import threading
 from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-from . import _contexts, _keras, _replicas
+from hotscope.integrations._following import followable
+
+from . import _contexts, _functions, _keras, _replicas
 from ._patches import Patch
 
-__all__ = ["install", "uninstall"]
+if TYPE_CHECKING:
+    from hotscope._config import Config
+    from hotscope._variables import Var
+
+__all__ = ["follow", "install", "uninstall"]
 
 _lock = threading.Lock()
 # The patches in place, by the module that planned them.
@@ -18,18 +25,44 @@ _applied: dict[ModuleType, list[Patch]] = {}
 def install(*, replicas: bool = True) -> None:
     """Make TensorFlow and hotscope see one state. Calling it again is harmless.
 
-    With `replicas`, the threads of `strategy.run` work under their caller's snapshot. If
-    tf_keras is in use by now, its callbacks get hotscope's path functions.
+    `specialize` then sees the reads of inner `tf.function`s. With `replicas`, the threads of
+    `strategy.run` work under their caller's snapshot. If tf_keras is in use by now, its callbacks
+    get hotscope's path functions.
+
     Inside an open save, or on a TensorFlow whose internals differ from those that hotscope knows,
     raise `RuntimeError` and change nothing.
     """
-    wanted = {_contexts: True, _replicas: replicas, _keras: _keras.is_in_use()}
+    wanted = {_contexts: True, _functions: True, _replicas: replicas, _keras: _keras.is_in_use()}
     _switch_to([part for part in wanted if wanted[part]], "install")
 
 
 def uninstall() -> None:
-    """Give TensorFlow its own code back. Inside an open save, raise `RuntimeError`."""
-    _switch_to([], "uninstall")
+    """Give TensorFlow its own code back, but for what `follow` needs.
+
+    Inside an open save, raise `RuntimeError`.
+    """
+    _switch_to([_functions] if _functions.is_following() else [], "uninstall")
+
+
+def follow(*variables: Var[Any] | Config) -> None:
+    """Make `tf.function` trace anew for each value of `variables`, for the rest of the process.
+
+    Each new value retraces every function. It needs no `install()`, and calling it again for a
+    variable is harmless. From now on, a value that cannot be part of a key is refused wherever it
+    is given.
+
+    Raises:
+        TypeError: An argument is no variable or `Config`, or a value in force is unhashable.
+        RuntimeError: This TensorFlow's internals differ from those that hotscope knows.
+    """
+    chosen = followable(variables)
+    with _lock:
+        if _functions not in _applied:
+            (patch,) = _applied[_functions] = _functions.plan()
+            patch.apply()
+        for variable in chosen:
+            variable._needs_key = True
+            _functions.followed.add(variable)
 
 
 def _switch_to(parts: list[ModuleType], action: str) -> None:

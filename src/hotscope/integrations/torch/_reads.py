@@ -1,4 +1,4 @@
-"""Lets `torch.compile` and `torch.export` trace reads, and guard on their values.
+"""Stand-ins that let Dynamo trace reads, and guard on their values.
 
 Dynamo cannot trace a native call. But it evaluates an attribute whose descriptor it cannot look
 into, and evaluates it again in its guards. So each reader gets a stand-in that reads one.
@@ -6,42 +6,16 @@ into, and evaluates it again in its guards. So each reader gets a stand-in that 
 
 from __future__ import annotations
 
-import importlib
-import threading
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any
 
 from hotscope import saving, tracing
 from hotscope._backend import core
 from hotscope._variables import UNSET, Flag, Stack, Var
 
-__all__ = ["install"]
+from . import _dynamo
 
 _NO_FALLBACK = object()
-_lock = threading.Lock()
-_installed = False
-
-
-def install() -> None:
-    """Make every reader traceable, for the rest of the process. Calling it again is harmless."""
-    global _installed
-    try:
-        compiler = importlib.import_module("torch.compiler")
-    except ImportError as error:
-        raise ImportError(
-            f"this integration needs PyTorch, from the extra hotscope[torch]: {error}"
-        ) from error
-    with _lock:
-        if _installed:
-            return
-        setattr(Var, "_guarded", _Guarded())  # noqa: B010
-        for original, stand_in in _stand_ins().items():
-            compiler.substitute_in_graph(original, skip_signature_check=True)(stand_in)
-            if isinstance(original, FunctionType):
-                # Dynamo looks for no substitute when it calls a method that is written in Python.
-                vars(original)["_torchdynamo_inline"] = stand_in
-        _installed = True
 
 
 class _Guarded:
@@ -54,6 +28,13 @@ class _Guarded:
 
     def __set__(self, source: object, value: object) -> None:
         raise AttributeError("this attribute is read-only")
+
+
+ATTRIBUTES: list[tuple[object, str, object]] = [
+    (Var, "_guarded", _Guarded()),
+    # Dynamo would evaluate the native one itself, and miss the scopes that are open in the trace.
+    (Var, "value", property(Var.get, doc=Var.value.__doc__)),
+]
 
 
 class _Reading:
@@ -69,8 +50,20 @@ class _Reading:
 _readings: dict[str, _Reading] = {}
 
 
+def _in_force(variable: Any) -> Any:
+    """The scopes of the trace come first. Only a value from outside it needs a guard."""
+    pushes: tuple[Any, ...] = ()
+    for scope in reversed(_dynamo.open_scopes()):
+        for subject, value, pushed in reversed(scope.steps):
+            if pushed is not None and subject.name == variable.name:
+                if not pushed:
+                    return value + pushes if pushes else value
+                pushes = value, *pushes
+    return variable._guarded + pushes if pushes else variable._guarded
+
+
 def _get(variable: Any, fallback: Any = _NO_FALLBACK, /) -> Any:
-    value = variable._guarded
+    value = _in_force(variable)
     if value is not UNSET:
         return value
     if fallback is _NO_FALLBACK:
@@ -79,7 +72,7 @@ def _get(variable: Any, fallback: Any = _NO_FALLBACK, /) -> Any:
 
 
 def _top(stack: Any, fallback: Any = _NO_FALLBACK, /) -> Any:
-    items = stack._guarded
+    items = _in_force(stack)
     if items:
         return items[-1]
     if fallback is _NO_FALLBACK:
@@ -88,7 +81,7 @@ def _top(stack: Any, fallback: Any = _NO_FALLBACK, /) -> Any:
 
 
 def _as_dict(config: Any, /) -> dict[str, Any]:
-    return {name: variable._guarded for name, variable in config.__options__.variables.items()}
+    return {name: _in_force(variable) for name, variable in config.__options__.variables.items()}
 
 
 def _stand_in_for(reader: Callable[[], Any]) -> Callable[[], Any]:
@@ -97,7 +90,7 @@ def _stand_in_for(reader: Callable[[], Any]) -> Callable[[], Any]:
     return lambda: _readings[name]._guarded
 
 
-def _stand_ins() -> dict[Any, Callable[..., Any]]:
+def stand_ins() -> dict[Any, Callable[..., Any]]:
     readers: list[Callable[[], Any]] = [
         saving.in_save_context,
         saving.in_load_context,
@@ -116,8 +109,8 @@ def _stand_ins() -> dict[Any, Callable[..., Any]]:
         tracing.is_tracing,
         tracing.variable_creators,
     ]
-    stand_ins: dict[Any, Callable[..., Any]] = {r: _stand_in_for(r) for r in readers}
-    stand_ins.update({kind.get: _get for kind in (core.Variable, Var, Flag, Stack)})
-    stand_ins[Stack.top] = _top
-    stand_ins[core.ConfigBase.as_dict] = _as_dict
-    return stand_ins
+    found: dict[Any, Callable[..., Any]] = {r: _stand_in_for(r) for r in readers}
+    found.update({kind.get: _get for kind in (core.Variable, Var, Flag, Stack)})
+    found[Stack.top] = _top
+    found[core.ConfigBase.as_dict] = _as_dict
+    return found

@@ -1,0 +1,101 @@
+"""Lets a trace of `specialize` see the reads behind its compiler's inner caches.
+
+JAX keeps the trace of each inner `jit`, `scan` body or `cond` branch, and TensorFlow that of each
+inner `tf.function`. A hit on one of those would hide its reads from the recording, and would ignore
+a scope that the traced function has opened. So while a trace runs, those caches are also keyed on
+a number. Two moments get the same number only if they are in one trace, the same recordings listen,
+and equal values are bound at the same levels.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import logging
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from hotscope._backend import core
+from hotscope._reads.chains import visible_bindings, visible_values
+from hotscope._reads.recordings import around
+
+from .jax_contexts import JaxContext
+
+_unused_numbers = itertools.count(1)
+# For each trace that is running, the numbers of the states that it has been in.
+_numbers: dict[core.Recording, dict[object, int]] = {}
+# JAX's, under that name, or None if it cannot have one.
+_contexts: dict[str, JaxContext | None] = {}
+
+
+def prepare() -> None:
+    """Call outside any trace, and as early as can be, since JAX then retraces everything once."""
+    jax = sys.modules.get("jax")
+    if "jax" in _contexts or not hasattr(jax, "jit"):
+        return
+    try:
+        _contexts.setdefault("jax", JaxContext(jax))
+    except RuntimeError as error:
+        _contexts.setdefault("jax", None)
+        logging.getLogger("hotscope").warning("specialize cannot see into inner jits: %s", error)
+
+
+@contextlib.contextmanager
+def hidden_from(recording: core.Recording) -> Iterator[None]:
+    """Keep what inner caches hold from the trace that `recording` is about to listen to."""
+    recording.is_observing = _contexts.get("jax") is not None
+    try:
+        _numbers[recording] = {}
+        yield
+    finally:
+        _numbers.pop(recording, None)
+
+
+def trace_state() -> TraceState | None:
+    """Return what an inner cache must key on, or None outside a trace."""
+    audience = _numbers and core.audience()
+    return TraceState(audience) if audience else None
+
+
+def announce_trace_state() -> None:
+    """JAX cannot ask, so a core calls this after each change to a thread that is in a trace."""
+    if (context := _contexts.get("jax")) is not None:
+        state = trace_state() if core.is_observed() else None
+        context.set_here(context.unbound if state is None else state)
+
+
+class TraceState:
+    """Stands for a state's number, which is worked out only if a cache asks."""
+
+    __slots__ = ("_number", "_state")
+
+    def __init__(self, audience: Any) -> None:
+        self._state: Any = audience, core.heads()
+
+    def __hash__(self) -> int:
+        # The cache that asked will keep this object, and must not keep the values too.
+        if (state := self._state) is not None:
+            self._number, self._state = _number_of(*state), None
+        return self._number
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TraceState) and hash(self) == hash(other)
+
+
+def _number_of(audience: Any, heads: Any) -> int:
+    numbers = next(
+        (found for r in around(audience) if (found := _numbers.get(r)) is not None), None
+    )
+    if numbers is None:
+        return 0
+    bindings = [binding for head in heads for binding in visible_bindings(head)]
+    bindings.sort(key=lambda binding: binding.variable.name)
+    values = visible_values(heads[0]) | visible_values(heads[1])
+    variables = tuple(dict.fromkeys(binding.variable for binding in bindings))
+    try:
+        key = core.selection_of(variables).key_of(tuple(map(values.get, variables)))
+    except Exception:  # from the key function of a variable that the trace need not even read
+        return next(_unused_numbers)
+    shape = tuple((binding.level, binding.pushed) for binding in bindings)
+    return numbers.setdefault((audience, shape, key), next(_unused_numbers))

@@ -1,0 +1,61 @@
+"""Telling another library, which cannot ask, that a variable has changed on this thread."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, final
+
+from hotscope._common import resolve
+
+from .keys import selection_of, token_of
+from .reads import beneath_pushes
+from .store import all_threads, announcers, current_thread
+from .variables import Variable
+
+
+@final
+class Follower:
+    """Calls `push(token)` on a thread after each change to `variable` there. That must not raise.
+
+    The token is `unbound`, or else the key of the bound value. For items that were pushed onto a
+    stack's default, which any thread may change, it is the key of just those, in a tuple.
+    """
+
+    def __init__(
+        self, variable: Variable[Any], push: Callable[[Any], object], unbound: object
+    ) -> None:
+        self._variable = variable
+        self._selection = selection_of((variable,))
+        self._push = push
+        self._unbound = unbound
+
+    def start(self) -> None:
+        """Follow from now on, for good, and push what is in force on this thread."""
+        others = announcers.get(self._variable, ())
+        announcers[self._variable] = *others, lambda: _announce(self)
+        _announce(self)
+
+
+def _announce(follower: Follower) -> None:
+    token = object()  # which matches no earlier trace
+    try:
+        binding = current_thread().slots.get(follower._variable)
+        if binding is None:
+            token = follower._unbound
+        else:
+            key = follower._selection.key_of((resolve(binding, ()),))
+            token = (key,) if beneath_pushes(binding, 0) is None else key
+    except Exception:
+        pass
+    finally:
+        follower._push(token)
+
+
+def require_key(variable: Variable[Any], value: Any, pushed: bool) -> None:
+    """Raise as a `KeyBuilder` would if `value` were in force."""
+    token_of(variable, variable._key, (value,) if pushed else value, True)
+
+
+def is_bound_elsewhere(variable: Variable[Any], /) -> bool:
+    own = current_thread()
+    return any(thread is not own and thread.slots.get(variable) for thread in all_threads())

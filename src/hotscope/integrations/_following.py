@@ -1,0 +1,20 @@
+"""What the `follow` functions share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from hotscope._backend import core
+from hotscope._variables import Var, with_options
+
+
+def followable(things: Iterable[Any]) -> tuple[Var[Any], ...]:
+    """Return the variables among `things`, or raise if one could not be part of a key now."""
+    variables = with_options(things)
+    for variable in variables:
+        if not isinstance(variable, core.Variable):
+            raise TypeError(f"follow takes variables and Configs, not {variable!r}")
+        for value in (variable._peek(), variable._get_default()):
+            core.require_key(variable, value, False)
+    return tuple(dict.fromkeys(variables))

@@ -1,0 +1,63 @@
+"""The scopes that are open in the code that Dynamo is tracing.
+
+They are kept with Dynamo's own state, through functions that it runs at compile time. A list in
+the traced program would be a side effect, which export and checkpointed regions refuse.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+# Dynamo finds these as globals. `connect` sets them.
+comptime: Any = None
+graph_break: Any = None
+is_dynamo_compiling: Any = None
+_Unsupported: Any = None
+
+
+def connect() -> None:
+    """Raise `AttributeError` or `ImportError` if Dynamo lacks something that is used here."""
+    global comptime, graph_break, is_dynamo_compiling, _Unsupported
+    module = importlib.import_module("torch._dynamo.comptime")
+    _ = (
+        module.ComptimeContext._i_will_not_complain_if_bc_breaks_InstructionTranslator,
+        importlib.import_module("torch._dynamo.output_graph").OutputGraph.compile_subgraph,
+    )
+    comptime = module.comptime
+    graph_break = importlib.import_module("torch._dynamo").graph_break
+    is_dynamo_compiling = importlib.import_module("torch.compiler").is_dynamo_compiling
+    _Unsupported = importlib.import_module("torch._dynamo.exc").Unsupported
+
+
+def open_scopes() -> list[Any]:
+    """Return them, oldest first."""
+    scopes: list[Any] = []
+    comptime(_load)
+    return scopes
+
+
+def keep_open(scopes: list[Any]) -> None:
+    """Make `scopes` the open ones."""
+    comptime(_store)
+
+
+def _load(context: Any) -> None:
+    frame = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+    frame.symbolic_locals["scopes"].items.extend(vars(frame.output).get("hotscope_scopes", ()))
+
+
+def _store(context: Any) -> None:
+    frame = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+    output = vars(frame.output)
+    output["hotscope_scopes"] = list(frame.symbolic_locals["scopes"].items)
+    if output["hotscope_scopes"]:
+        output["compile_subgraph"] = _refuse_to_end
+    else:
+        output.pop("compile_subgraph", None)
+
+
+def _refuse_to_end(*args: object, **kwargs: object) -> None:
+    """Code after the graph would not see a scope that exists only in the trace. This makes Dynamo
+    run the frame as it is, where the scope is a real one."""
+    raise _Unsupported("the graph would end while a hotscope scope that it opened is still open")

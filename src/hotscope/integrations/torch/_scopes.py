@@ -1,0 +1,102 @@
+"""Stand-ins that let Dynamo trace a scope. Compiled code opens none: its reads were answered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from hotscope._backend import core
+from hotscope._variables import Flag, Stack, Var
+
+from . import _dynamo
+
+
+class _TracedScope:
+    """It may outlive its graph, so outside Dynamo it opens a real scope."""
+
+    def __init__(self, label: str | None, compute: Any, argument: Any) -> None:
+        self.recipe = label, compute, argument
+        self.steps: Any = ()
+        self.real: core.Scope | None = None
+
+    def __enter__(self) -> None:
+        if not _dynamo.is_dynamo_compiling():
+            self.real = self.real or core.computed_scope(*self.recipe)
+            self.real.__enter__()
+            return
+        _, compute, argument = self.recipe
+        steps = argument if compute is None else compute(argument)
+        scopes = _dynamo.open_scopes()
+        _require(self.real is None and self not in scopes and _are_traceable(steps))
+        self.steps = steps
+        _dynamo.keep_open([*scopes, self])
+
+    def __exit__(self, *exc_info: Any) -> None:
+        if not _dynamo.is_dynamo_compiling():
+            (self.real or core.computed_scope(*self.recipe)).__exit__(*exc_info)
+            return
+        scopes = _dynamo.open_scopes()
+        _require(self in scopes)
+        _dynamo.keep_open([scope for scope in scopes if scope is not self])
+
+    def __call__(self, function: Any, /) -> Any:
+        return core.upward.decorate(self, function)
+
+    def _copy(self) -> _TracedScope:
+        return _TracedScope(*self.recipe)
+
+
+def _require(condition: bool) -> None:
+    """Dynamo cannot resume after a break in a loop, so it then runs the whole method as it is."""
+    for _ in () if condition else (None,):
+        _dynamo.graph_break()
+
+
+def _are_traceable(steps: Any) -> bool:
+    """Snapshots and `untracked()` are not, nor are hotscope's own variables, from which readers
+    such as `execution_context()` are computed natively."""
+    return isinstance(steps, tuple) and all(
+        isinstance(subject, str) if pushed is None else not subject._is_ours
+        for subject, _, pushed in steps
+    )
+
+
+def _computed_scope(label: str | None, compute: Any, argument: Any, /) -> _TracedScope:
+    return _TracedScope(label, compute, argument)
+
+
+def _copy(scope: Any, /) -> _TracedScope:
+    return _TracedScope(*scope._recipe)
+
+
+def _scope(variable: Any, value: Any) -> _TracedScope:
+    return _TracedScope(None, None, ((variable, variable._check(value), False),))
+
+
+def _flag_scope(flag: Any, value: Any = True) -> _TracedScope:
+    return _scope(flag, value)
+
+
+def _push(stack: Any, item: Any) -> _TracedScope:
+    stack._check((item,))
+    return _TracedScope(None, None, ((stack, item, True),))
+
+
+def _config_scope(config: Any, /, **values: Any) -> _TracedScope:
+    options = config.__options__
+    _require(all(name in options.variables for name in values))
+    named = [(options.variables[name], value) for name, value in values.items()]
+    steps = [(variable, variable._check(value), False) for variable, value in named]
+    return _TracedScope(None, None, ((options.group, None, None), *steps))
+
+
+def stand_ins() -> dict[Any, Callable[..., Any]]:
+    return {
+        core.computed_scope: _computed_scope,
+        core.Scope._copy: _copy,
+        core.ConfigBase.scope: _config_scope,
+        Var.scope: _scope,
+        Flag.scope: _flag_scope,
+        Stack.scope: _scope,
+        Stack.push: _push,
+    }

@@ -1,0 +1,306 @@
+"""JAX's own caches, under `specialize` and under `follow`. docs/jax.md has the table."""
+
+import gc
+import random
+import threading
+import weakref
+
+import jax
+import jax.numpy as jnp
+import pytest
+from jax import lax
+from support import Value, changes, run_python, unique_name
+
+import hotscope
+from hotscope import specialize
+from hotscope.integrations.jax import follow
+
+
+def same(function):
+    return function
+
+
+def slope(function):
+    """Every program here is linear."""
+    return lambda x: x * (function(1.0) - function(0.0))
+
+
+def scan(function):
+    def body(carry, _):
+        return function(carry), None
+
+    return lambda x: lax.scan(body, x, length=1)[0]
+
+
+def while_loop(function):
+    def goes_on(state):
+        return state[0] < 1
+
+    def body(state):
+        return 1, function(state[1])
+
+    return lambda x: lax.while_loop(goes_on, body, (0, x))[1]
+
+
+def fori_loop(function):
+    def body(_, x):
+        return function(x)
+
+    return lambda x: lax.fori_loop(0, 1, body, x)
+
+
+def associative_scan(function):
+    def combine(a, b):
+        return jax.vmap(function)(a) + b
+
+    return lambda x: lax.associative_scan(combine, jnp.stack([x, 0.0]))[1]
+
+
+def vmap(function):
+    mapped = jax.vmap(jax.jit(function))
+    return lambda x: mapped(jnp.stack([x]))[0]
+
+
+def grad(function):
+    derivative = jax.grad(jax.jit(function))
+    return lambda x: x * derivative(x)
+
+
+def custom_jvp(function):
+    wrapped = jax.custom_jvp(function)
+    wrapped.defjvp(lambda xs, ts: (function(*xs), ts[0]))
+    return wrapped
+
+
+# Each makes its inner function once, so that JAX's cache for it is met again.
+CONSTRUCTS = {
+    "jit": (jax.jit, same),
+    "scan": (scan, same),
+    "cond": (lambda f: lambda x: lax.cond(x == x, f, jnp.negative, x), same),
+    "switch": (lambda f: lambda x: lax.switch(jnp.int32(1), [jnp.negative, f], x), same),
+    "fori_loop": (fori_loop, same),
+    "map": (lambda f: lambda x: lax.map(f, jnp.stack([x]))[0], same),
+    "associative_scan": (associative_scan, same),
+    "checkpoint": (jax.checkpoint, same),
+    "vmap": (vmap, same),
+    "grad": (grad, slope),
+}
+# Kept out of the random programs, where `grad` could not pass through them.
+EVERY_CONSTRUCT = {**CONSTRUCTS, "while_loop": (while_loop, same), "custom_jvp": (custom_jvp, same)}
+ONE = jnp.float32(1)
+
+
+def new_scale(followed=False):
+    scale = hotscope.Var(unique_name(), 1.0)
+    if followed:
+        follow(scale)
+    return scale
+
+
+@pytest.fixture(scope="module")
+def followed():
+    """Shared, since each variable that is followed slows JAX's keys for good."""
+    return new_scale(True), new_scale(True)
+
+
+def under_each(scale, function, values=(1.0, 3.0, 1.0)):
+    return [float(changes.by_scope(scale, value, function)) for value in values]
+
+
+@pytest.mark.parametrize("is_warm", [False, True])
+@pytest.mark.parametrize("name", EVERY_CONSTRUCT)
+def test_specialize_sees_behind_an_inner_cache(name, is_warm, other):
+    scale = new_scale()
+    inner = EVERY_CONSTRUCT[name][0](lambda x: x * scale.get())
+    fast = specialize(jax.jit)(lambda x: inner(x))
+    if is_warm:
+        inner(ONE), jax.jit(inner)(ONE)
+    assert under_each(scale, other.scope(object())(lambda: fast(ONE))) == [1, 3, 1]
+    assert under_each(scale, lambda: fast(ONE)) == [1, 3, 1]
+    assert fast.cache_info().misses == 2
+
+
+@pytest.mark.parametrize("name", EVERY_CONSTRUCT)
+def test_a_scope_inside_the_trace_reaches_an_inner_cache(name):
+    scale = new_scale()
+    inner = EVERY_CONSTRUCT[name][0](lambda x: x * scale.get())
+    # The first value equals the caller's, so only its level tells the two calls apart.
+    fast = specialize(jax.jit)(lambda x: scale.scope(1.0)(inner)(x) + 10 * inner(x))
+    assert under_each(scale, lambda: fast(ONE)) == [11, 31, 11]
+
+
+def test_equal_bindings_within_one_trace_share_an_inner_trace():
+    scale, traces = new_scale(), []
+    inner = jax.jit(lambda x: traces.append(scale.get()) or x)
+    specialize(jax.jit)(lambda x: [scale.scope(v)(inner)(x) for v in (2.0, 3.0, 2.0)])(ONE)
+    assert traces == [2, 3]
+
+
+def test_an_untracked_call_of_an_inner_jit_does_not_hide_a_later_one():
+    scale = new_scale()
+    inner = jax.jit(lambda x: x * scale.get())
+    fast = specialize(jax.jit)(lambda x: (hotscope.untracked()(inner)(x), inner(x))[1])
+    assert under_each(scale, lambda: fast(ONE)) == [1, 3, 1]
+
+
+def test_a_trace_leaves_jaxs_caches_warm_and_holding_none_of_its_values(var):
+    traces, value = [], Value()
+    inner, alive = jax.jit(lambda x: traces.append(1) or x), weakref.ref(value)
+    fast = specialize(jax.jit)(lambda x: inner(x))
+    inner(ONE)
+    var.scope(value)(fast)(ONE)
+    inner(ONE)
+    del value
+    gc.collect()
+    assert (len(traces), alive()) == (2, None)
+
+
+def test_a_new_shape_counts_as_a_miss_and_is_explained():
+    scale = new_scale()
+    fast = specialize(jax.jit)(lambda x: x * scale.get())
+    under_each(scale, lambda: fast(ONE))
+    fast(jnp.ones(2)), fast(jnp.ones(2))
+    assert fast.cache_info() == (2, 3, 128, 2)
+    assert "new shapes" in fast.explain()
+
+
+def with_rule(kind, scale, wrap=same):
+    """The identity, whose derivative is the variable."""
+    scaled = wrap(lambda tangent: tangent * scale.get())
+    if kind == "custom_vjp":
+        identity = jax.custom_vjp(lambda x: x)
+        identity.defvjp(lambda x: (x, None), lambda _, tangent: (scaled(tangent),))
+    else:
+        identity = jax.custom_jvp(lambda x: x)
+        identity.defjvp(lambda xs, tangents: (xs[0], scaled(tangents[0])))
+    return jax.jit(identity)
+
+
+@pytest.mark.parametrize("kind", ["custom_vjp", "custom_jvp"])
+def test_depends_on_covers_a_custom_rule_behind_a_warm_jit(kind):
+    scale = new_scale()
+    inner = with_rule(kind, scale)
+    jax.grad(inner)(ONE)
+    fast = specialize(jax.jit, depends_on=[scale])(lambda x: inner(x))
+    assert under_each(scale, lambda: jax.grad(fast)(ONE)) == [1, 3, 1]
+
+
+@pytest.mark.parametrize("kind", ["custom_vjp", "custom_jvp"])
+@pytest.mark.parametrize("compiler", [jax.jit, specialize(jax.jit)])
+def test_follow_covers_a_custom_rule_that_has_a_jit_of_its_own(followed, kind, compiler):
+    inner = with_rule(kind, followed[0], jax.jit)
+    fast = compiler(lambda x: inner(x))
+    assert under_each(followed[0], lambda: jax.grad(fast)(ONE)) == [1, 3, 1]
+
+
+@pytest.mark.parametrize("name", EVERY_CONSTRUCT)
+def test_a_bare_construct_follows(followed, name):
+    bare = EVERY_CONSTRUCT[name][0](lambda x: x * followed[0].get())
+    assert under_each(followed[0], lambda: bare(ONE)) == [1, 3, 1]
+
+
+def test_bare_jit_follows_every_way_of_changing_and_going_back_does_not_retrace(followed):
+    scale, traces = followed[0], []
+    follow(scale, scale)
+    bare = jax.jit(lambda x: traces.append(scale.get()) or x * scale.get())
+    for way in changes.WAYS:
+        for value in (1.0, 3.0):
+            assert (way(scale, value, lambda: bare(ONE)), bare(ONE)) == (value, 1)
+    assert traces == [1, 3]
+
+
+def test_values_that_python_finds_equal_get_traces_of_their_own(followed):
+    bare = jax.jit(lambda: len(repr(followed[0].get())))
+    assert under_each(followed[0], bare, [1, 1.0, True]) == [1, 3, 4]
+
+
+def test_a_stack_and_a_config_are_followed(stack):
+    class Options(hotscope.Config, name=unique_name("config")):
+        bias: int = 0
+
+    options = Options()
+    follow(stack, options)
+    bare = jax.jit(lambda: sum(stack.get()) + options.bias)
+    with stack.push(1):
+        assert bare() == 1
+        changes.on_new_thread(stack.set_default, [10])
+        assert (bare(), stack.scope([1])(bare)(), options.scope(bias=100)(bare)()) == (11, 1, 111)
+    assert bare() == 10
+
+
+def test_following_a_variable_that_is_bound_here_starts_from_its_value():
+    scale = new_scale()
+    bare = jax.jit(lambda: scale.get())
+    with scale.scope(2.0):
+        follow(scale)
+        assert bare() == 2
+    assert bare() == 1
+
+
+def test_an_unhashable_value_is_named_and_changes_neither_library(followed):
+    scale, traces = followed[0], []
+    bare = jax.jit(lambda: traces.append(1) or scale.get())
+    with scale.scope(2.0):
+        for misuse in (lambda x: scale.scope(x).__enter__(), scale.set, scale.set_default):
+            with pytest.raises(TypeError, match=scale.name):
+                misuse([])
+            assert (scale.get(), bare(), traces) == (2, 2, [1])
+    unhashable = hotscope.Var(unique_name(), [])
+    with pytest.raises(TypeError, match=f"{unhashable.name}.*key="):
+        follow(unhashable)
+
+
+def test_a_variable_that_another_thread_has_bound_is_refused(var):
+    inside, done = threading.Event(), threading.Event()
+    thread = threading.Thread(target=var.scope(1)(lambda: inside.set() or done.wait(60)))
+    thread.start()
+    assert inside.wait(60)
+    with pytest.raises(RuntimeError, match=f"{var.name}.*another thread"):
+        follow(var)
+    done.set()
+    thread.join()
+    var.scope([])(lambda: None)()
+
+
+def test_what_was_compiled_ahead_of_time_stays_as_it_was_until_it_is_lowered_again(followed):
+    bare = jax.jit(lambda: followed[0].get())
+    assert under_each(followed[0], bare.lower().compile()) == [1, 1, 1]
+    assert under_each(followed[0], lambda: bare.lower().compile()()) == [1, 3, 1]
+
+
+def test_a_callback_needs_its_value_captured_while_tracing(followed):
+    def forward(x):
+        read = hotscope.propagate(lambda x: x * followed[0].get(), only=followed[:1])
+        return jax.pure_callback(read, x, x)
+
+    bare = jax.jit(forward)
+    assert under_each(followed[0], lambda: bare(ONE)) == [1, 3, 1]
+
+
+def test_a_trace_cache_around_a_warm_jit_needs_depends_on(followed):
+    bare = jax.jit(lambda: followed[0].get())
+    under_each(followed[0], bare)
+    assert under_each(followed[0], hotscope.trace_cache(depends_on=followed)(bare)) == [1, 3, 1]
+
+
+@pytest.mark.either_core
+def test_a_jax_without_user_contexts_is_refused_clearly():
+    code = """
+        import jax, hotscope, hotscope.integrations.jax, pytest
+
+        del jax.make_user_context
+        with pytest.raises(RuntimeError, match="user contexts differ"):
+            hotscope.integrations.jax.follow(hotscope.Var("v", 0))
+        assert hotscope.specialize(jax.jit)(lambda: 1)() == 1
+    """
+    assert "specialize cannot see into inner jits" in run_python(code).stderr
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("mode", ["specialize", "follow under jit", "follow alone"])
+def test_a_random_program_gives_what_it_does_uncompiled(followed, mode, seed):
+    randomly = random.Random(seed)
+    variables = (new_scale(), new_scale()) if mode == "specialize" else followed
+    program, plain = changes.random_program(randomly, variables, list(CONSTRUCTS.values()))
+    compiler = {"specialize": specialize(jax.jit), "follow under jit": jax.jit}.get(mode, same)
+    changes.assert_follows(randomly, variables, compiler(program), plain, ONE, rounds=5)

@@ -1,0 +1,234 @@
+"""`tf.function`'s own caches, under `specialize` and `follow`. docs/tensorflow.md has the table."""
+
+import functools
+import random
+
+import pytest
+from support import ROOT, changes, run_python, unique_name
+
+import hotscope
+from hotscope import specialize
+from hotscope.integrations.tensorflow import _functions, follow
+
+
+@pytest.fixture
+def scales(integration):
+    """Two variables. Nothing can stop following them, so the test does that by force."""
+    yield hotscope.Var(unique_name(), 1.0), hotscope.Var(unique_name(), 1.0)
+    _functions.followed.__init__()
+
+
+@pytest.fixture
+def scale(scales):
+    return scales[0]
+
+
+def same(function):
+    return function
+
+
+def gradient(tf, function):
+    def slope_times(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = function(x)
+        return x * tape.gradient(y, x)
+
+    return slope_times
+
+
+def constructs(tf):
+    def inner(function):
+        return tf.function(function, autograph=False)
+
+    def loop(function):
+        return lambda x: tf.while_loop(
+            lambda i, _: i < 1, lambda i, y: (i + 1, function(y)), (0, x)
+        )[1]
+
+    def of_inner(wrap):
+        return lambda function: wrap(inner(function))
+
+    return {
+        "function": (inner, same),
+        "cond": (of_inner(lambda f: lambda x: tf.cond(x == x, lambda: f(x), lambda: -x)), same),
+        "while_loop": (of_inner(loop), same),
+        "map_fn": (of_inner(lambda f: lambda x: tf.map_fn(f, x[None])[0]), same),
+        "gradient": (lambda f: gradient(tf, inner(f)), lambda f: lambda x: x * (f(1.0) - f(0.0))),
+        "vectorized_map": (of_inner(lambda f: lambda x: tf.vectorized_map(f, x[None])[0]), same),
+        "jit_compile": (lambda f: tf.function(f, jit_compile=True), same),
+    }
+
+
+NAMES = ["function", "cond", "while_loop", "map_fn", "gradient", "vectorized_map", "jit_compile"]
+
+
+def under_each(scale, function):
+    return [float(changes.by_scope(scale, value, function)) for value in (1.0, 3.0, 1.0)]
+
+
+@pytest.mark.parametrize("is_warm", [False, True])
+@pytest.mark.parametrize("name", NAMES)
+def test_specialize_sees_behind_an_inner_function(tf, installed, scale, other, name, is_warm):
+    inner, one = constructs(tf)[name][0](lambda x: x * scale.get()), tf.ones(())
+    fast = specialize(tf.function)(lambda x: scale.scope(1.0)(inner)(x) + 10 * inner(x))
+    if is_warm:
+        tf.function(inner)(one)
+    assert under_each(scale, other.scope(object())(lambda: fast(one))) == [11, 31, 11]
+    assert under_each(scale, lambda: fast(one)) == [11, 31, 11]
+    assert fast.cache_info().misses == 2
+
+
+def test_specialize_sees_behind_an_inner_function_on_replica_threads(tf, installed, scale):
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    inner = tf.function(lambda: tf.constant(scale.get()))
+    fast = specialize(tf.function)(
+        lambda: strategy.reduce("sum", strategy.run(lambda: inner()), None)
+    )
+    assert under_each(scale, fast) == [2, 6, 2]
+
+
+def test_a_first_call_that_traces_twice_is_one_miss_and_a_new_shape_another(tf, scale):
+    weights = []
+
+    @specialize(tf.function)
+    def fast(x):
+        weights.append(weights[0] if weights else tf.Variable(2.0))
+        return x * weights[0]
+
+    fast(tf.ones(())), fast(tf.ones(()))
+    assert (len(weights), fast.cache_info()[:2]) == (2, (1, 1))
+    fast(tf.ones(2))
+    assert fast.cache_info()[:2] == (1, 2) and "new shapes" in fast.explain()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_bare_construct_follows(tf, scale, name):
+    follow(scale)
+    bare = tf.function(constructs(tf)[name][0](lambda x: x * scale.get()))
+    assert under_each(scale, lambda: bare(tf.ones(()))) == [1, 3, 1]
+
+
+def test_a_bare_function_follows_every_way_of_changing_and_going_back_does_not_retrace(tf, scale):
+    follow(scale), follow(scale)
+    traces = []
+    bare = tf.function(lambda: traces.append(scale.get()) or tf.constant(scale.get()))
+    for way in changes.WAYS:
+        for value in (1.0, 3.0):
+            assert (way(scale, value, bare), bare()) == (value, 1)
+    assert traces == [1, 3]
+
+
+def test_following_outlasts_install_and_uninstall(tf, integration, scale):
+    follow(scale)
+    bare = tf.function(lambda: tf.constant(scale.get()))
+    integration.install(), integration.uninstall()
+    assert under_each(scale, bare) == [1, 3, 1]
+
+
+@pytest.mark.parametrize("remedy", ["follow", "depends_on"])
+def test_a_custom_gradient_is_right_with_either_remedy(tf, installed, scale, remedy):
+    inner = tf.function(tf.custom_gradient(lambda x: (tf.identity(x), lambda dy: dy * scale.get())))
+    if remedy == "follow":
+        follow(scale)
+    compiler = tf.function if remedy == "follow" else specialize(tf.function, depends_on=[scale])
+    slope = gradient(tf, compiler(lambda x: inner(x)))
+    assert under_each(scale, lambda: slope(tf.ones(()))) == [1, 3, 1]
+
+
+def test_an_unhashable_value_is_named_and_changes_neither_library(tf, scale):
+    follow(scale)
+    bare = tf.function(lambda: tf.constant(scale.get()))
+    with scale.scope(2.0):
+        for misuse in (lambda x: scale.scope(x).__enter__(), scale.set, scale.set_default):
+            with pytest.raises(TypeError, match=scale.name):
+                misuse([])
+            assert (bare(), bare.experimental_get_tracing_count()) == (2, 1)
+
+
+def test_a_saved_model_holds_the_values_in_force_at_the_export(tf, scale, tmp_path):
+    follow(scale)
+    module = tf.Module()
+    module.call = tf.function(lambda x: x * scale.get())
+    under_each(scale, lambda: module.call(tf.ones(())))
+    for value in (3.0, 5.0):
+        changes.by_scope(scale, value, lambda: tf.saved_model.save(module, str(tmp_path)))
+        loaded = tf.saved_model.load(str(tmp_path))
+        assert under_each(scale, lambda loaded=loaded: loaded.call(tf.ones(()))) == [value] * 3
+
+
+def test_what_is_already_traced_stays_as_it_was_until_it_is_made_again(tf, scale):
+    follow(scale)
+    bare = tf.function(lambda x: x * scale.get())
+    for make in (
+        lambda: tf.data.Dataset.from_tensors(1.0).map(bare).get_single_element,
+        lambda: functools.partial(bare.get_concrete_function(tf.ones(())), tf.ones(())),
+    ):
+        assert under_each(scale, make()) == [1, 1, 1]
+        assert under_each(scale, lambda make=make: make()()) == [1, 3, 1]
+
+
+def test_a_python_callback_needs_its_value_captured_while_tracing(tf, scale):
+    follow(scale)
+    bare = tf.function(
+        lambda: tf.py_function(hotscope.propagate(scale.get, only=[scale]), [], tf.float32)
+    )
+    assert under_each(scale, bare) == [1, 3, 1]
+
+
+def test_a_tensorflow_that_keys_its_functions_otherwise_is_refused(tf, scale, monkeypatch):
+    from tensorflow.python.eager.polymorphic_function import tracing_compilation
+
+    monkeypatch.delattr(tracing_compilation, "function_context")
+    with pytest.raises(RuntimeError, match=r"no longer uses.*Nothing was changed"):
+        follow(scale)
+    scale.scope([])(lambda: None)()
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("mode", ["specialize", "follow"])
+def test_a_random_program_gives_what_it_does_uncompiled(tf, installed, scales, mode, seed):
+    randomly = random.Random(seed)
+    transforms = [constructs(tf)[name] for name in NAMES[:5]]
+    program, plain = changes.random_program(randomly, scales, transforms, size=3)
+    if mode == "follow":
+        follow(*scales)
+    compiler = same if mode == "follow" else specialize
+    compiled = compiler(lambda f: tf.function(f, autograph=False))(program)
+    changes.assert_follows(randomly, scales, compiled, plain, tf.ones(()), rounds=5)
+
+
+@pytest.mark.parametrize("back_end", ["jax", "tensorflow"])
+def test_keras_predict_evaluate_and_fit_follow(back_end, tmp_path):
+    code = f"""
+        import keras, numpy as np, hotscope
+        from hotscope.integrations.{back_end} import follow
+        from support import changes
+
+        scale = hotscope.Var("scale", 1.0)
+        follow(scale)
+
+        class Scaled(keras.Layer):
+            def call(self, x):
+                return x * scale.get()
+
+        dense = keras.layers.Dense(1, use_bias=False, kernel_initializer="ones")
+        model = keras.Sequential([keras.Input((1,)), dense, Scaled()])
+        model.compile(keras.optimizers.SGD(0.0), "mae")
+        x, y = np.ones((2, 1), "float32"), np.zeros((2, 1), "float32")
+
+        def results():
+            losses = model.evaluate(x, y, verbose=0), *model.fit(x, y, verbose=0).history["loss"]
+            return model.predict(x, verbose=0)[0, 0], *losses
+
+        for way in changes.WAYS:
+            for value in (1.0, 3.0):
+                assert way(scale, value, results) == (value,) * 3, way
+        print("followed")
+    """
+    env = {
+        "KERAS_BACKEND": back_end,
+        "KERAS_HOME": str(tmp_path),
+        "PYTHONPATH": str(ROOT / "tests"),
+    }
+    assert run_python(code, env=env).stdout == "followed\n"

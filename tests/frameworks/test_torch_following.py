@@ -1,0 +1,363 @@
+"""Scopes in compiled code, checkpoints and the backward pass. docs/torch.md has the table."""
+
+import contextlib
+import random
+import threading
+from typing import Literal
+
+import pytest
+import torch
+from support import changes, on_new_thread, run_python
+from torch.utils.checkpoint import checkpoint
+
+import hotscope
+import hotscope.integrations.torch
+
+scale, offset = (hotscope.Var(f"tests.following.{name}", 1.0) for name in ("scale", "offset"))
+flag = hotscope.Flag("tests.following.flag")
+stack = hotscope.Stack("tests.following.stack")
+
+
+class Options(hotscope.Config, name="tests.following.options"):
+    factor: Literal[1, 2] = 1
+
+
+options = Options()
+
+
+@pytest.fixture(autouse=True)
+def installed():
+    hotscope.integrations.torch.install()
+    torch.compiler.reset()
+
+
+def under_each(function):
+    return [float(changes.by_scope(scale, value, function)) for value in (1.0, 3.0, 1.0)]
+
+
+def read():
+    return scale.value + 10 * (flag.get() + sum(stack.get()) + options.factor - 1)
+
+
+@contextlib.contextmanager
+def doubled():
+    with scale.scope(2 * scale.get()):
+        yield
+
+
+def inside(make_scope):
+    def forward(x):
+        with make_scope():
+            x = x * read()
+        return x + 100 * scale.get()
+
+    return forward
+
+
+def by_hand(x):
+    scope = scale.scope(2.0)
+    scope.__enter__()
+    x = x * read()
+    scope.__exit__(None, None, None)
+    return x + 100 * scale.get()
+
+
+def left_by_an_exception(x):
+    try:
+        with scale.scope(7.0):
+            raise KeyError
+    except KeyError:
+        return x * read()
+
+
+def nested_pushes(x):
+    with stack.push(1), stack.scope([2]), stack.push(3):
+        return x * read() + stack.top()
+
+
+WHOLE = {
+    "var": inside(lambda: scale.scope(2.0)),
+    "from the outer value": inside(lambda: scale.scope(scale.get() + 1)),
+    "flag": inside(lambda: flag.scope()),
+    "push": inside(lambda: stack.push(1)),
+    "pushes": nested_pushes,
+    "several": inside(lambda: hotscope.scope({scale: 2.0, flag: True})),
+    "computed": inside(lambda: hotscope.scope(lambda: {scale: scale.get() * 2})),
+    "config": inside(lambda: options.scope(factor=2)),
+    "contextmanager": inside(doubled),
+    "decorator": scale.scope(2.0)(lambda x: x * read()),
+    "by hand": by_hand,
+    "exception": left_by_an_exception,
+    "in a checkpoint": lambda x: checkpoint(inside(flag.scope), x, use_reentrant=False),
+}
+
+
+class Model(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_a_scope_compiles_whole(name):
+    function, x = WHOLE[name], torch.ones(())
+    compiled = torch.compile(Model(function), fullgraph=True, backend="aot_eager")
+    for context in (contextlib.nullcontext(), stack.push(5)):
+        with context:
+            assert under_each(lambda: compiled(x)) == under_each(lambda: function(x))
+
+
+# PyTorch 2.13 cannot export any checkpoint strictly.
+@pytest.mark.parametrize("name", [name for name in WHOLE if name != "in a checkpoint"])
+def test_a_scope_exports_strictly(name):
+    function, x = WHOLE[name], torch.ones(())
+    with scale.scope(3.0):
+        program, expected = torch.export.export(Model(function), (x,), strict=True), function(x)
+    assert program.module()(x) == expected
+
+
+def test_a_tensor_can_be_bound_in_compiled_code():
+    compiled = torch.compile(lambda x: scale.scope(x + 1)(read)(), fullgraph=True, backend="eager")
+    assert [compiled(torch.tensor(x)) for x in (1.0, 2.0)] == [2, 3]
+
+
+read_natively = torch.compiler.disable(read)
+ready_made = scale.scope(2.0)
+
+
+def break_inside(x):
+    with scale.scope(2.0):
+        x = x * read()
+        return x * read_natively() * read()
+
+
+def break_in_a_contextmanager(x):
+    with doubled():
+        return x * read_natively()
+
+
+def break_after_entering_by_hand(x):
+    scope = scale.scope(2.0)
+    scope.__enter__()
+    x = x * read() * read_natively() * read()
+    scope.__exit__(None, None, None)
+    return x * read()
+
+
+def break_before_entering(x):
+    scope = scale.scope(2.0)
+    x = x * read_natively()
+    with scope:
+        x = x * read() * read_natively()
+    return x * read()
+
+
+def set_inside(x):
+    with options.scope():
+        options.factor = 2
+        x = x * read()
+    return x * read()
+
+
+def own_scope(x):
+    with hotscope.preemption_save_context(), hotscope.save_context(None):
+        return x * read() * (hotscope.in_save_context() + hotscope.in_preemption_save_context())
+
+
+keys = hotscope.KeyBuilder(scale)
+BROKEN = {
+    "break inside": break_inside,
+    "break in a contextmanager": break_in_a_contextmanager,
+    "entered by hand": break_after_entering_by_hand,
+    "break before entering": break_before_entering,
+    "made outside": inside(lambda: ready_made),
+    "set": set_inside,
+    "hotscope's own": own_scope,
+    "key": scale.scope(2.0)(lambda x: x * keys.key().items()[0][1]),
+    "snapshot": inside(lambda: ready_made(hotscope.snapshot)().scope()),
+}
+
+
+@pytest.mark.parametrize("name", BROKEN)
+def test_what_cannot_compile_whole_breaks_the_graph_and_is_right(name):
+    function, x = BROKEN[name], torch.ones(())
+    with pytest.raises(torch._dynamo.exc.Unsupported):
+        torch.compile(function, fullgraph=True, backend="eager")(x)
+    torch.compiler.reset()
+    compiled = torch.compile(function, backend="eager")
+    assert under_each(lambda: compiled(x)) == under_each(lambda: function(x))
+    assert read() == 1
+
+
+def test_a_scope_that_compiled_code_leaves_open_is_a_real_one():
+    def enter(x):
+        scope = scale.scope(2.0)
+        scope.__enter__()
+        return x + 1, scope
+
+    _, scope = torch.compile(enter, backend="eager")(torch.ones(()))
+    assert scale.get() == 2
+    torch.compile(lambda x: (x + 1, scope.__exit__(None, None, None)), backend="eager")(
+        torch.ones(())
+    )
+    assert scale.get() == 1
+
+
+def test_a_scope_that_compiled_code_returns_works_outside_it():
+    _, scope = torch.compile(lambda x: (x + 1, scale.scope(2.0)), backend="eager")(torch.ones(()))
+    with scope:
+        assert scale.get() == 2
+    assert (scope(read)(), scale.get()) == (2, 1)
+
+
+def test_a_bad_value_is_refused_in_compiled_code_too():
+    with pytest.raises(ValueError, match="takes 1 or 2"):
+        torch.compile(inside(lambda: options.scope(factor=3)), backend="eager")(torch.ones(()))
+
+
+@torch.compiler.allow_in_graph
+def opaque(x, factor=None):
+    return x * (scale.get() if factor is None else factor)
+
+
+def test_code_that_dynamo_does_not_look_into_needs_the_value_as_an_argument():
+    stale, right = (
+        torch.compile(function, backend="aot_eager")
+        for function in (lambda x: opaque(x), lambda x: opaque(x, scale.get()))
+    )
+    assert under_each(lambda: stale(torch.ones(()))) == [1, 1, 1]
+    assert under_each(lambda: right(torch.ones(()))) == [1, 3, 1]
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+@pytest.mark.parametrize("way", changes.WAYS, ids=lambda way: way.__name__)
+def test_a_checkpoint_recomputes_under_its_forward_passs_variables(way, use_reentrant):
+    w = torch.ones((), requires_grad=True)
+    loss = way(
+        scale,
+        3.0,
+        lambda: checkpoint(lambda w: w * scale.get() * w, w, use_reentrant=use_reentrant),
+    )
+    loss.backward()
+    assert w.grad == 6
+
+
+def test_a_checkpoint_needs_a_variable_that_stays_on_its_thread_as_an_argument():
+    local, w = (
+        hotscope.Var("tests.following.local", 1.0, propagate=False),
+        torch.ones((), requires_grad=True),
+    )
+    with local.scope(3.0):
+        loss = checkpoint(lambda w, factor: w * factor * w, w, local.get(), use_reentrant=False)
+    assert torch.autograd.grad(loss, w) == (6,)
+
+
+class Nested(torch.autograd.Function):
+    """Past 60 nested backward passes, the engine goes on with a thread of its own."""
+
+    @staticmethod
+    def forward(ctx, x, depth, innermost):
+        ctx.depth, ctx.innermost = depth, innermost
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        if ctx.depth:
+            with torch.enable_grad():
+                x = torch.ones((), requires_grad=True)
+                y = (
+                    Nested.apply(x, ctx.depth - 1, ctx.innermost)
+                    if ctx.depth > 1
+                    else ctx.innermost(x)
+                )
+            y.backward()
+        return gradient, None, None
+
+
+class Noting(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, note):
+        ctx.note = note
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        ctx.note(gradient)
+        return gradient, None
+
+
+@pytest.mark.parametrize("where", ["backward", "propagated hook"])
+def test_the_backward_pass_sees_its_callers_variables_on_the_engines_thread(where):
+    def note(_):
+        seen.append((threading.current_thread() is threading.main_thread(), scale.get()))
+
+    def innermost(x):
+        if where == "backward":
+            return Noting.apply(x, note)
+        x.register_hook(hook)
+        return x * 1
+
+    seen = []
+    # The engine changes threads once in every 61 levels.
+    for depth in range(60, 64):
+        loss = Nested.apply(torch.ones((), requires_grad=True), depth, innermost)
+        with scale.scope(3.0):
+            hook = hotscope.propagate(note)
+            loss.backward()
+    assert set(seen) == {(True, 3), (False, 3)}
+    assert on_new_thread(scale.get) == 1
+
+
+@pytest.mark.either_core
+def test_a_pytorch_that_lacks_a_private_name_is_refused_and_left_alone():
+    run_python("""
+        import pytest, torch.utils.checkpoint, hotscope.integrations.torch
+
+        before = torch.autograd._engine_run_backward
+        del torch.utils.checkpoint._CheckpointFrame
+        with pytest.raises(RuntimeError, match="_CheckpointFrame.*Nothing was changed"):
+            hotscope.integrations.torch.install()
+        assert torch.autograd._engine_run_backward is before
+        assert not hasattr(hotscope.Var, "_guarded")
+    """)
+
+
+def same(function):
+    return function
+
+
+def checkpointed(use_reentrant):
+    return lambda f: lambda x: checkpoint(f, x, use_reentrant=use_reentrant), same
+
+
+TRANSFORMS = [
+    checkpointed(False),
+    (lambda f: lambda x: torch.vmap(f)(x[None])[0], same),
+    (same, same),
+]
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("mode", ["whole", "with breaks", "gradients"])
+def test_a_random_program_gives_what_it_does_uncompiled(mode, seed):
+    randomly, variables = random.Random(seed), (scale, offset)
+    if mode == "gradients":
+        functions = changes.random_program(
+            randomly, variables, [checkpointed(False), checkpointed(True)]
+        )
+        for way in changes.WAYS:
+            xs = [torch.ones((), requires_grad=True) for _ in functions]
+            for function, x in zip(functions, xs, strict=True):
+                way(scale, 3.0, lambda f=function, x=x: f(x * x)).backward()
+            assert xs[0].grad == xs[1].grad
+        return
+    ways = [changes.by_scope] if mode == "whole" else changes.INNER_WAYS
+    transforms = TRANSFORMS[randomly.randrange(2) :: 2]
+    program, plain = changes.random_program(randomly, variables, transforms, ways, size=3)
+    compiled = torch.compile(program, fullgraph=mode == "whole", backend="eager")
+    # PyTorch 2.13 fails on any float that turns dynamic inside a checkpoint.
+    with torch._dynamo.config.patch(specialize_float=True, recompile_limit=32):
+        changes.assert_follows(randomly, variables, compiled, plain, torch.ones(()))
