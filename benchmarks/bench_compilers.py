@@ -2,7 +2,7 @@
 
 import itertools
 
-from harness import Case, OtherProcess, Target, is_installed, optional, timed
+from harness import Case, Measurement, OtherProcess, Target, is_installed, optional, timed
 
 import hotscope
 
@@ -89,6 +89,15 @@ def first_call(name, compiler):
     return timed(name, prepare)
 
 
+def inside_a_trace(case):
+    def sample():
+        samples = []
+        hotscope.specialize(jax.jit)(lambda: samples.append(case.sample()))()
+        return samples[0]
+
+    return Measurement(f"{case.name}, while `specialize(jax.jit)` traces", sample)
+
+
 def targets():
     if jax:
         x = jax.numpy.ones(8)
@@ -102,4 +111,6 @@ def targets():
         yield Target(ours, bare, at_most=1.1)
         ours = first_call("`specialize(jax.jit)`, trace and compile", hotscope.specialize(jax.jit))
         yield Target(ours, first_call("`jax.jit`'s", jax.jit), at_most=1.2, max_rounds=21)
+        case = Case("a scope and its read", "with scale.scope(1.0): scale.get()", {"scale": scale})
+        yield Target(inside_a_trace(case), case, at_most=3, max_rounds=21)
     yield from following_targets()

@@ -132,7 +132,7 @@ change_hearing(hs_thread *thread, hs_entry *entry)
         hearing->recorded |= entry->brings.recorded;
         hearing->recorded &= entry->action != HS_MUTE;
         hearing->observed |= entry->brings.observed;
-        thread->news |= hearing->observed ? HS_OBSERVED_BIT : 0;
+        thread->news |= hearing->observed != entry->outer.observed ? HS_OBSERVED_BIT : 0;
         hs_new_era(thread);
     }
 }
@@ -195,6 +195,7 @@ hs_undo(hs_thread *thread)
     }
     else if (entry->action >= HS_SNAPSHOT) {
         if (thread->hearing.listener) {
+            thread->news |= thread->hearing.observed != entry->outer.observed ? HS_OBSERVED_BIT : 0;
             hs_new_era(thread);
         }
         thread->hearing = entry->outer;
@@ -220,7 +221,7 @@ static inline void
 hs_announce_news(hs_thread *thread)
 {
     uint64_t news = thread->news;
-    thread->news = thread->hearing.observed ? HS_OBSERVED_BIT : 0;
+    thread->news = 0;
     hs_announce(news);
 }
 

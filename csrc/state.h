@@ -26,7 +26,7 @@ typedef struct {
     Py_ssize_t level;  /* at least that of every recording that listens, and of every binding */
     int32_t listener;  /* one more than the index of the newest entry that matters; 0 if none */
     char recorded;     /* a recording may be listening */
-    char observed;     /* one of them wants to know of every change, as specialize's traces do */
+    char observed;     /* one of them is a trace of specialize, whose compiler may need news */
 } hs_hearing;
 
 /* Links an open scope to whoever must close it. Either side may go first, on any thread. */
@@ -103,7 +103,8 @@ HS_INTERNAL int hs_thread_grow_slots(hs_thread *thread);
 HS_INTERNAL void hs_thread_free_slots(hs_thread *thread);
 HS_INTERNAL int hs_is_bound_elsewhere(const hs_thread *caller, const hs_var *var);
 
-/* The bit of `news` that says that an observed thread has changed, or has just ceased to be one. */
+/* The bit of `news` for a thread that has become observed or ceased to be. Setting it beforehand
+ * asks to hear of the thread's next change. */
 #define HS_OBSERVED_BIT ((uint64_t)1)
 
 /* Tells other libraries of a thread's news. It cannot fail. The Cython module sets it. */

@@ -25,6 +25,7 @@ StackVariable = _pure.StackVariable
 Stepper = _pure.Stepper
 UNSET = _pure.UNSET
 Variable = _pure.Variable
+announce_next_change = _pure.announce_next_change
 assign_all = _pure.assign_all
 audience = _pure.audience
 cached_function = _pure.cached_function

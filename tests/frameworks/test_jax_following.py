@@ -304,3 +304,24 @@ def test_a_random_program_gives_what_it_does_uncompiled(followed, mode, seed):
     program, plain = changes.random_program(randomly, variables, list(CONSTRUCTS.values()))
     compiler = {"specialize": specialize(jax.jit), "follow under jit": jax.jit}.get(mode, same)
     changes.assert_follows(randomly, variables, compiler(program), plain, ONE, rounds=5)
+
+
+def test_a_bare_jit_around_a_specialized_function_needs_follow(followed):
+    for scale, expected in [(new_scale(), [1, 1, 1]), (followed[0], [1, 3, 1])]:
+        inner = specialize(jax.jit)(scale.get)
+        assert under_each(scale, jax.jit(lambda inner=inner: inner())) == expected
+
+
+def test_an_inner_jit_that_runs_while_tracing_follows_too():
+    scale = new_scale()
+    inner = jax.jit(lambda x: x * scale.get())
+
+    def forward(x):
+        with jax.ensure_compile_time_eval():
+            values = [
+                changes.by_scope(scale, v, lambda: float(inner(ONE))) for v in (2.0, 4.0, 2.0)
+            ]
+            return x * (sum(values) + float(inner(ONE)))
+
+    fast = specialize(jax.jit)(forward)
+    assert under_each(scale, lambda: fast(ONE)) == [9, 11, 9]

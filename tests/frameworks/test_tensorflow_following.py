@@ -79,12 +79,13 @@ def test_specialize_sees_behind_an_inner_function(tf, installed, scale, other, n
     assert fast.cache_info().misses == 2
 
 
-def test_specialize_sees_behind_an_inner_function_on_replica_threads(tf, installed, scale):
+@pytest.mark.parametrize("is_followed", [False, True])
+def test_an_inner_function_on_replica_threads_follows(tf, installed, scale, is_followed):
+    follow(*[scale] * is_followed)
+    compiler = tf.function if is_followed else specialize(tf.function)
     strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
     inner = tf.function(lambda: tf.constant(scale.get()))
-    fast = specialize(tf.function)(
-        lambda: strategy.reduce("sum", strategy.run(lambda: inner()), None)
-    )
+    fast = compiler(lambda: strategy.reduce("sum", strategy.run(lambda: inner()), None))
     assert under_each(scale, fast) == [2, 6, 2]
 
 

@@ -359,5 +359,10 @@ def test_a_random_program_gives_what_it_does_uncompiled(mode, seed):
     program, plain = changes.random_program(randomly, variables, transforms, ways, size=3)
     compiled = torch.compile(program, fullgraph=mode == "whole", backend="eager")
     # PyTorch 2.13 fails on any float that turns dynamic inside a checkpoint.
-    with torch._dynamo.config.patch(specialize_float=True, recompile_limit=32):
-        changes.assert_follows(randomly, variables, compiled, plain, torch.ones(()))
+    settings = {"specialize_float": True, "recompile_limit": 32}
+
+    def call(x):
+        with torch._dynamo.config.patch(settings):
+            return compiled(x)
+
+    changes.assert_follows(randomly, variables, call, plain, torch.ones(()))

@@ -14,11 +14,10 @@ import itertools
 import logging
 import sys
 from collections.abc import Iterator
-from typing import Any
 
 from hotscope._backend import core
 from hotscope._reads.chains import visible_bindings, visible_values
-from hotscope._reads.recordings import around
+from hotscope._reads.recordings import listening
 
 from .jax_contexts import JaxContext
 
@@ -52,43 +51,42 @@ def hidden_from(recording: core.Recording) -> Iterator[None]:
         _numbers.pop(recording, None)
 
 
-def trace_state() -> TraceState | None:
-    """Return what an inner cache must key on, or None outside a trace."""
-    audience = _numbers and core.audience()
-    return TraceState(audience) if audience else None
-
-
 def announce_trace_state() -> None:
-    """JAX cannot ask, so a core calls this after each change to a thread that is in a trace."""
+    """JAX cannot ask, so a core calls this when what JAX holds for a thread is out of date."""
     if (context := _contexts.get("jax")) is not None:
-        state = trace_state() if core.is_observed() else None
-        context.set_here(context.unbound if state is None else state)
+        context.set_here(_TraceState() if core.is_observed() else context.unbound)
 
 
-class TraceState:
-    """Stands for a state's number, which is worked out only if a cache asks."""
+class _TraceState:
+    """Stands for the number of whatever state its thread is in when JAX first looks at it.
 
-    __slots__ = ("_number", "_state")
+    Until then the thread can change at no cost. After that, its next change brings a new object.
+    """
 
-    def __init__(self, audience: Any) -> None:
-        self._state: Any = audience, core.heads()
+    __slots__ = ("_number",)
+
+    def __init__(self) -> None:
+        self._number: int | None = None
 
     def __hash__(self) -> int:
-        # The cache that asked will keep this object, and must not keep the values too.
-        if (state := self._state) is not None:
-            self._number, self._state = _number_of(*state), None
+        if self._number is None:
+            number = state_number()
+            core.announce_next_change()
+            self._number = number
         return self._number
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, TraceState) and hash(self) == hash(other)
+        return isinstance(other, _TraceState) and hash(self) == hash(other)
 
 
-def _number_of(audience: Any, heads: Any) -> int:
-    numbers = next(
-        (found for r in around(audience) if (found := _numbers.get(r)) is not None), None
-    )
+def state_number() -> int:
+    """Return what an inner cache must key on, which is 0 outside a trace."""
+    if not _numbers:
+        return 0
+    numbers = next((found for r in listening() if (found := _numbers.get(r)) is not None), None)
     if numbers is None:
         return 0
+    heads = core.heads()
     bindings = [binding for head in heads for binding in visible_bindings(head)]
     bindings.sort(key=lambda binding: binding.variable.name)
     values = visible_values(heads[0]) | visible_values(heads[1])
@@ -98,4 +96,4 @@ def _number_of(audience: Any, heads: Any) -> int:
     except Exception:  # from the key function of a variable that the trace need not even read
         return next(_unused_numbers)
     shape = tuple((binding.level, binding.pushed) for binding in bindings)
-    return numbers.setdefault((audience, shape, key), next(_unused_numbers))
+    return numbers.setdefault((core.audience(), shape, key), next(_unused_numbers))

@@ -78,3 +78,9 @@ cpdef require_key(Variable variable, value, bint pushed):
 
 def is_bound_elsewhere(variable, /):
     return hs_is_bound_elsewhere(hs_thread_for_closing(), &active_variable(variable).var)
+
+
+def announce_next_change():
+    cdef hs_thread *thread = hs_thread_for_closing()
+    if thread.hearing.observed:
+        thread.news |= HS_OBSERVED_BIT

@@ -88,6 +88,7 @@ cdef extern from "store.h":
         hs_hearing hearing
         uint64_t era
         uint64_t uncoverings
+        uint64_t news
 
     ctypedef void (*hs_announcer)(uint64_t news) noexcept
 

@@ -9,7 +9,7 @@ from .caches import Cache
 from .derived import Derived
 from .entries import CacheEntry, new_entry
 from .flights import Flight, note_fork
-from .followers import Follower, is_bound_elsewhere, require_key
+from .followers import Follower, announce_next_change, is_bound_elsewhere, require_key
 from .functions import cached_function
 from .gates import Gate, GatedCall
 from .keys import Key, KeyBuilderBase, Selection, selection_of
@@ -48,6 +48,7 @@ __all__ = [
     "StackVariable",
     "Stepper",
     "Variable",
+    "announce_next_change",
     "assign_all",
     "audience",
     "cached_function",

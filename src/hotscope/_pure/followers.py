@@ -59,3 +59,9 @@ def require_key(variable: Variable[Any], value: Any, pushed: bool) -> None:
 def is_bound_elsewhere(variable: Variable[Any], /) -> bool:
     own = current_thread()
     return any(thread is not own and thread.slots.get(variable) for thread in all_threads())
+
+
+def announce_next_change() -> None:
+    """If this thread is observed, call `upward.announce_trace_state` after its next change."""
+    thread = current_thread()
+    thread.is_watched = thread.top.hearing.observed

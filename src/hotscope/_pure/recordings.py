@@ -29,7 +29,7 @@ class Recording:
     outer: Audience = ()
     is_running = False
     is_spoiled = False
-    # While it listens, each change to a thread goes to `upward.announce_trace_state`.
+    # A thread calls `upward.announce_trace_state` when it starts or stops working for one of these.
     is_observing = False
     _has_finished = False
     _entry: Entry | None = None

@@ -140,6 +140,7 @@ class Thread:
         "__weakref__",
         "changing",
         "identity",
+        "is_watched",
         "memos",
         "slots",
         "top",
@@ -159,6 +160,7 @@ class Thread:
         self.changing = False
         # How often what hid some recordings has left from beneath another.
         self.uncoverings = 0
+        self.is_watched = False
 
     def forget_memos(self, variables: Iterable[StoredVariable]) -> None:
         for variable in variables:
@@ -218,7 +220,8 @@ class Thread:
             for variable in changes:
                 for announce in announcers.get(variable, ()):
                     announce()
-        if frame.hearing.observed or top.hearing.observed:
+        if self.is_watched or frame.hearing.observed is not top.hearing.observed:
+            self.is_watched = False
             upward.announce_trace_state()
         return True
 

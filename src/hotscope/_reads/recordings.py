@@ -39,7 +39,7 @@ Three things complicate this.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from hotscope._backend import core
 from hotscope._common import EVERYTHING, exported
@@ -53,13 +53,7 @@ def untracked() -> core.Scope:
 
 def listening(kind: int = EVERYTHING) -> Iterator[core.Recording]:
     """Yield the recordings that can hear reads of `kind` on this thread, nearest first."""
-    return around(core.audience(), kind)
-
-
-def around(
-    audience: Iterable[tuple[core.Recording, int]], kind: int = EVERYTHING
-) -> Iterator[core.Recording]:
-    todo = [recording for recording, hears in audience if hears & kind]
+    todo = [recording for recording, hears in core.audience() if hears & kind]
     seen = set(todo)
     for recording in todo:
         if recording.is_running:

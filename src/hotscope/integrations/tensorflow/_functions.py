@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from hotscope._caches.inner_caches import trace_state
+from hotscope._caches.inner_caches import state_number
 from hotscope._caches.keys import KeyBuilder
 
 from ._patches import Patch, internal_module, unsupported, wrap
@@ -21,10 +21,8 @@ def _with_our_keys(original: Callable[..., Any]) -> Callable[..., Any]:
     key_in_force, nothing_followed = followed.key, KeyBuilder().key()
 
     def make_function_context(scope_type: Any = None) -> Any:
-        stock, key, state = original(scope_type), key_in_force(), trace_state()
-        if state is not None and not hash(state):
-            state = None  # It is a recording of `trace_cache`, while some other thread traces.
-        if state is None and key == nothing_followed:
+        stock, key, state = original(scope_type), key_in_force(), state_number()
+        if not state and key == nothing_followed:
             return stock
         return tuple.__new__(type(stock), ((stock[0], key, state), stock[1]))
 

@@ -9,7 +9,8 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-# Dynamo finds these as globals. `connect` sets them.
+# Dynamo finds these as globals. `connect` sets them. Import the functions below by name: reaching
+# this module by a second route would add a slow guard to each compiled call.
 comptime: Any = None
 graph_break: Any = None
 is_dynamo_compiling: Any = None
@@ -28,6 +29,19 @@ def connect() -> None:
     graph_break = importlib.import_module("torch._dynamo").graph_break
     is_dynamo_compiling = importlib.import_module("torch.compiler").is_dynamo_compiling
     _Unsupported = importlib.import_module("torch._dynamo.exc").Unsupported
+
+
+def is_tracing() -> Any:
+    return is_dynamo_compiling()
+
+
+def require(condition: bool) -> None:
+    """Break the graph unless `condition` holds.
+
+    Dynamo cannot resume after a break in a loop, so it runs the whole caller as it is.
+    """
+    for _ in () if condition else (None,):
+        graph_break()
 
 
 def open_scopes() -> list[Any]:

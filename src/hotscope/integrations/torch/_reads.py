@@ -13,7 +13,7 @@ from hotscope import saving, tracing
 from hotscope._backend import core
 from hotscope._variables import UNSET, Flag, Stack, Var
 
-from . import _dynamo
+from ._dynamo import open_scopes
 
 _NO_FALLBACK = object()
 
@@ -53,8 +53,8 @@ _readings: dict[str, _Reading] = {}
 def _in_force(variable: Any) -> Any:
     """The scopes of the trace come first. Only a value from outside it needs a guard."""
     pushes: tuple[Any, ...] = ()
-    for scope in reversed(_dynamo.open_scopes()):
-        for subject, value, pushed in reversed(scope.steps):
+    for scope in open_scopes()[::-1]:
+        for subject, value, pushed in scope.steps[::-1]:
             if pushed is not None and subject.name == variable.name:
                 if not pushed:
                     return value + pushes if pushes else value

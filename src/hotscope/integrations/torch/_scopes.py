@@ -8,7 +8,7 @@ from typing import Any
 from hotscope._backend import core
 from hotscope._variables import Flag, Stack, Var
 
-from . import _dynamo
+from ._dynamo import is_tracing, keep_open, open_scopes, require
 
 
 class _TracedScope:
@@ -20,36 +20,30 @@ class _TracedScope:
         self.real: core.Scope | None = None
 
     def __enter__(self) -> None:
-        if not _dynamo.is_dynamo_compiling():
+        if not is_tracing():
             self.real = self.real or core.computed_scope(*self.recipe)
             self.real.__enter__()
             return
         _, compute, argument = self.recipe
         steps = argument if compute is None else compute(argument)
-        scopes = _dynamo.open_scopes()
-        _require(self.real is None and self not in scopes and _are_traceable(steps))
+        scopes = open_scopes()
+        require(self.real is None and self not in scopes and _are_traceable(steps))
         self.steps = steps
-        _dynamo.keep_open([*scopes, self])
+        keep_open([*scopes, self])
 
     def __exit__(self, *exc_info: Any) -> None:
-        if not _dynamo.is_dynamo_compiling():
+        if not is_tracing():
             (self.real or core.computed_scope(*self.recipe)).__exit__(*exc_info)
             return
-        scopes = _dynamo.open_scopes()
-        _require(self in scopes)
-        _dynamo.keep_open([scope for scope in scopes if scope is not self])
+        scopes = open_scopes()
+        require(self in scopes)
+        keep_open([scope for scope in scopes if scope is not self])
 
     def __call__(self, function: Any, /) -> Any:
         return core.upward.decorate(self, function)
 
     def _copy(self) -> _TracedScope:
         return _TracedScope(*self.recipe)
-
-
-def _require(condition: bool) -> None:
-    """Dynamo cannot resume after a break in a loop, so it then runs the whole method as it is."""
-    for _ in () if condition else (None,):
-        _dynamo.graph_break()
 
 
 def _are_traceable(steps: Any) -> bool:
@@ -84,7 +78,7 @@ def _push(stack: Any, item: Any) -> _TracedScope:
 
 def _config_scope(config: Any, /, **values: Any) -> _TracedScope:
     options = config.__options__
-    _require(all(name in options.variables for name in values))
+    require(all(name in options.variables for name in values))
     named = [(options.variables[name], value) for name, value in values.items()]
     steps = [(variable, variable._check(value), False) for variable, value in named]
     return _TracedScope(None, None, ((options.group, None, None), *steps))
