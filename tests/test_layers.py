@@ -13,7 +13,7 @@ PACKAGE = ROOT / "src" / "hotscope"
 CSRC = ROOT / "csrc"
 # From the bottom up. What is not listed is public, and on top.
 LAYERS = [
-    {"_annotations", "_common", "_equality", "_identity", "_types"},
+    {"_annotations", "_common", "_equality", "_identity", "_locks", "_types"},
     {"_pure", "_native_core"},
     {"_backend"},
     {"_variables", "_config", "_save_options"},

@@ -130,7 +130,10 @@ def _switch_scopes(origin: Any, target: Any) -> None:
 
 
 def isolate_greenlets() -> Isolation:
-    """Give each greenlet of this thread scopes of its own. A new one starts from the defaults."""
+    """Give each greenlet of this thread scopes of its own. A new one starts from the defaults.
+
+    Raises `ImportError` if greenlet is not installed.
+    """
     try:
         import greenlet
     except ImportError as error:

@@ -101,7 +101,10 @@ def _reader(variable: Var[Any], name: str, doc: str) -> Callable[[], Any]:
 
 
 def device(spec: str | Callable[..., Any]) -> core.Scope:
-    """Return a scope that pushes a device's name, or a function that picks one."""
+    """Return a scope that pushes a device's name, or a function that picks one.
+
+    Raises `TypeError` unless `spec` is a string or a callable.
+    """
     if not isinstance(spec, str) and not callable(spec):
         raise TypeError(f"a device is a string or a callable, not {spec!r}")
     return _scope("device", (_DEVICES, spec, True))
@@ -116,6 +119,8 @@ def strategy_scope(strategy: object, per_device: bool = False) -> core.Scope:
     """Return a scope inside `strategy` and outside its replicas.
 
     With `per_device`, the device stack is part of `execution_context()`.
+
+    `strategy` may be any object but `None`, which is a `TypeError`.
     """
     _require("a strategy", strategy)
     return _scope(
@@ -129,20 +134,29 @@ def strategy_scope(strategy: object, per_device: bool = False) -> core.Scope:
 
 
 def replica_scope(replica_id: object) -> core.Scope:
-    """Return a scope inside one replica of the innermost strategy."""
+    """Return a scope inside one replica of the innermost strategy.
+
+    `replica_id` may be any object but `None`, which is a `TypeError`.
+    """
     _require("a replica's id", replica_id)
     return _scope("replica_scope", (_REPLICA_ID, replica_id, False), (_CROSS_REPLICA, False, False))
 
 
 def variable_creator_scope(creator: Callable[..., Any]) -> core.Scope:
-    """Return a scope that pushes a function through which variables are created."""
+    """Return a scope that pushes a function through which variables are created.
+
+    Raises `TypeError` unless `creator` is callable.
+    """
     if not callable(creator):
         raise TypeError(f"a variable creator must be callable, not {creator!r}")
     return _scope("variable_creator_scope", (_CREATORS, creator, True))
 
 
 def xla_scope(context: object, unique: bool = False) -> core.Scope:
-    """Return a scope inside an XLA context. A `unique` one gets traces of its own."""
+    """Return a scope inside an XLA context. A `unique` one gets traces of its own.
+
+    `context` may be any object but `None`, which is a `TypeError`.
+    """
     _require("an XLA context", context)
     steps = (_XLA_CONTEXT, context, False), (_XLA_ID, _number_of(context) if unique else 0, False)
     return core.computed_scope("xla_scope", None, steps)
@@ -162,7 +176,10 @@ def _outermost_steps(graph: object, state: dict[Var[Any], Any]) -> Steps:
 
 
 def graph_scope(graph: object) -> core.Scope:
-    """Return a scope that builds an outermost graph, which starts with no other tracing scope."""
+    """Return a scope that builds an outermost graph, which starts with no other tracing scope.
+
+    `graph` may be any object but `None`, which is a `TypeError`.
+    """
     _require("a graph", graph)
     return core.computed_scope("graph_scope", None, _outermost_steps(graph, _BLANK))
 
@@ -207,6 +224,8 @@ def trace_scope(graph: object) -> core.Scope:
 
     It drops outer devices, so that one trace serves them all, unless a strategy is in force or,
     inside a graph, one of them is callable.
+
+    `graph` may be any object but `None`, which is a `TypeError`.
     """
     _require("a graph", graph)
     return core.computed_scope("trace_scope", _trace_steps, graph)
@@ -316,7 +335,10 @@ class _Mark:
 
 
 def mark_as_unsaveable(reason: str) -> None:
-    """Mark the graph being built and those around it, unless this is eager or a save."""
+    """Mark the graph being built and those around it, unless this is eager or a save.
+
+    `check_saveable` reports `reason`. Raises `TypeError` unless it is a string.
+    """
     if not isinstance(reason, str):
         raise TypeError(f"the reason must be a string, not {reason!r}")
     _Mark(reason)()

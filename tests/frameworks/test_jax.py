@@ -1,4 +1,6 @@
+import copy
 import functools
+import pickle
 
 import jax
 import jax.numpy as jnp
@@ -102,6 +104,22 @@ def test_depends_on_covers_a_backward_pass(scale):
     identity.defvjp(lambda x: (x, None), lambda _, gradient: (gradient * scale.get(),))
     fast = specialize(jax.jit, depends_on=[scale])(lambda x: identity(x))
     assert under_each(scale, jax.grad(fast), 1.0) == [2, 3, 2]
+
+
+class Holder:
+    def __init__(self, compiler):
+        self.bias, self.forward = 1, compiler(self.add)
+
+    def add(self, x):
+        return x + self.bias
+
+
+@pytest.mark.parametrize("compiler", [jax.jit, specialize(jax.jit)])
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_the_copy_of_an_object_calls_its_own_method_as_with_jit(compiler, duplicate):
+    twin = duplicate(Holder(compiler))
+    twin.bias = 2
+    assert twin.forward(0) == 2
 
 
 def test_the_example():

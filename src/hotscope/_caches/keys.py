@@ -2,29 +2,19 @@
 
 from __future__ import annotations
 
-import os
-import threading
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from hotscope._backend import core
 from hotscope._equality import TUPLE, kind_of
+from hotscope._locks import RenewedLock
 from hotscope._reads.sources import SharedSource, Source
 from hotscope._variables import UNSET, Var, with_options
 
 if TYPE_CHECKING:
     from hotscope._config import Config
 
-_adding = threading.RLock()
-
-
-def _renew_lock() -> None:
-    global _adding
-    _adding = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
+_adding = RenewedLock()
 
 
 class ContextKey(core.Key):
@@ -90,7 +80,7 @@ class KeyBuilder(core.KeyBuilderBase):
 
         Raises `TypeError` unless it is a variable or a `Config`.
         """
-        with _adding:
+        with _adding.current:
             unique = _unique((*self._selection.sources, variable))
             if len(unique) != self._size[0]:
                 self._selection, self._size[0] = core.Selection(unique, self._origin), len(unique)

@@ -6,8 +6,9 @@ from typing import Any
 
 from hotscope._common import EFFECTS, EVERYTHING, SHARED
 
+from .chains import Audience, StoredVariable
 from .reads import BoundRead, Outside, Read, SharedRead, beneath_pushes
-from .store import Audience, StoredVariable, current_thread
+from .store import current_thread
 from .values import same
 
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import _thread
-import os
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, final
 
 from hotscope._common import NO_ENTRY, upward
+from hotscope._locks import RenewedLock
 
 from .audiences import is_recording, report
 from .entries import NO_ARGUMENTS, CacheEntry, Call, holds, key_in_force
@@ -25,26 +24,17 @@ _LOCK_SECONDS = 1.0
 
 # One lock for all caches leaves no order to get wrong. Of the user's code, only what the
 # garbage collector finalizes can run under it.
-_lock = _thread.RLock()
-
-
-def _renew_lock() -> None:
-    global _lock
-    _lock = _thread.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
+_lock = RenewedLock()
 
 
 def _exclusively(change: Callable[..., T], *args: Any) -> T:
     # On some versions an interrupt can come between `with` taking a lock and guarding its body.
-    lock = _lock
+    lock = _lock.current
     try:
         while not lock.acquire(timeout=_LOCK_SECONDS):
-            if lock is _lock:
-                _renew_lock()  # Its holder is stuck, and has left a state that works.
-            lock = _lock
+            if lock is _lock.current:
+                _lock.renew()  # Its holder is stuck, and has left a state that works.
+            lock = _lock.current
         return change(*args)
     finally:
         try:  # noqa: SIM105, since calling `suppress` would let an interrupt in

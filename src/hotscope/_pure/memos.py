@@ -6,7 +6,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from .store import Defaults, StoredVariable, Thread, current_thread
+from .chains import StoredVariable
+from .store import Defaults, Thread, current_thread
 
 
 class Memo:

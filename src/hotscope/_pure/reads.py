@@ -7,7 +7,7 @@ from typing import Any
 
 from hotscope._common import CARRIED, LOCAL, SHARED, resolve
 
-from .store import Binding, StoredVariable
+from .chains import Binding, StoredVariable
 
 # Given a recording's level, returns a source's value outside that recording, and its level.
 Outside = Callable[[int], tuple[Any, int]]

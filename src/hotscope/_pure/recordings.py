@@ -9,10 +9,11 @@ from typing import Any, final
 from hotscope._common import EVERYTHING, SHARED
 
 from .audiences import audience, running_part, spoil_all, tell
+from .chains import Audience
 from .keys import Key, Selection, selection_of
 from .reads import Read
 from .scopes import Scope, computed_scope, remove
-from .store import Audience, Entry, current_thread
+from .store import Entry, current_thread
 
 _clock = itertools.count(1)
 

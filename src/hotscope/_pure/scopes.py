@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, final
 from hotscope import _common
 from hotscope._common import upward
 
-from .store import BOTTOM, Entry, StoredSnapshot, Thread, current_thread, still_open
+from .chains import StoredSnapshot
+from .store import BOTTOM, Entry, Thread, current_thread, still_open
 
 if TYPE_CHECKING:
     from hotscope._types import Steps

@@ -7,7 +7,8 @@ from typing import Any
 from hotscope._common import UNSET
 
 from .audiences import running_part, spoil_all
-from .store import BOTTOM, Entry, StoredSnapshot, StoredVariable, current_thread
+from .chains import StoredSnapshot, StoredVariable
+from .store import BOTTOM, Entry, current_thread
 
 
 def assign_all(values: dict[Any, Any], /) -> None:

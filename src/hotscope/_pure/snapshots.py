@@ -8,9 +8,10 @@ from typing import Any, ParamSpec, TypeVar, final
 from hotscope._common import MAX_GENERATIONS, SHORT_CHAIN, upward
 
 from .audiences import audience
+from .chains import Audience, Binding, StoredSnapshot
 from .layers import lift
 from .scopes import Scope, computed_scope
-from .store import Audience, Binding, Entry, StoredSnapshot, current_thread
+from .store import Entry, current_thread
 from .variables import named
 
 P = ParamSpec("P")

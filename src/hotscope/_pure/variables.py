@@ -10,10 +10,11 @@ from hotscope import _common
 from hotscope._common import UNSET, resolve
 
 from .audiences import audience, report, tell
+from .chains import StoredVariable
 from .reads import VariableRead
 from .scopes import Scope, computed_scope
 from .sets import assign_all
-from .store import StoredVariable, all_threads, current_thread, local, note_shared_change
+from .store import all_threads, current_thread, local, note_shared_change
 
 T = TypeVar("T")
 D = TypeVar("D")

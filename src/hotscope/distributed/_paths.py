@@ -80,16 +80,28 @@ def write_filepath(filepath: str, strategy: Any = None) -> str: ...
 @overload
 def write_filepath(filepath: StrPath, strategy: Any = None) -> StrPath: ...
 def write_filepath(filepath: StrPath, strategy: Any = None) -> Any:
-    """Return the file that this worker should write: `write_dirpath` of its directory."""
+    """Return the file that this worker should write: `write_dirpath` of its directory.
+
+    `filepath` is a path or a URL, and `strategy` is as for `write_dirpath`. The storage's own
+    errors, such as `PermissionError`, pass through.
+    """
     scratch = prepare_for_file(as_text(filepath), strategy, storage_for)
     return filepath if scratch is None else like(filepath, scratch)
 
 
 def remove_temp_dirpath(dirpath: StrPath, strategy: Any = None) -> None:
-    """Remove this worker's scratch directory, given it or the path that it was made for."""
+    """Remove this worker's scratch directory, given it or the path that it was made for.
+
+    `dirpath` is a path or a URL, and `strategy` is as for `write_dirpath`. The storage's own
+    errors, such as `PermissionError`, pass through.
+    """
     remove(as_text(dirpath), strategy, storage_for)
 
 
 def remove_temp_dir_with_filepath(filepath: StrPath, strategy: Any = None) -> None:
-    """Remove the scratch directory that `write_filepath` made, given either file's path."""
+    """Remove the scratch directory that `write_filepath` made, given either file's path.
+
+    `filepath` is a path or a URL, and `strategy` is as for `write_dirpath`. The storage's own
+    errors, such as `PermissionError`, pass through.
+    """
     remove_for_file(as_text(filepath), strategy, storage_for)

@@ -14,6 +14,9 @@ class Worker:
 
     `index` counts within `role`. `rank` counts among the `world_size` tasks that train, and is
     `None` for others, such as parameter servers.
+
+    Raises `ValueError` unless `role` is a plain name and `index` an int from 0 up, or if a chief's
+    `index` is not 0.
     """
 
     role: str = "worker"

@@ -6,20 +6,19 @@ would leave it stale. Each change has to be pushed to it instead.
 
 from __future__ import annotations
 
-import importlib
-import threading
 from typing import Any
 
 from hotscope._backend import core
 from hotscope._caches.jax_contexts import JaxContext
 from hotscope._config import Config
+from hotscope._locks import RenewedLock
 from hotscope._variables import Stack, Var
 
-from ._following import followable
+from ._shared import followable, import_framework
 
 __all__ = ["follow"]
 
-_lock = threading.RLock()
+_lock = RenewedLock()
 _followed: set[Var[Any]] = set()
 
 
@@ -34,13 +33,8 @@ def follow(*variables: Var[Any] | Config) -> None:
         TypeError: An argument is no variable or `Config`, or a value in force is unhashable.
         RuntimeError: Another thread has one of them bound, or this JAX lacks what is needed.
     """
-    try:
-        jax = importlib.import_module("jax")
-    except ImportError as error:
-        raise ImportError(
-            f"this integration needs JAX, from the extra hotscope[jax]: {error}"
-        ) from error
-    with _lock:
+    jax = import_framework("jax", "JAX")
+    with _lock.current:
         fresh = [variable for variable in followable(variables) if variable not in _followed]
         for variable in fresh:
             if core.is_bound_elsewhere(variable):
@@ -60,7 +54,7 @@ def _follow(jax: Any, variable: Var[Any]) -> None:
 
     def push_default() -> None:
         # Of two threads that set a default, the last to push reads the one that stays.
-        with _lock:
+        with _lock.current:
             default.set_for_all(selection.key_of((variable._get_default(),)))
 
     variable._needs_key = True

@@ -18,6 +18,8 @@ def torch_agreement(group: Any = None) -> Agreement:
 
     By default it makes a gloo group of all ranks, apart from the job's own collectives. A `group`
     that you pass must take CPU tensors.
+
+    Raises `RuntimeError` if `torch.distributed` is not set up yet.
     """
     torch = importlib.import_module("torch")
     if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
@@ -35,7 +37,10 @@ def torch_agreement(group: Any = None) -> Agreement:
 
 
 def tensorflow_agreement(strategy: Any) -> Agreement:
-    """Return an agreement over the workers of a `tf.distribute` strategy. Each must call this."""
+    """Return an agreement over the workers of a `tf.distribute` strategy. Each must call this.
+
+    Raises `TypeError` if `strategy` is not one.
+    """
     tf = importlib.import_module("tensorflow")
     if not isinstance(strategy, tf.distribute.Strategy):
         raise TypeError(f"expected a tf.distribute strategy, not {strategy!r}")

@@ -6,7 +6,7 @@ import threading
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from hotscope.integrations._following import followable
+from hotscope.integrations._shared import followable
 
 from . import _contexts, _functions, _keras, _replicas
 from ._patches import Patch

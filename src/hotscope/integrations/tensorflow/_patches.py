@@ -10,6 +10,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from hotscope.integrations._shared import import_framework
+
 
 @dataclasses.dataclass(frozen=True)
 class Patch:
@@ -34,12 +36,7 @@ def unsupported(difference: str) -> RuntimeError:
 
 def internal_module(name: str) -> ModuleType:
     """Import `tensorflow.python.<name>`."""
-    try:
-        importlib.import_module("tensorflow")
-    except ImportError as error:
-        raise ImportError(
-            f"this integration needs TensorFlow, from the extra hotscope[tensorflow]: {error}"
-        ) from error
+    import_framework("tensorflow", "TensorFlow")
     try:
         return importlib.import_module(f"tensorflow.python.{name}")
     except ImportError as error:

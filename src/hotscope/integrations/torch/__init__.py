@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import importlib
 import threading
 from types import FunctionType
+
+from hotscope.integrations._shared import import_framework
 
 from . import _autograd, _dynamo, _reads, _scopes
 
@@ -25,12 +26,7 @@ def install() -> None:
             changed.
     """
     global _installed
-    try:
-        torch = importlib.import_module("torch")
-    except ImportError as error:
-        raise ImportError(
-            f"this integration needs PyTorch, from the extra hotscope[torch]: {error}"
-        ) from error
+    torch = import_framework("torch", "PyTorch")
     with _lock:
         if _installed:
             return

@@ -1,12 +1,22 @@
-"""What the `follow` functions share."""
+"""What the integrations share."""
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Iterable
 from typing import Any
 
 from hotscope._backend import core
 from hotscope._variables import Var, with_options
+
+
+def import_framework(package: str, title: str) -> Any:
+    try:
+        return importlib.import_module(package)
+    except ImportError as error:
+        raise ImportError(
+            f"this integration needs {title}, from the extra hotscope[{package}]: {error}"
+        ) from error
 
 
 def followable(things: Iterable[Any]) -> tuple[Var[Any], ...]:

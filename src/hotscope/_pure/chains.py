@@ -1,0 +1,110 @@
+"""The immutable parts of a thread's state: chains of bindings, and who hears of its reads."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from hotscope._common import CARRIED, EFFECTS, EVERYTHING, LOCAL, SHARED
+
+# Recordings, each with the bits of what it hears.
+Audience = tuple[tuple[Any, int], ...]
+
+
+class StoredVariable:
+    """What the store needs of a variable."""
+
+    __slots__ = ("_default", "_group", "_needs_key", "_propagate")
+
+    _default: Any
+    # The name of its Config, if any.
+    _group: str | None
+    # It is followed, so a value must be able to be part of a key.
+    _needs_key: bool
+    _propagate: bool
+
+
+class Binding:
+    """A link of an immutable chain."""
+
+    __slots__ = ("depth", "level", "parent", "pushed", "shadowed", "value", "variable")
+
+    parent: Binding | None
+    shadowed: Binding | None
+    variable: StoredVariable
+    value: Any
+    pushed: bool
+    depth: int
+    level: int
+
+
+Slots = dict[StoredVariable, Binding | None]
+
+
+class Hearing:
+    """Who hears of a thread's reads. `level` is at least that of each recording and binding."""
+
+    __slots__ = ("audience", "level", "observed", "recorded")
+
+    def __init__(self, level: int, audience: Audience, observed: bool) -> None:
+        self.level = level
+        self.observed = observed
+        self.audience = audience
+        self.recorded = False
+        for _, hears in audience:
+            if hears & SHARED:
+                self.recorded = True
+
+
+class StoredSnapshot:
+    """What the store needs of a snapshot."""
+
+    __slots__ = ("_audience", "_generation", "_head", "_level", "_observed")
+
+    _head: Binding | None
+    # How many snapshots its chain has passed through.
+    _generation: int
+    _audience: Audience
+    _level: int
+    _observed: bool
+
+
+def hearing_under(listener: Any, outer: Hearing) -> Hearing:
+    if listener is None:
+        return Hearing(outer.level, _limited(outer.audience, EFFECTS), outer.observed)
+    if not isinstance(listener, StoredSnapshot):
+        observed = outer.observed or listener.is_observing
+        return Hearing(max(outer.level, listener.level), ((listener, EVERYTHING),), observed)
+    if not (outer.audience or listener._audience or listener._level > outer.level):
+        return outer
+    brought = _limited(listener._audience, CARRIED | SHARED | EFFECTS)
+    hidden = _limited(outer.audience, LOCAL | SHARED)
+    return _joined(listener, outer, (*brought, *hidden))
+
+
+def hearing_beside(snapshot: StoredSnapshot, outer: Hearing) -> Hearing:
+    brought = _limited(snapshot._audience, SHARED)
+    return _joined(snapshot, outer, (*brought, *outer.audience))
+
+
+def _joined(snapshot: StoredSnapshot, outer: Hearing, audience: Audience) -> Hearing:
+    return Hearing(
+        max(outer.level, snapshot._level), audience, outer.observed or snapshot._observed
+    )
+
+
+def _limited(audience: Audience, allowed: int) -> Audience:
+    return tuple([(recording, hears & allowed) for recording, hears in audience if hears & allowed])
+
+
+def differences(old: Binding | None, new: Binding | None) -> Slots:
+    """Return the slots in which the chain `new` differs from `old`."""
+    slots: Slots = {}
+    gained = []
+    while old is not new:
+        if old is not None and (new is None or old.depth >= new.depth):
+            slots[old.variable] = old.shadowed
+            old = old.parent
+        elif new is not None:
+            gained.append(new)
+            new = new.parent
+    return slots | {binding.variable: binding for binding in reversed(gained)}
