@@ -5,6 +5,7 @@ import threading
 import greenlet
 import pytest
 from support import on_new_thread, unique_name
+from support.faults import fail_by_interrupt
 
 import hotscope
 import hotscope.concurrent
@@ -103,3 +104,35 @@ def test_a_binding_on_another_thread_is_found_while_it_lasts(var):
         assert not core.is_bound_elsewhere(var)
     on_new_thread(var.set, 1)
     assert not core.is_bound_elsewhere(var)
+
+
+def test_a_change_that_a_finalizer_makes_meanwhile_has_the_last_word():
+    def key(value):
+        if len(calls := calls_by_value.setdefault(value, [])) == 1 and value == "outer":
+            scopes.pop().__exit__(None, None, None)
+        calls.append(value)
+        return value
+
+    calls_by_value, var = {}, hotscope.Var(unique_name(), "default", key=key)
+    listener, scopes = following(var), [var.scope("outer")]
+    scopes[0].__enter__()  # It asks for the key once to check it, and again to push it.
+    assert (var.get(), listener.value) == ("default", "unbound")
+
+
+def test_an_interrupt_leaves_no_outdated_token(var):
+    tokens = []
+    # A builtin, as JAX's setter is, so that no interrupt lands inside it.
+    core.Follower(var, tokens.append, "default").start()
+    for step in range(80):
+        scope = var.scope(step)
+
+        def enter_and_leave(_, scope=scope):
+            with scope:
+                pass
+
+        fail_by_interrupt(step, enter_and_leave, None)
+        token = tokens[-1]
+        value = token.items()[0][1] if isinstance(token, hotscope.ContextKey) else token
+        assert type(token) is object or value == var.get()
+        if var.get() != "default":  # The pure core may leave it bound.
+            scope.__exit__(None, None, None)

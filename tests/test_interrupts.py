@@ -1,17 +1,16 @@
 """A miss can fail at any step, and the cache must work on afterwards."""
 
-import contextlib
 import functools
 import itertools
 import os
 import random
 import signal
-import sys
 import threading
 import time
 
 import pytest
 from support import on_new_thread, run_python, unique_name
+from support.faults import fail_by_interrupt
 
 import hotscope
 from hotscope import trace_cache
@@ -66,36 +65,6 @@ class Program:
             cached.cache_clear()
         assert self.call(*fresh[-1]) == fresh[-1]
         assert self.outer.cache_info() == self.inner.cache_info() == (0, 1, 3, 1)
-
-
-class Fault(BaseException):
-    pass
-
-
-@contextlib.contextmanager
-def interrupt_at(step, failed):
-    """Raise where a signal handler could: on entering a function, or after a builtin returns."""
-    steps = itertools.count()
-
-    def profile(frame, event, arg):
-        is_ours = "contextlib" not in frame.f_code.co_filename and frame.f_code is not own_code
-        if event in ("call", "c_return") and is_ours and next(steps) == step:
-            failed.append(step)
-            raise Fault
-
-    own_code = interrupt_at.__wrapped__.__code__
-    sys.setprofile(profile)
-    try:
-        yield
-    finally:
-        sys.setprofile(None)
-
-
-def fail_by_interrupt(step, function, argument):
-    failed = []
-    with contextlib.suppress(Fault), interrupt_at(step, failed):
-        function(argument)
-    return bool(failed)
 
 
 def fail_by_memory(step, function, argument):

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     Check = Callable[[Any], object] | None
 
 MAX_VARIABLES = 65_536
+# How often any default has changed.
+default_changes = [0]
 UNSET = core.UNSET
 Scope = core.Scope
 ScopeError = core.ScopeError
@@ -104,8 +106,11 @@ class Var(core.Variable["T"]):
 
     def _replace_default(self, value: object) -> "Any":
         previous = self._swap_default(value)
+        default_changes[0] += 1
         for follower in self._default_followers:
             follower()
+        if core.is_observed():
+            upward.announce_trace_state()
         return previous
 
     def _accept(self, value: "Any", validate: "Check", convert: "Check" = None) -> "Any":

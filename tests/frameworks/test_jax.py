@@ -107,17 +107,22 @@ def test_depends_on_covers_a_backward_pass(scale):
 
 
 class Holder:
-    def __init__(self, compiler):
-        self.bias, self.forward = 1, compiler(self.add)
+    def __init__(self, name):
+        self.bias, self.forward = 1, getattr(self, name)
 
-    def add(self, x):
+    @functools.partial(jax.jit, static_argnums=0)
+    def jitted(self, x):
+        return x + self.bias
+
+    @specialize(functools.partial(jax.jit, static_argnums=0))
+    def specialized(self, x):
         return x + self.bias
 
 
-@pytest.mark.parametrize("compiler", [jax.jit, specialize(jax.jit)])
+@pytest.mark.parametrize("name", ["jitted", "specialized"])
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
-def test_the_copy_of_an_object_calls_its_own_method_as_with_jit(compiler, duplicate):
-    twin = duplicate(Holder(compiler))
+def test_the_copy_of_an_object_calls_its_own_method_as_with_jit(name, duplicate):
+    twin = duplicate(Holder(name))
     twin.bias = 2
     assert twin.forward(0) == 2
 

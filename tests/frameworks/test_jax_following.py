@@ -325,3 +325,17 @@ def test_an_inner_jit_that_runs_while_tracing_follows_too():
 
     fast = specialize(jax.jit)(forward)
     assert under_each(scale, lambda: fast(ONE)) == [9, 11, 9]
+
+
+def test_a_default_that_the_traced_function_changes_reaches_an_inner_jit():
+    scale = new_scale()
+    inner = jax.jit(lambda x: x * scale.get())
+    change = changes.by_default_from_another_thread
+
+    def forward(x):
+        first, previous = inner(x), scale.set_default(5.0)
+        second = inner(x)
+        scale.set_default(previous)
+        return first + 10 * second
+
+    assert change(scale, 2.0, lambda: specialize(jax.jit)(forward)(ONE)) == 52

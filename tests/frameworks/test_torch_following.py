@@ -167,6 +167,11 @@ def own_scope(x):
         return x * read() * (hotscope.in_save_context() + hotscope.in_preemption_save_context())
 
 
+def reading():
+    yield read()
+
+
+decorated_reading = scale.scope(2.0)(reading)
 keys = hotscope.KeyBuilder(scale)
 BROKEN = {
     "break inside": break_inside,
@@ -175,6 +180,9 @@ BROKEN = {
     "break before entering": break_before_entering,
     "made outside": inside(lambda: ready_made),
     "set": set_inside,
+    "generator": lambda x: x * next(scale.scope(2.0)(reading)()),
+    "older generator": lambda x: x * next(decorated_reading()),
+    "only": lambda x: x * hotscope.propagate(read, only=[scale])(),
     "hotscope's own": own_scope,
     "key": scale.scope(2.0)(lambda x: x * keys.key().items()[0][1]),
     "snapshot": inside(lambda: ready_made(hotscope.snapshot)().scope()),
@@ -253,6 +261,24 @@ def test_a_checkpoint_needs_a_variable_that_stays_on_its_thread_as_an_argument()
     with local.scope(3.0):
         loss = checkpoint(lambda w, factor: w * factor * w, w, local.get(), use_reentrant=False)
     assert torch.autograd.grad(loss, w) == (6,)
+
+
+class Scaling(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * scale.get()
+
+
+def test_a_compiled_backward_has_the_forward_passs_values_unless_it_is_left_uncompiled():
+    for apply, expected in [(Scaling.apply, 1), (torch.compiler.disable(Scaling.apply), 5)]:
+        x = torch.ones((), requires_grad=True)
+        loss = torch.compile(lambda x, apply=apply: apply(x * 1), backend="aot_eager")(x)
+        changes.by_scope(scale, 5.0, loss.backward)
+        assert x.grad == expected
 
 
 class Nested(torch.autograd.Function):

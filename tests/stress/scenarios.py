@@ -88,6 +88,18 @@ def a_foreign_thread_takes_and_drops_a_thread_state():
 
 
 @scenario
+def a_foreign_thread_leaves_no_followed_value_behind():
+    from hotscope._backend import core
+
+    tokens, seen = {}, []
+    core.Follower(var, lambda token: tokens.update({threading.get_ident(): token}), None).start()
+    import_foreign().on_foreign_thread(
+        lambda: seen.append(tokens.get(threading.get_ident())) or var.set(1), 3
+    )
+    assert seen == [None] * 3 and len(tokens) == 2
+
+
+@scenario
 def a_second_thread_state_borrows_the_thread():
     foreign, seen = import_foreign(), []
     with var.scope("first"):

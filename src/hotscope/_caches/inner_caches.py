@@ -4,7 +4,7 @@ JAX keeps the trace of each inner `jit`, `scan` body or `cond` branch, and Tenso
 inner `tf.function`. A hit on one of those would hide its reads from the recording, and would ignore
 a scope that the traced function has opened. So while a trace runs, those caches are also keyed on
 a number. Two moments get the same number only if they are in one trace, the same recordings listen,
-and equal values are bound at the same levels.
+no default has changed, and equal values are bound at the same levels.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from collections.abc import Iterator
 from hotscope._backend import core
 from hotscope._reads.chains import visible_bindings, visible_values
 from hotscope._reads.recordings import listening
+from hotscope._variables import default_changes
 
 from .jax_contexts import JaxContext
 
@@ -96,4 +97,6 @@ def state_number() -> int:
     except Exception:  # from the key function of a variable that the trace need not even read
         return next(_unused_numbers)
     shape = tuple((binding.level, binding.pushed) for binding in bindings)
-    return numbers.setdefault((core.audience(), shape, key), next(_unused_numbers))
+    return numbers.setdefault(
+        (core.audience(), default_changes[0], shape, key), next(_unused_numbers)
+    )

@@ -64,7 +64,7 @@ def _wrap_for(function: object) -> Wrap | None:
 
 # cloudpickle copies a wrapper with the globals it names, so the core stays behind these two.
 def _layer_with(scope: core.Scope | None) -> core.Layer:
-    return core.Layer(None if scope is None else scope._copy())
+    return core.Layer(scope)
 
 
 def _inside(layer: core.Layer, inner: object) -> Any:

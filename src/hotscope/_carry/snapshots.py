@@ -101,7 +101,7 @@ def bind_to_overlay(
 
 def _run_in_layer(scope: core.Scope, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A layer is a boundary for every variable, and scopes that are left open end with it."""
-    layer = core.Layer(scope._copy())
+    layer = core.Layer(scope)
     try:
         return layer.run(function, *args, **kwargs)
     finally:

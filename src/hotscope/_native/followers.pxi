@@ -1,3 +1,6 @@
+cdef extern from "Python.h":
+    void PyErr_SetInterrupt()
+
 cdef enum:
     FOLLOW_BITS = 63
 
@@ -29,15 +32,31 @@ cdef class Follower:
         self.announce()
 
     cdef int announce(self) except -1:
-        try:
-            token = self.token()
-        except BaseException as error:
-            self.push(object())  # which matches no earlier trace
-            if not isinstance(error, Exception):
+        cdef int _attempt
+        for _attempt in range(3):
+            try:
+                token = self.token()
+            except Exception:
+                break
+            except BaseException:
+                self.push(object())
                 raise
-        else:
-            self.push(token)
+            # A finalizer may have changed the variable, and pushed, while the key was being made.
+            if self.is_in_force(token):
+                self.push(token)
+                return 0
+        self.push(object())  # which matches no earlier trace
         return 0
+
+    cdef bint is_in_force(self, token) except -1:
+        cdef hs_binding *binding = hs_binding_of(hs_thread_for_reading(), &self.variable.var)
+        if binding == NULL or token is self.unbound:
+            return binding == NULL and token is self.unbound
+        key = <Key>(token[0] if type(token) is tuple else token)
+        value = resolve(binding, ())
+        if binding.pushed:
+            return type(key._values[0]) is tuple and are_identical(value, key._values[0])
+        return value is key._values[0]
 
     cdef object token(self):
         cdef hs_binding *binding = hs_binding_of(hs_thread_for_reading(), &self.variable.var)
@@ -62,7 +81,9 @@ cdef void announce(uint64_t news) noexcept:
                 interrupt = error
     if news & HS_OBSERVED_BIT:
         upward.announce_trace_state()
-    if interrupt is not None:
+    if isinstance(interrupt, KeyboardInterrupt):
+        PyErr_SetInterrupt()  # No exit may raise, so it comes again a moment later.
+    elif interrupt is not None:
         raise interrupt
 
 

@@ -6,12 +6,12 @@ cdef class Layer:
     cdef Scope scope
     cdef bint running
 
-    def __cinit__(self, Scope scope=None):
+    def __cinit__(self, scope=None):
         if scope is not None:
-            self.scope = scope
+            self.scope = scope._copy() if type(scope) is Scope else computed_scope(*scope._recipe)
             self.resume()
             try:
-                scope.open()
+                self.scope.open()
             finally:
                 self.suspend()
 

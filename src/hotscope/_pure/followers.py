@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from _thread import get_ident
 from collections.abc import Callable
 from typing import Any, final
 
 from hotscope._common import resolve
 
+from .chains import Binding
 from .keys import selection_of, token_of
 from .reads import beneath_pushes
-from .store import all_threads, announcers, current_thread
+from .store import all_threads, announcers, current_thread, local
 from .variables import Variable
 
 
@@ -37,18 +39,40 @@ class Follower:
 
 
 def _announce(follower: Follower) -> None:
-    token = object()  # which matches no earlier trace
-    try:
-        binding = current_thread().slots.get(follower._variable)
-        if binding is None:
-            token = follower._unbound
-        else:
-            key = follower._selection.key_of((resolve(binding, ()),))
-            token = (key,) if beneath_pushes(binding, 0) is None else key
-    except Exception:
-        pass
-    finally:
-        follower._push(token)
+    thread = current_thread()
+    if not hasattr(local, "farewell"):
+        local.farewell = _Farewell()
+    local.farewell.followers[follower] = None
+    while True:
+        binding, token = thread.slots.get(follower._variable), object()  # matches no earlier trace
+        try:
+            token = follower._unbound if binding is None else _token_of(follower, binding)
+        except Exception:
+            pass
+        finally:
+            follower._push(token)
+        # A finalizer may have changed the variable, and pushed, while the key was being made.
+        if thread.slots.get(follower._variable) is binding:
+            return
+
+
+def _token_of(follower: Follower, binding: Binding) -> object:
+    key = follower._selection.key_of((resolve(binding, ()),))
+    return (key,) if beneath_pushes(binding, 0) is None else key
+
+
+class _Farewell:
+    """An OS thread that calls into Python from C outlives its state, and so would its tokens."""
+
+    def __init__(self) -> None:
+        self.followers: dict[Follower, None] = {}
+        # The module's globals may be gone by the time that this is finalized.
+        self._get_ident, self._thread = get_ident, get_ident()
+
+    def __del__(self) -> None:
+        if self._get_ident() == self._thread:
+            for follower in self.followers:
+                follower._push(follower._unbound)
 
 
 def require_key(variable: Variable[Any], value: Any, pushed: bool) -> None:

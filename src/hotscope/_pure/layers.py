@@ -7,7 +7,7 @@ from typing import Any, final
 
 from hotscope import _common
 
-from .scopes import Scope
+from .scopes import Scope, computed_scope
 from .store import BOTTOM, Entry, Thread, current_thread, still_open
 
 
@@ -26,13 +26,13 @@ def lift(thread: Thread, floor: Entry | None) -> list[Entry]:
 
 @final
 class Layer:
-    """Holds scopes between the steps of a `Stepper`. It starts with `scope` open in it."""
+    """Holds scopes between the steps of a `Stepper`. It starts with a copy of `scope` open."""
 
     def __init__(self, scope: Scope | None = None) -> None:
         self._entries: list[Entry] = []
         self._idle = [True]
         if scope is not None:
-            _run_inside(self, scope.__enter__)
+            _run_inside(self, computed_scope(*scope._recipe).__enter__)
 
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call `function` inside this layer, as one step."""

@@ -159,16 +159,25 @@ class Thread:
                 values.update(fresh)
                 if self.top is not frame or version is not Defaults.version:
                     values.clear()
+            self.changing = was_changing
+            if announcers or self.is_watched or frame.hearing is not top.hearing:
+                self._announce(changes, frame.hearing.observed is not top.hearing.observed)
+            return True
+        except BaseException:
+            # An interrupt may have come after the change, and JAX must not keep the old values.
+            self.changing = was_changing
+            self._announce(changes, frame.hearing.observed or top.hearing.observed)
+            raise
         finally:
             self.changing = was_changing
-        if announcers:
-            for variable in changes:
-                for announce in announcers.get(variable, ()):
-                    announce()
-        if self.is_watched or frame.hearing.observed is not top.hearing.observed:
+
+    def _announce(self, changes: Slots, of_trace: bool) -> None:
+        for variable in changes:
+            for announce in announcers.get(variable, ()):
+                announce()
+        if of_trace or self.is_watched:
             self.is_watched = False
             upward.announce_trace_state()
-        return True
 
     def _frame_over(self, below: Frame, entry: Entry, changes: Slots) -> Frame:
         count = below.count if entry.is_set else below.count + 1

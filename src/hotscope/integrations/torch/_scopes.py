@@ -15,16 +15,16 @@ class _TracedScope:
     """It may outlive its graph, so outside Dynamo it opens a real scope."""
 
     def __init__(self, label: str | None, compute: Any, argument: Any) -> None:
-        self.recipe = label, compute, argument
+        self._recipe = label, compute, argument
         self.steps: Any = ()
         self.real: core.Scope | None = None
 
     def __enter__(self) -> None:
         if not is_tracing():
-            self.real = self.real or core.computed_scope(*self.recipe)
+            self.real = self.real or core.computed_scope(*self._recipe)
             self.real.__enter__()
             return
-        _, compute, argument = self.recipe
+        _, compute, argument = self._recipe
         steps = argument if compute is None else compute(argument)
         scopes = open_scopes()
         require(self.real is None and self not in scopes and _are_traceable(steps))
@@ -33,7 +33,7 @@ class _TracedScope:
 
     def __exit__(self, *exc_info: Any) -> None:
         if not is_tracing():
-            (self.real or core.computed_scope(*self.recipe)).__exit__(*exc_info)
+            (self.real or core.computed_scope(*self._recipe)).__exit__(*exc_info)
             return
         scopes = open_scopes()
         require(self in scopes)
@@ -43,7 +43,7 @@ class _TracedScope:
         return core.upward.decorate(self, function)
 
     def _copy(self) -> _TracedScope:
-        return _TracedScope(*self.recipe)
+        return _TracedScope(*self._recipe)
 
 
 def _are_traceable(steps: Any) -> bool:
