@@ -10,6 +10,7 @@ SANITIZED := $(CURDIR)/build/sanitize
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
 .PHONY: demo test test-all test-subinterpreter test-frameworks sanitize lint bench bench-summary clean
+.PHONY: test-frameworks-native test-frameworks-pure
 
 demo: $(VENV)/.built
 	HOTSCOPE_BACKEND=native $(BIN)/python examples/demo.py
@@ -28,8 +29,12 @@ test-all:
 test-subinterpreter: $(VENV)/.built $(VENV)/.group-test
 	$(BIN)/python tools/test_in_subinterpreter.py
 
-test-frameworks: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-frameworks
+test-frameworks: test-frameworks-native test-frameworks-pure
+
+test-frameworks-native: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-frameworks
 	HOTSCOPE_BACKEND=native $(PYTEST) tests/frameworks
+
+test-frameworks-pure: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-frameworks
 	HOTSCOPE_BACKEND=pure $(PYTEST) tests/frameworks -m "not either_core"
 
 # CPython keeps memory at exit, so leaks are left to the stress tests, which count bytes.

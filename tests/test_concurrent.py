@@ -1,4 +1,5 @@
 import asyncio
+import os
 import sys
 
 import greenlet
@@ -162,6 +163,7 @@ def test_a_greenlet_keeps_its_scopes_past_the_undo_and_an_earlier_tracer_runs(va
     assert greenlet.settrace(None) is tracer
 
 
+@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="greenlet copies guarded stack frames")
 def test_greenlets_whose_misses_overlap_still_fill_the_cache(var):
     hub = greenlet.getcurrent()
     cached = trace_cache(lambda x: (hub.switch(), var.get(), x)[1:])

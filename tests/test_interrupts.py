@@ -5,6 +5,7 @@ import itertools
 import os
 import random
 import signal
+import sys
 import threading
 import time
 
@@ -204,6 +205,9 @@ def survives_recursion(decorator, depth):
 
 
 @pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="it makes our frames alone larger")
+@pytest.mark.skipif(
+    hotscope.backend == "pure" and sys.version_info < (3, 11), reason="each frame takes C stack"
+)
 def test_recursion_goes_as_deep_as_under_lru_cache():
     depths = [14_000, 13_000, 10_000, 3000, 700, 300]
     deepest = next(depth for depth in depths if survives_recursion("functools.lru_cache", depth))

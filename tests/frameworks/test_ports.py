@@ -135,7 +135,9 @@ KERAS = """
 """
 
 
-@pytest.mark.parametrize("back_end", ["jax", "tensorflow"])
+@pytest.mark.parametrize(
+    "back_end", ["jax", pytest.param("tensorflow", marks=pytest.mark.either_core)]
+)
 def test_a_keras_model_builds_fits_saves_and_survives_a_new_session(back_end, tmp_path):
     env = {"KERAS_BACKEND": back_end, "KERAS_HOME": str(tmp_path)}
     (home, ported), (_, stock) = (
