@@ -119,6 +119,8 @@ def test_a_change_that_a_finalizer_makes_meanwhile_has_the_last_word():
     assert (var.get(), listener.value) == ("default", "unbound")
 
 
+# An earlier test's follower may share its bit with this one, and be interrupted in its place.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_an_interrupt_leaves_no_outdated_token(var):
     tokens = []
     # A builtin, as JAX's setter is, so that no interrupt lands inside it.
