@@ -103,25 +103,25 @@ static PyGetSetDef binding_getset[] = {
     {NULL, NULL, NULL, NULL, NULL},
 };
 
-static PyType_Slot binding_slots[] = {
-    {Py_tp_dealloc, (void *)binding_dealloc},
-    {Py_tp_traverse, (void *)binding_traverse},
-    {Py_tp_members, binding_members},
-    {Py_tp_getset, binding_getset},
-    {0, NULL},
-};
-
-static PyType_Spec binding_spec = {
-    .name = "hotscope._native_core.Binding",
-    .basicsize = sizeof(hs_binding),
-    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_IMMUTABLETYPE
-             | Py_TPFLAGS_DISALLOW_INSTANTIATION,
-    .slots = binding_slots,
-};
+PyTypeObject *
+hs_new_binding_type(const char *name, int size, destructor dealloc, traverseproc traverse)
+{
+    PyType_Slot slots[] = {
+        {Py_tp_dealloc, (void *)dealloc},
+        {Py_tp_traverse, (void *)traverse},
+        {Py_tp_members, binding_members},
+        {Py_tp_getset, binding_getset},
+        {0, NULL},
+    };
+    unsigned int flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_IMMUTABLETYPE
+                         | Py_TPFLAGS_DISALLOW_INSTANTIATION;
+    return (PyTypeObject *)PyType_FromSpec(&(PyType_Spec){name, size, 0, flags, slots});
+}
 
 int
 hs_binding_init_type(void)
 {
-    hs_binding_type = (PyTypeObject *)PyType_FromSpec(&binding_spec);
+    hs_binding_type = hs_new_binding_type("hotscope._native_core.Binding", sizeof(hs_binding),
+                                          binding_dealloc, binding_traverse);
     return hs_binding_type ? 0 : -1;
 }

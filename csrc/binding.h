@@ -20,6 +20,9 @@ typedef struct hs_binding {
 HS_INTERNAL PyTypeObject *hs_binding_type;
 
 HS_INTERNAL int hs_binding_init_type(void);
+/* For a struct that begins with a binding. */
+HS_INTERNAL PyTypeObject *hs_new_binding_type(const char *name, int size, destructor dealloc,
+                                              traverseproc traverse);
 HS_INTERNAL hs_binding *hs_binding_alloc(void);
 /* A new reference that Python code may keep. NULL gives None. */
 HS_INTERNAL PyObject *hs_binding_share(hs_binding *binding);

@@ -31,7 +31,7 @@ api_lookup(const char *name)
 static HS_NOINLINE PyObject *
 get_slowly(HotscopeVar *var, PyObject *fallback)
 {
-    return hs_get_slowly((PyObject *)var, &fallback, fallback != NULL);
+    return hs_get((PyObject *)var, &fallback, fallback != NULL);
 }
 
 static PyObject *

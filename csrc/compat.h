@@ -84,6 +84,21 @@ hs_resume_gc(int was_enabled)
 #  define hs_is_finalizing() Py_IsFinalizing()
 #endif
 
+static inline int
+hs_refers_to(PyObject *reference, PyObject *object)
+{
+#if PY_VERSION_HEX >= 0x030D0000
+    PyObject *referent;
+    if (PyWeakref_GetRef(reference, &referent) <= 0) {
+        return 0;
+    }
+    Py_DECREF(referent);
+    return referent == object;
+#else
+    return PyWeakref_GET_OBJECT(reference) == object;
+#endif
+}
+
 /* Spares threads that share `object` from contending for its reference count. */
 static inline void
 hs_defer_refcount(PyObject *object)

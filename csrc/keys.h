@@ -6,6 +6,7 @@
 #ifndef HS_KEYS_H
 #define HS_KEYS_H
 
+#include "context.h"
 #include "thread.h"
 
 static inline uint64_t
@@ -124,8 +125,26 @@ hs_are_in_force(const hs_thread *thread, hs_var *const *vars, PyObject *values, 
         PyObject *value = PyTuple_GET_ITEM(values, i);
         const hs_binding *binding = hs_binding_of(thread, vars[i]);
         if (value != (binding ? binding->quick_value : HS_LOAD_PTR(vars[i]->default_value))
-            || vars[i]->has_key_function
+            || vars[i]->has_key_function || vars[i]->store != HS_ON_THREAD
             || (if_reported && !hs_was_reported(thread, vars[i], binding ? NULL : value))) {
+            return 0;
+        }
+    }
+    return 1;
+}
+
+/* The same for variables of either owner, without regard to recordings. */
+static inline int
+hs_are_in_force_in(const hs_thread *thread, const hs_head *head, hs_var *const *vars,
+                   PyObject *values)
+{
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(values); i++) {
+        hs_var *var = vars[i];
+        const hs_binding *binding =
+            var->store == HS_IN_CONTEXT ? hs_head_find(head, var) : hs_binding_of(thread, var);
+        PyObject *in_force = binding ? binding->quick_value : HS_LOAD_PTR(var->default_value);
+        if (in_force != PyTuple_GET_ITEM(values, i) || var->has_key_function
+            || var->store == HS_IN_BOTH) {
             return 0;
         }
     }

@@ -1,8 +1,22 @@
 /* The hot path. It is C so that it needs no stack frame: a miss is a tail call. */
 #include "reader.h"
+#include "context.h"
 #include "thread.h"
 
 hs_fastcall hs_get_slowly;
+
+static HS_NOINLINE PyObject *
+get_in_context(PyObject *self, PyObject *const *args, Py_ssize_t nargs)
+{
+    hs_frame *frame = HS_LIKELY(hs_quiet_thread() != NULL) ? hs_quiet_frame() : NULL;
+    if (HS_LIKELY(frame != NULL && nargs <= 1)) {
+        PyObject *value = hs_quick_context_value(frame, &((hs_variable_object *)self)->var);
+        if (HS_LIKELY(value != NULL)) {
+            return Py_NewRef(value);
+        }
+    }
+    return hs_get_slowly(self, args, nargs);
+}
 
 PyObject *
 hs_get(PyObject *self, PyObject *const *args, Py_ssize_t nargs)
@@ -12,7 +26,7 @@ hs_get(PyObject *self, PyObject *const *args, Py_ssize_t nargs)
     if (HS_LIKELY(value != NULL && nargs <= 1)) {
         return Py_NewRef(value);
     }
-    return hs_get_slowly(self, args, nargs);
+    return (var->store == HS_IN_CONTEXT ? get_in_context : hs_get_slowly)(self, args, nargs);
 }
 
 PyObject *

@@ -24,10 +24,12 @@
  *   3. Only its own thread touches a state, until that thread's PyThreadState is cleared.
  *   4. No pointer into `entries`, `slots` or `memos` is held across Python code: they move.
  *
+ * Variables that belong to `contextvars` contexts are kept apart, as context.h describes.
+ *
  * Each header declares what the file of its name defines, and includes only those before it:
  *
- *   compat, variable, binding, state, memo, chain, scope, set, thread, method, reader, c_api,
- *   keys, table, index, cached_call
+ *   compat, variable, binding, head, state, memo, chain, scope, set, thread, context, method,
+ *   reader, c_api, keys, table, index, cached_call
  *
  * Every function needs an attached thread state. Those that return int give 0, or -1 with an
  * exception set, unless they say otherwise.
@@ -35,6 +37,7 @@
 #ifndef HS_STORE_H
 #define HS_STORE_H
 
+#include "context.h"
 #include "memo.h"
 #include "scope.h"
 #include "set.h"

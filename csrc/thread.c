@@ -25,6 +25,7 @@ clear_thread(hs_thread *thread, int is_callers)
     PyMem_Free(thread->entries.items);
     hs_thread_free_slots(thread);
     PyMem_Free(thread->memos);
+    Py_XDECREF(thread->context_owner);
     *thread = hs_blank_thread;
     hs_forget_thread();
 }

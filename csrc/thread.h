@@ -63,7 +63,8 @@ hs_thread_for_closing(void)
 static inline PyObject *
 hs_quick_value(const hs_thread *quiet_thread, hs_var *var)
 {
-    hs_binding *binding = hs_binding_of(quiet_thread, var);
+    size_t i = var->quick_index;
+    hs_binding *binding = i < quiet_thread->slot_count ? quiet_thread->slots[i].binding : NULL;
     return binding ? binding->quick_value : (PyObject *)HS_LOAD_PTR(var->quick_default);
 }
 

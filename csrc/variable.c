@@ -12,8 +12,16 @@ hs_var_init(hs_var *var, PyObject *object, int chain)
     var->default_value = Py_NewRef(hs_unset);
     var->object = Py_NewRef(object);
     var->chain = chain;
-    var->index = (size_t)HS_ADD(hs_var_count, 1);
+    var->index = var->quick_index = (size_t)HS_ADD(hs_var_count, 1);
     hs_defer_refcount(object);
+}
+
+void
+hs_var_set_owner(hs_var *var, int is_contexts, int store)
+{
+    var->quick_index = SIZE_MAX;
+    var->store = store;
+    var->is_contexts = is_contexts;
 }
 
 /* Without the GIL, another thread could free a mortal default between a load and an incref. */
@@ -50,7 +58,9 @@ hs_var_swap_default(hs_var *var, PyObject *value)
     HS_LOCK(var->object);
     previous = var->default_value;
     HS_STORE_PTR(var->default_value, Py_NewRef(value));
-    HS_STORE_PTR(var->quick_default, value != hs_unset && needs_no_lock(value) ? value : NULL);
+    PyObject *quick = value != hs_unset && needs_no_lock(value) ? value : NULL;
+    HS_STORE_PTR(var->quick_default, var->store == HS_ON_THREAD ? quick : NULL);
+    HS_STORE_PTR(var->quick_context_default, quick);
     HS_ADD(hs_defaults_version, 1);
     hs_forget_read(var);
     HS_UNLOCK();

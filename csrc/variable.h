@@ -6,6 +6,9 @@
 
 enum { HS_CARRIED, HS_LOCAL };
 
+/* Where a variable's bindings are. One that has changed its owner may have some in each. */
+enum { HS_ON_THREAD, HS_IN_CONTEXT, HS_IN_BOTH };
+
 /* Stands until a slot of its variable, the default or the epoch changes. */
 typedef struct {
     void *os_thread;
@@ -16,7 +19,12 @@ typedef struct {
 typedef struct {
     hs_last_read last_read;
     hs_last_read *readers_last_read;  /* its reader function's, or else `last_read` again */
+    /* Unless it is HS_ON_THREAD, these two lead a reader of the thread's slots nowhere. */
     PyObject *quick_default;  /* the default if a reader may simply take it, else NULL */
+    size_t quick_index;
+    PyObject *quick_context_default;
+    int store;
+    int is_contexts;          /* its owner is the context, so new bindings go there */
     size_t index;
     uint64_t follow_bit;      /* what a change adds to a thread's `news`; 0 if nobody follows it */
     PyObject *default_value;  /* hs_unset if there is none */
@@ -43,6 +51,8 @@ HS_INTERNAL uint64_t hs_var_count;
 HS_INTERNAL uint64_t hs_defaults_version;
 
 HS_INTERNAL void hs_var_init(hs_var *var, PyObject *object, int chain);
+/* Takes full effect with the next hs_var_swap_default. */
+HS_INTERNAL void hs_var_set_owner(hs_var *var, int is_contexts, int store);
 HS_INTERNAL PyObject *hs_var_default(hs_var *var);
 /* Returns the previous default. */
 HS_INTERNAL PyObject *hs_var_swap_default(hs_var *var, PyObject *value);

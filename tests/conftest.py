@@ -10,7 +10,7 @@ offline.go_offline()
 # A missing native core must fail the run, not fall back.
 os.environ["HOTSCOPE_BACKEND"] = os.environ.get("HOTSCOPE_BACKEND") or "native"
 
-from support import clouds, unique_name  # noqa: E402
+from support import OWNER, clouds, unique_name  # noqa: E402
 from support.distributions import checkout, sdist, wheel  # noqa: E402, F401
 
 import hotscope  # noqa: E402
@@ -21,6 +21,11 @@ def pytest_report_header():
     return (
         f"hotscope: {hotscope.backend} core, GIL {gil}, from {os.path.dirname(hotscope.__file__)}"
     )
+
+
+def pytest_collection_modifyitems(items):
+    """The first context-owned variable changes the process for good. Most have none."""
+    items.sort(key=lambda item: item.path.parent.name == "contexts")
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +46,7 @@ def restore_defaults(monkeypatch):
 
 @pytest.fixture
 def var():
-    return hotscope.Var(unique_name(), "default")
+    return hotscope.Var(unique_name(), "default", owner=OWNER)
 
 
 @pytest.fixture
@@ -51,12 +56,12 @@ def other():
 
 @pytest.fixture
 def flag():
-    return hotscope.Flag(unique_name("flag"))
+    return hotscope.Flag(unique_name("flag"), owner=OWNER)
 
 
 @pytest.fixture
 def stack():
-    return hotscope.Stack(unique_name("stack"))
+    return hotscope.Stack(unique_name("stack"), owner=OWNER)
 
 
 @pytest.fixture

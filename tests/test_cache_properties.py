@@ -4,18 +4,18 @@ import contextlib
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import on_new_thread
+from support import OWNER, on_new_thread
 from support.properties import SEEDED
 
 import hotscope
 from hotscope import UNSET
 
 VARS = [
-    hotscope.Var("programs.a", 0),
+    hotscope.Var("programs.a", 0, owner=OWNER),
     hotscope.Var("programs.b"),
     hotscope.Var("programs.local", 0, propagate=False),
 ]
-STACK = hotscope.Stack("programs.stack")
+STACK = hotscope.Stack("programs.stack", owner=OWNER)
 DEFAULTS = dict(zip([*VARS, STACK], [0, UNSET, 0, ()], strict=True))
 KEYS = hotscope.KeyBuilder(VARS[0], STACK)
 FUNCTIONS = 3

@@ -4,6 +4,7 @@ import sys
 
 import greenlet
 import pytest
+from support import thread_owner_only
 
 from hotscope import trace_cache
 from hotscope.concurrent import ThreadPoolExecutor, isolate_greenlets, isolate_tasks
@@ -35,6 +36,7 @@ async def hold(flag, value):
         return seen
 
 
+@thread_owner_only
 def test_isolated_tasks_hold_opposite_values_until_that_is_undone(flag):
     async def main():
         with isolate_tasks():
@@ -76,6 +78,7 @@ def test_a_task_that_is_cancelled_before_it_starts_gives_no_warning(flag):
     assert asyncio.run(main())
 
 
+@thread_owner_only
 def test_the_loop_may_close_an_async_generator_that_a_task_left(var):
     async def generator():
         with var.scope("generator's"):

@@ -16,7 +16,7 @@ LAYERS = [
     {"_annotations", "_common", "_equality", "_identity", "_locks", "_types"},
     {"_pure", "_native_core"},
     {"_backend"},
-    {"_variables", "_config", "_save_options"},
+    {"_variables", "_context_edits", "_config", "_save_options"},
     {"_reads"},
     {"_carry"},
     {"_caches"},

@@ -68,13 +68,13 @@ def test_leaving_on_another_thread_changes_neither(var):
 
     def trespass():
         with var.scope("theirs"):
-            with pytest.raises(hotscope.ScopeError, match=f"{var.name}.*not the thread"):
+            with pytest.raises(hotscope.ScopeError, match=f"{var.name}.*not the {var.owner}"):
                 leave(scope)
             return var.get()
 
     with scope:
         assert on_new_thread(trespass) == "theirs"
-        with pytest.raises(hotscope.ScopeError, match="not the thread"):
+        with pytest.raises(hotscope.ScopeError, match=f"not the {var.owner}"):
             on_new_thread(leave, scope)
         assert var.get() == "mine"
     assert var.get() == "default"

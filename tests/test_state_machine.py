@@ -7,19 +7,20 @@ import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, rule
+from support import OWNER
 from support.properties import SEEDED
 
 import hotscope
 from hotscope import UNSET
 
-PLAIN = hotscope.Var("machine.plain", 0)
+PLAIN = hotscope.Var("machine.plain", 0, owner=OWNER)
 BARE = hotscope.Var("machine.bare")
 LOCAL = hotscope.Var("machine.local", 0, propagate=False)
-STACK = hotscope.Stack("machine.stack")
+STACK = hotscope.Stack("machine.stack", owner=OWNER)
 LOCAL_STACK = hotscope.Stack("machine.local_stack", propagate=False)
 
 
-class Options(hotscope.Config, name="machine.options"):
+class Options(hotscope.Config, name="machine.options", owner=OWNER):
     x: int = 0
     y: int = 0
 

@@ -20,7 +20,8 @@ CARRIED = 1  # the bindings of variables that snapshots carry
 LOCAL = 2  # the bindings of those that stay on their thread
 SHARED = 4  # what all threads share, such as defaults
 EFFECTS = 8  # what a cache hit must do in place of the call
-EVERYTHING = CARRIED | LOCAL | SHARED | EFFECTS
+CONTEXT = 16  # the bindings of variables that belong to contexts
+EVERYTHING = CARRIED | LOCAL | SHARED | EFFECTS | CONTEXT
 
 NO_ENTRY = "no entry for these arguments"
 
@@ -49,7 +50,7 @@ def exported(thing: "T") -> "T":
 
 @exported
 class ScopeError(RuntimeError):
-    """A scope was entered while open, left while not open, or left away from its thread.
+    """A scope was entered while open, left while not open, or left away from its owner.
 
     Nothing was changed.
     """
@@ -62,13 +63,18 @@ _UPWARD = {
     "KeyBuilder": "_caches.keys",
     "announce_trace_state": "_caches.inner_caches",
     "are_matching_nans": "_equality",
+    "assign_in_context": "_context_edits",
     "bind_to_overlay": "_carry.snapshots",
     "bind_to_snapshot": "_carry.snapshots",
+    "compact_context": "_context_edits",
     "compact_snapshot": "_carry.snapshots",
     "core": "_backend",
     "decorate": "_carry.decorators",
     "describe_change": "_caches.explanations",
+    "is_open_here": "_context_edits",
     "kind_of": "_equality",
+    "leave_in_context": "_context_edits",
+    "lift_in_context": "_context_edits",
     "list_snapshot": "_carry.snapshots",
     "log_miss": "_caches.explanations",
     "options_of": "_config",
@@ -76,6 +82,7 @@ _UPWARD = {
     "reduce_snapshot": "_carry.pickles",
     "reduce_variable": "_carry.pickles",
     "specialize": "_caches.specialize",
+    "sweep_context": "_context_edits",
     "token_for_unhashable": "_caches.keys",
     "unhashable_argument_error": "_caches.explanations",
     "unknown_option_error": "_config",
@@ -124,11 +131,11 @@ def resolve(binding: "Binding | None", default: "Any") -> "Any":
 
 
 def unset_error(name: str) -> LookupError:
-    return LookupError(f"{name!r} has no default, and no scope binds it on this thread")
+    return LookupError(f"{name!r} has no default, and no scope binds it here")
 
 
 def empty_stack_error(name: str) -> LookupError:
-    return LookupError(f"the stack {name!r} is empty on this thread")
+    return LookupError(f"the stack {name!r} is empty here")
 
 
 def not_settable_error(name: str) -> TypeError:
@@ -145,6 +152,26 @@ def not_open_error(scope: object) -> ScopeError:
 
 def open_elsewhere_error(scope: object) -> ScopeError:
     return ScopeError(f"cannot leave {scope!r}: this is not the thread that entered it")
+
+
+def other_context_error(scope: object) -> ScopeError:
+    return ScopeError(
+        f"cannot leave {scope!r}: this is not the context that entered it; leave it in the same "
+        "task, or decorate the generator that holds it with hotscope.isolated"
+    )
+
+
+def needs_its_context(steps: "Any") -> bool:
+    """Return whether only the context that entered a scope's half there may leave it."""
+    if isinstance(steps, tuple):
+        return any(pushed is not None or isinstance(subject, str) for subject, _, pushed in steps)
+    return getattr(steps, "_context_head", None) is not None
+
+
+def too_many_scopes_error(where: str) -> RecursionError:
+    return RecursionError(
+        f"cannot open more than 100,000 scopes {where}; are scopes being entered and never left?"
+    )
 
 
 def already_running_error() -> RuntimeError:

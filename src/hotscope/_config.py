@@ -9,12 +9,12 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from types import FrameType, MappingProxyType
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from ._annotations import annotations_of, choices_of, parser_of
 from ._backend import core
 from ._common import exported, upward
-from ._variables import UNSET, Var, check_room, plan_declaration
+from ._variables import UNSET, Var, check_owner, check_room, plan_declaration
 
 if TYPE_CHECKING:
     from ._caches.keys import ContextKey
@@ -99,6 +99,7 @@ class Config(core.ConfigBase):
     Class arguments:
         name: The variables are named `<name>.<option>`.
         propagate: Whether snapshots carry them.
+        owner: What their bindings belong to, as for `Var`.
 
     Raises:
         ValueError: A default or an environment variable is bad, or a name is taken.
@@ -108,7 +109,12 @@ class Config(core.ConfigBase):
     __slots__ = ()
 
     def __init_subclass__(
-        cls, *, name: str | None = None, propagate: bool = True, **others: Any
+        cls,
+        *,
+        name: str | None = None,
+        propagate: bool = True,
+        owner: Literal["thread", "context"] = "thread",
+        **others: Any,
     ) -> None:
         for base in cls.__mro__[1:]:
             if "__options__" in vars(base):
@@ -124,7 +130,7 @@ class Config(core.ConfigBase):
                 raise TypeError(f"the option {cls.__qualname__}.{attribute} needs an annotation")
         super().__init_subclass__(**others)
         if annotations or name is not None:
-            _declare(cls, name, propagate, annotations)
+            _declare(cls, name, propagate, owner, annotations)
 
     def __init__(self) -> None:
         options_of(type(self))
@@ -227,13 +233,16 @@ def _declaring_frame() -> FrameType:
     return frame
 
 
-def _declare(cls: type, name: object, propagate: bool, annotations: dict[str, Any]) -> None:
+def _declare(
+    cls: type, name: object, propagate: bool, owner: str, annotations: dict[str, Any]
+) -> None:
     """Check every option first, so that a bad one leaves none declared."""
     if type(name) is not str or not name:
         raise TypeError(
             f"{cls.__qualname__} needs a name for its variables, as in "
             f'`class {cls.__name__}(hotscope.Config, name="mylib")`, not {name!r}'
         )
+    check_owner(name, owner, propagate)
     plans, helps = {}, {}
     for attribute, kind in annotations.items():
         if attribute in _RESERVED:
@@ -246,7 +255,9 @@ def _declare(cls: type, name: object, propagate: bool, annotations: dict[str, An
         if isinstance(given, property):
             raise TypeError(f"{name}.{attribute} is a property, so it must not be annotated")
         spec = given if isinstance(given, _Option) else _Option(given)
-        plans[attribute] = _plan(cls.__module__, f"{name}.{attribute}", kind, spec, propagate)
+        plans[attribute] = _plan(
+            cls.__module__, f"{name}.{attribute}", kind, spec, propagate, owner
+        )
         helps[attribute] = spec.help
     check_room(name, sum(f"{name}.{attribute}" not in core.registry for attribute in plans))
 
@@ -257,7 +268,7 @@ def _declare(cls: type, name: object, propagate: bool, annotations: dict[str, An
 
 
 def _plan(
-    module: str, name: str, kind: Any, spec: _Option, propagate: bool
+    module: str, name: str, kind: Any, spec: _Option, propagate: bool, owner: str
 ) -> Callable[[], Var[Any]]:
     choices, validate = choices_of(name, kind), spec.validate
     if choices is not None and (validate is None or callable(validate)):
@@ -265,7 +276,7 @@ def _plan(
 
     def plan(default: object) -> Callable[[], Var[Any]]:
         return plan_declaration(
-            Var, module, name, default, validate, spec.key, propagate, convert=spec.convert
+            Var, module, name, default, validate, spec.key, propagate, owner, convert=spec.convert
         )
 
     declare = plan(spec.default)

@@ -4,12 +4,14 @@ from hotscope._pure import core as _pure
 Cache = _pure.Cache
 CacheEntry = _pure.CacheEntry
 ConfigBase = _pure.ConfigBase
+ContextEntry = _pure.ContextEntry
 DefaultOf = _pure.DefaultOf
 Derived = _pure.Derived
 EMPTY_SNAPSHOT = _pure.EMPTY_SNAPSHOT
 FlagVariable = _pure.FlagVariable
 Flight = _pure.Flight
 Follower = _pure.Follower
+Frame = _pure.Frame
 Gate = _pure.Gate
 GatedCall = _pure.GatedCall
 Key = _pure.Key
@@ -29,7 +31,11 @@ announce_next_change = _pure.announce_next_change
 assign_all = _pure.assign_all
 audience = _pure.audience
 cached_function = _pure.cached_function
+commit_frame = _pure.commit_frame
 computed_scope = _pure.computed_scope
+context_owner = _pure.context_owner
+frame_over = _pure.frame_over
+frame_to_build_on = _pure.frame_to_build_on
 hash_value = _pure.hash_value
 heads = _pure.heads
 is_bound_elsewhere = _pure.is_bound_elsewhere
@@ -49,6 +55,7 @@ same = _pure.same
 selection_of = _pure.selection_of
 snapshot = _pure.snapshot
 tick = _pure.tick
+top_frame = _pure.top_frame
 upward = _pure.upward
 
 capsule: object

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, Protocol
 
 # What a scope does: for each variable, a value, and whether that is pushed onto a stack.
-# Two other steps have None for both. A group's name makes the scope a boundary for that Config,
-# and a snapshot lets its recordings hear of the defaults that are read.
+# Two other steps have None for the last. A group's name, with one of its variables, makes the scope
+# a boundary for that Config. A snapshot lets its recordings hear of the defaults that are read.
 Steps = tuple[tuple[Any, Any, bool | None], ...]
 
 

@@ -9,7 +9,7 @@ from ._common import exported, upward
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping
-    from typing import Any, NoReturn, TypeVar
+    from typing import Any, Literal, NoReturn, TypeVar
 
     from ._common import Unset
     from ._types import Steps
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     T = TypeVar("T")
     V = TypeVar("V", bound="Var[Any]")
     Bindings = Mapping[Any, Any]
+    Owner = Literal["thread", "context"]
     Check = Callable[[Any], object] | None
 
 MAX_VARIABLES = 65_536
@@ -28,7 +29,7 @@ ScopeError = core.ScopeError
 
 
 class Var(core.Variable["T"]):
-    """A value that scopes bind per thread, over a default that all threads share.
+    """A value that scopes bind per thread or per context, over a default that all threads share.
 
     Args:
         name: Identifies the variable in the whole process, so prefix it with your package's name.
@@ -36,9 +37,12 @@ class Var(core.Variable["T"]):
         validate: Called with each value before it is used. It raises to refuse.
         key: Maps a value to what cache keys compare in its place.
         propagate: Whether snapshots carry the variable to other threads and processes.
+        owner: What its bindings belong to. With `"context"` they follow `contextvars`, so that
+            each asyncio task has its own.
 
     Raises:
-        ValueError: Another module has declared `name`, or it is of another kind.
+        ValueError: Another module has declared `name`, or it is of another kind or owner. Or
+            `owner` is unknown, or is `"context"` with `propagate=False`.
         TypeError: An argument has the wrong type.
     """
 
@@ -81,8 +85,10 @@ class Var(core.Variable["T"]):
         validate: "Callable[[T], object] | None" = None,
         key: "Callable[[T], object] | None" = None,
         propagate: bool = True,
+        owner: "Owner" = "thread",
     ) -> "Var[T]":
-        return plan_declaration(cls, _calling_module(), name, default, validate, key, propagate)()
+        module = _calling_module()
+        return plan_declaration(cls, module, name, default, validate, key, propagate, owner)()
 
     def set_default(self, value: "T | Unset") -> "T | Unset":
         """Set the value beneath every scope, on all threads, and return the previous one.
@@ -183,8 +189,10 @@ class Flag(core.FlagVariable, Var[bool]):
         validate: "Callable[[bool], object] | None" = None,
         key: "Callable[[bool], object] | None" = None,
         propagate: bool = True,
+        owner: "Owner" = "thread",
     ) -> "Flag":
-        return plan_declaration(cls, _calling_module(), name, default, validate, key, propagate)()
+        module = _calling_module()
+        return plan_declaration(cls, module, name, default, validate, key, propagate, owner)()
 
     def _accept(self, value: "Any", validate: "Check", convert: "Check" = None) -> "Any":
         if value is not True and value is not False:
@@ -211,8 +219,10 @@ class Stack(core.StackVariable["T"], Var["tuple[T, ...]"]):
         validate: "Callable[[T], object] | None" = None,
         key: "Callable[[T], object] | None" = None,
         propagate: bool = True,
+        owner: "Owner" = "thread",
     ) -> "Stack[T]":
-        return plan_declaration(cls, _calling_module(), name, default, validate, key, propagate)()
+        module = _calling_module()
+        return plan_declaration(cls, module, name, default, validate, key, propagate, owner)()
 
     def _accept(self, value: "Any", validate: "Check", convert: "Check" = None) -> "Any":
         if isinstance(value, (str, bytes)) or not hasattr(value, "__iter__"):
@@ -249,6 +259,8 @@ def plan_declaration(
     validate: "Callable[[Any], object] | None",
     key: "Callable[[Any], object] | None",
     propagate: bool,
+    owner: str,
+    *,
     stand_in: bool = False,
     convert: "Check" = None,
 ) -> "Callable[[], V]":
@@ -262,6 +274,7 @@ def plan_declaration(
             raise TypeError(f"{role} of {name!r} must be callable or None, not {function!r}")
     if not isinstance(propagate, bool):
         raise TypeError(f"propagate of {name!r} must be True or False, not {propagate!r}")
+    check_owner(name, owner, propagate)
 
     def is_ours_to_configure(declared: "V") -> bool:
         if stand_in and not declared._is_stand_in:
@@ -272,6 +285,12 @@ def plan_declaration(
                 f"cannot declare {name!r} as a {cls._kind} with propagate={propagate} in {module}: "
                 f"{declared._module} declared it first, as a {declared._kind} with "
                 f"propagate={declared.propagate}"
+            )
+        if declared.owner != owner and (not declared._is_stand_in or declared._default_followers):
+            reason = "JAX follows it" if declared._is_stand_in else "it was declared"
+            raise ValueError(
+                f"cannot declare {name!r} with owner={owner!r}: {reason} with "
+                f"owner={declared.owner!r}"
             )
         return True
 
@@ -286,6 +305,7 @@ def plan_declaration(
             variable._declared_key = key
             variable._key = None if key is None else variable._key_function(key)
         variable._checked = any(x is not None for x in (validate, convert, variable._bound_by))
+        variable._set_owner(owner)
         variable._replace_default(stored_default)
 
     def declare() -> "V":
@@ -307,6 +327,17 @@ def plan_declaration(
     fresh._default_followers = ()
     stored_default = fresh._accept(default, validate, convert)
     return declare
+
+
+def check_owner(name: str, owner: object, propagate: bool) -> None:
+    if owner not in ("thread", "context"):
+        error = ValueError if isinstance(owner, str) else TypeError
+        raise error(f"owner of {name!r} must be 'thread' or 'context', not {owner!r}")
+    if owner == "context" and not propagate:
+        raise ValueError(
+            f"{name!r} cannot have both owner='context' and propagate=False: whatever copies a "
+            "context carries it along"
+        )
 
 
 def check_room(name: str, count: int) -> None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import concurrent.futures
-import threading
 import weakref
 from collections.abc import Callable, Coroutine, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
 from ._backend import core
 from ._carry.snapshots import propagate, snapshot
+from ._variables import Flag
 
 if TYPE_CHECKING:
     import asyncio
@@ -18,6 +18,8 @@ __all__ = ["Isolation", "ThreadPoolExecutor", "isolate_greenlets", "isolate_task
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_PROBE = Flag("hotscope.concurrent.probe", propagate=False)
 
 
 class ThreadPoolExecutor(concurrent.futures.ThreadPoolExecutor):
@@ -55,78 +57,102 @@ class Isolation:
 
 
 class _TaskFactory(Isolation):
-    def __init__(self, loop: asyncio.AbstractEventLoop, task_class: Callable[..., Any]) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, asyncio: Any) -> None:
         self._loop = loop
-        self._task_class = task_class
+        self._task_class = asyncio.Task
         self._previous = loop.get_task_factory()
-        loop.set_task_factory(self)
+        self._factory: Any = self
+        # anyio must know of an eager factory. It tells by the code, and takes out the constructor.
+        eager = getattr(asyncio, "eager_task_factory", None)
+        if eager is not None and getattr(self._previous, "__code__", None) is eager.__code__:
+            self._task_class = cast(Any, self._previous).__closure__[0].cell_contents
+            self._factory = asyncio.create_eager_task_factory(self._new_task)
+        loop.set_task_factory(self._factory)
 
     def __call__(self, loop: asyncio.AbstractEventLoop, coro: Any, /, **options: Any) -> Any:
-        if self._active and isinstance(coro, Coroutine):
-            coro = core.Stepper(core.Layer(snapshot().scope()), coro)
         if self._previous is None:
-            return self._task_class(coro, loop=loop, **options)
-        return self._previous(loop, coro, **options)
+            return self._new_task(coro, loop=loop, **options)
+        return self._previous(loop, self._isolated(coro), **options)
+
+    def _new_task(self, coro: Any, **options: Any) -> Any:
+        return self._task_class(self._isolated(coro), **options)
+
+    def _isolated(self, coro: Any) -> Any:
+        if self._active and isinstance(coro, Coroutine):
+            return core.Stepper(core.Layer(snapshot().scope(), leaves_context_alone=True), coro)
+        return coro
 
     def _step_aside(self) -> None:
-        if self._loop.get_task_factory() is self:
+        if self._loop.get_task_factory() is self._factory:
             self._loop.set_task_factory(self._previous)
 
 
 def isolate_tasks(loop: asyncio.AbstractEventLoop | None = None) -> Isolation:
     """Make each new task start from its creator's state, and keep its scopes to itself.
 
-    `loop` defaults to the running one. Tasks that already exist and loop callbacks are not covered.
+    `loop` defaults to the running one. Tasks that already exist, those that are made by calling
+    `asyncio.Task`, and loop callbacks are not covered. `owner="context"` needs none of this.
     """
     import asyncio
 
-    return _TaskFactory(asyncio.get_running_loop() if loop is None else loop, asyncio.Task)
+    return _TaskFactory(asyncio.get_running_loop() if loop is None else loop, asyncio)
 
 
-class _GreenletState(threading.local):
+class _GreenletState:
     """Shared by a thread's tracers, so that scopes move once however many are chained."""
 
-    def __init__(self) -> None:
+    def __init__(self, greenlet: Any) -> None:
         self.parked: weakref.WeakKeyDictionary[Any, core.Layer] = weakref.WeakKeyDictionary()
         self.in_tracer = False
         self.isolations: weakref.WeakSet[Isolation] = weakref.WeakSet()
+        # Under gevent's patches the pure core has a state for each greenlet, and nothing must move.
+        with _PROBE.scope():
+            self.is_store_shared = greenlet.greenlet(_PROBE._peek).switch()
+
+    def switch_scopes(self, origin: Any, target: Any) -> None:
+        if any(isolation._active for isolation in self.isolations):
+            layer = core.Layer()
+            layer.park()
+            if not origin.dead:
+                self.parked[origin] = layer
+        if target in self.parked:
+            self.parked.pop(target).unpark()
 
 
-_greenlets = _GreenletState()
+def _state_of_thread(greenlet: Any) -> _GreenletState:
+    """It is kept on the main greenlet, since gevent makes `threading.local` one for each."""
+    main = greenlet.getcurrent()
+    while main.parent is not None:
+        main = main.parent
+    if not hasattr(main, "_hotscope_state"):
+        main._hotscope_state = _GreenletState(greenlet)
+    state: _GreenletState = main._hotscope_state
+    return state
 
 
 class _GreenletTracer(Isolation):
     def __init__(self, greenlet: Any) -> None:
         self._greenlet = greenlet
+        self._state = _state_of_thread(greenlet)
         self._previous = greenlet.settrace(self)
-        _greenlets.isolations.add(self)
+        self._state.isolations.add(self)
 
     def __call__(self, event: str, greenlets: tuple[Any, Any]) -> None:
-        is_first, _greenlets.in_tracer = not _greenlets.in_tracer, True
+        state = self._state
+        is_first, state.in_tracer = not state.in_tracer, True
         try:
-            if is_first:
-                _switch_scopes(*greenlets)
+            if is_first and state.is_store_shared:
+                state.switch_scopes(*greenlets)
             if not self._active:
                 self._step_aside()
             if self._previous is not None:
                 self._previous(event, greenlets)
         finally:
-            _greenlets.in_tracer = not is_first
+            state.in_tracer = not is_first
 
     def _step_aside(self) -> None:
-        if not _greenlets.parked and self._greenlet.gettrace() is self:
+        if not self._state.parked and self._greenlet.gettrace() is self:
             self._greenlet.settrace(self._previous)
-
-
-def _switch_scopes(origin: Any, target: Any) -> None:
-    parked = _greenlets.parked
-    if any(isolation._active for isolation in _greenlets.isolations):
-        layer = core.Layer()
-        layer.park()
-        if not origin.dead:
-            parked[origin] = layer
-    if target in parked:
-        parked.pop(target).unpark()
 
 
 def isolate_greenlets() -> Isolation:

@@ -20,6 +20,10 @@ ROOT = Path(__file__).resolve().parents[2]
 
 native_only = pytest.mark.skipif(hotscope.backend == "pure", reason="a promise of the native core")
 
+# `make test` runs some modules again, with context-owned variables among the others.
+OWNER = os.environ.get("TEST_OWNER", "thread")
+thread_owner_only = pytest.mark.skipif(OWNER == "context", reason="holds for a thread's variables")
+
 _numbers = itertools.count()
 
 

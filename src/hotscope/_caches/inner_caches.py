@@ -90,7 +90,7 @@ def state_number() -> int:
     heads = core.heads()
     bindings = [binding for head in heads for binding in visible_bindings(head)]
     bindings.sort(key=lambda binding: binding.variable.name)
-    values = visible_values(heads[0]) | visible_values(heads[1])
+    values = {v: value for head in heads for v, value in visible_values(head).items()}
     variables = tuple(dict.fromkeys(binding.variable for binding in bindings))
     try:
         key = core.selection_of(variables).key_of(tuple(map(values.get, variables)))

@@ -10,6 +10,9 @@ Format 1:
     load_overlaid(1, ((variable, value), ...), function)
     load_options(1, group, ((option's name, variable), ...))
     load_specialized(1, compiler, maxsize, depends_on, function)
+
+Format 2 is for context-owned variables alone, so that earlier releases still load the rest:
+    load_variable(2, the same five, owner)
 """
 
 from __future__ import annotations
@@ -23,13 +26,14 @@ from typing import Any
 
 from hotscope._backend import core
 from hotscope._common import upward
-from hotscope._reads.chains import changed_defaults, from_steps, visible_values
-from hotscope._reads.sources import ALL_BINDINGS, CHANGED_DEFAULTS, listing, tell_of
+from hotscope._reads.chains import changed_defaults, from_steps, values_of
+from hotscope._reads.sources import CHANGED_DEFAULTS, listing, read_all_bindings, tell_of
 from hotscope._variables import UNSET, Flag, Stack, Var, plan_declaration
 
 from .trials import check_picklable
 
 FORMAT = 1
+_VARIABLE_FORMAT = 2
 # The default travels with every task that names its variable, and is seldom needed.
 _MAX_DEFAULT_BYTES = 4096
 _KINDS: dict[str, type[Var[Any]]] = {kind._kind: kind for kind in (Var, Flag, Stack)}
@@ -45,17 +49,19 @@ class _Nesting(threading.local):
 _nesting = _Nesting()
 
 
-def _check_format(what: str, version: int) -> None:
-    if version > FORMAT:
+def _check_format(what: str, version: int, newest: int = FORMAT) -> None:
+    if version > newest:
         raise pickle.UnpicklingError(
             f"this {what} was pickled in format {version}, but this hotscope reads formats up to "
-            f"{FORMAT}; upgrade hotscope"
+            f"{newest}; upgrade hotscope"
         )
 
 
 def reduce_variable(variable: Var[Any]) -> tuple[Any, ...]:
     identity = variable.name, variable._module, variable._kind, variable.propagate
-    return load_variable, (FORMAT, *identity, _pickled_default(variable))
+    if variable.owner == "thread":
+        return load_variable, (FORMAT, *identity, _pickled_default(variable))
+    return load_variable, (_VARIABLE_FORMAT, *identity, _pickled_default(variable), variable.owner)
 
 
 def _pickled_default(variable: Var[Any]) -> bytes | None:
@@ -72,8 +78,9 @@ def _pickled_default(variable: Var[Any]) -> bytes | None:
 
 
 def load_variable(version: int, *payload: Any) -> Var[Any]:
-    _check_format("variable", version)
-    name, module, kind, propagate, pickled_default = payload
+    _check_format("variable", version, _VARIABLE_FORMAT)
+    name, module, kind, propagate, pickled_default = payload[:5]
+    owner = "thread" if version == 1 else payload[5]
     if name not in core.registry and module not in _MAIN:
         try:
             importlib.import_module(module)
@@ -91,7 +98,7 @@ def load_variable(version: int, *payload: Any) -> Var[Any]:
                 f"declare the stack {name!r} first: its default is unknown"
             )
         variable = plan_declaration(
-            _KINDS[kind], module, name, default, None, None, propagate, True
+            _KINDS[kind], module, name, default, None, None, propagate, owner, stand_in=True
         )()
         variable._pickled_default = pickled_default
     if (variable._kind, variable.propagate) != (kind, propagate):
@@ -112,8 +119,8 @@ def _is_outdated_stand_in(variable: Var[Any], pickled_default: bytes | None) -> 
 def reduce_snapshot(snapshot: core.Snapshot) -> tuple[Any, ...]:
     defaults = changed_defaults()
     tell_of(snapshot, lambda: core.report(CHANGED_DEFAULTS, listing(defaults)))
-    tell_of(snapshot, ALL_BINDINGS._read)
-    values = defaults | visible_values(snapshot._head)
+    tell_of(snapshot, read_all_bindings)
+    values = defaults | values_of(snapshot)
     check_picklable(values)
     return load_snapshot, (FORMAT, tuple(values.items()))
 

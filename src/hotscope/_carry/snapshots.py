@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from hotscope._backend import core
 from hotscope._common import exported
-from hotscope._reads.chains import from_steps, visible_bindings, visible_values
-from hotscope._reads.sources import ALL_BINDINGS, tell_of
+from hotscope._reads.chains import bindings_of, from_steps, values_of
+from hotscope._reads.sources import read_all_bindings, tell_of
 from hotscope._variables import Var, with_options
 
 from . import pickles
@@ -109,10 +109,10 @@ def _run_in_layer(scope: core.Scope, function: Any, /, *args: Any, **kwargs: Any
 
 
 def list_snapshot(taken: Snapshot) -> tuple[tuple[str, Any], ...]:
-    tell_of(taken, ALL_BINDINGS._read)
-    return tuple((variable.name, value) for variable, value in visible_values(taken._head).items())
+    tell_of(taken, read_all_bindings)
+    return tuple((variable.name, value) for variable, value in values_of(taken).items())
 
 
 def compact_snapshot(taken: Snapshot) -> Snapshot:
     """Drop shadowed bindings, which pile up when tasks start tasks from inside scopes."""
-    return from_steps(tuple((b.variable, b.value, b.pushed) for b in visible_bindings(taken._head)))
+    return from_steps(bindings_of(taken))

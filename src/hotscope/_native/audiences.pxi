@@ -46,7 +46,36 @@ cdef object running_part(object audience):
     return audience_from(members)
 
 
+cdef inline bint is_heard(hs_thread *thread) noexcept:
+    """Whether a recording may be listening to the thread or to its context."""
+    return thread.hearing.recorded or (uses_contexts() and is_context_heard())
+
+
+cdef bint is_context_heard() noexcept:
+    # A scope that awaits the sweep may be hiding one.
+    cdef Frame top = <Frame>hs_top_frame()
+    return top.is_heard or (top.depth != 0 and HS_LOAD(top.swept_at) != HS_LOAD(hs_context_drops))
+
+
 cdef inline object current_audience(hs_thread *thread):
+    return with_contexts_audience(thread) if uses_contexts() else threads_audience(thread)
+
+
+cdef object with_contexts_audience(hs_thread *thread):
+    cdef Frame frame = current_frame()
+    threads = threads_audience(thread)
+    if threads is (frame.audience if frame.is_heard else None):
+        return threads
+    cdef dict members = {}
+    if frame.is_heard:
+        gather(members, frame.audience, CONTEXT | SHARED)
+        if not members:
+            frame.is_heard = False
+    gather(members, threads, EVERYTHING & ~CONTEXT)
+    return audience_from(members)
+
+
+cdef inline object threads_audience(hs_thread *thread):
     if thread.hearing.listener == 0:
         return None
     cdef hs_entry *entry = &thread.entries.items[thread.hearing.listener - 1]
@@ -126,7 +155,7 @@ def audience():
 
 
 def is_recording():
-    return hs_thread_for_reading().hearing.recorded != 0
+    return is_heard(hs_thread_for_reading())
 
 
 def is_observed():
@@ -134,17 +163,17 @@ def is_observed():
 
 
 def report(source, value, uint64_t made_at=0, /):
-    if hs_thread_for_reading().hearing.recorded:
+    if is_heard(hs_thread_for_reading()):
         read = new_read(source, value, 0, SHARED)
         read.made_at = made_at
         tell_listeners(read)
 
 
-def report_bound(source, outside, /):
+def report_bound(source, outside, int kind, /):
     cdef hs_thread *thread = hs_thread_for_reading()
-    if thread.hearing.recorded:
-        value, level = outside(thread.hearing.level)
-        read = new_read(source, value, level, CARRIED)
+    if is_heard(thread):
+        value, level = outside(current_frame().level if kind == CONTEXT else thread.hearing.level)
+        read = new_read(source, value, level, kind)
         read.detail = outside
         tell_listeners(read)
 

@@ -35,6 +35,7 @@ registry = {}
 hs_init(unset)
 
 include "values.pxi"
+include "frames.pxi"
 include "memos.pxi"
 include "reads.pxi"
 include "recordings.pxi"

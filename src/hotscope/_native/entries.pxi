@@ -122,11 +122,24 @@ cdef inline bint evidently_holds(PyObject *entry, hs_thread *thread, bint if_rep
             return True
     if (<Selection>selection).memo is None:
         return False
+    if (<Selection>selection).memo.is_in_context:
+        return not if_reported and holds_in_context(<Selection>selection, <Key>key, thread)
     if if_reported:
         known = hs_memo_get_reported(thread, &(<Selection>selection).memo.id)
     else:
         known = hs_memo_get(thread, &(<Selection>selection).memo.id)
     return known != NULL and are_known_equal(<Key>key, <Key>known)
+
+
+cdef bint holds_in_context(Selection selection, Key key, hs_thread *thread) noexcept:
+    cdef hs_frame *frame = hs_quiet_frame()
+    if frame == NULL:
+        return False
+    if selection.is_few_variables and len(key._functions) == 0:
+        if hs_are_in_force_in(thread, frame.head, selection.vars, key._values):
+            return True
+    known = selection.memo.find_in_context(thread, frame.head)
+    return known is not None and are_known_equal(key, <Key>known)
 
 
 cdef inline bint holds(CacheEntry entry) except -1:
@@ -149,7 +162,7 @@ cdef inline bint report_hit(CacheEntry entry) except -1:
     """Tells the recordings what the entry depends on. False if that has changed meanwhile."""
     cdef hs_thread *thread = hs_thread_for_reading()
     cdef Py_ssize_t i
-    if not thread.hearing.recorded or evidently_holds(<PyObject *>entry, thread, True):
+    if not is_heard(thread) or evidently_holds(<PyObject *>entry, thread, True):
         return True
     if entry.selection.is_few_variables:
         for i in range(len(entry.key._values)):

@@ -99,7 +99,7 @@ cdef object begin_miss(
         entry = cache.claim_call(flight, call, stores_seen)
         if entry is None:
             flight.recording.start_inside(hs_thread_for_reading())
-            flight.recording.open(flight, &flight.ticket)
+            flight.recording.listen(flight, &flight.ticket)
             if cache.dependencies:
                 cache.read_dependencies()
     except BaseException:
@@ -122,7 +122,7 @@ cdef int end_call(
         if recording.is_running:
             recording.finish()
             try:
-                if result != NULL and not recording.is_spoiled:
+                if result != NULL and not recording.spoiled():
                     fill_call(&call, args, nargsf, kwnames)
                     call.hash = flight.link.label
                     store_result(flight, &call, <object>result)

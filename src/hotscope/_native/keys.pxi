@@ -117,7 +117,16 @@ cdef class Selection:
             known = hs_memo_get_reported(thread, &self.memo.id)
             if known != NULL:
                 return <object>known
-        return self.report(thread) if thread.hearing.recorded else self.current(thread)
+        return self.read_slowly(thread)
+
+    cdef object read_slowly(self, hs_thread *thread):
+        cdef hs_frame *frame
+        if self.memo is not None and self.memo.is_in_context and not thread.hearing.recorded:
+            frame = hs_quiet_frame()
+            key = None if frame == NULL else self.memo.find_in_context(thread, frame.head)
+            if key is not None:
+                return key
+        return self.report(thread) if is_heard(thread) else self.current(thread)
 
     def peek(self):
         return self.current(hs_thread_for_reading())
@@ -126,7 +135,11 @@ cdef class Selection:
         if self.memo is None:
             return self.build(False)
         cdef PyObject *known = hs_memo_get(thread, &self.memo.id)
-        return <Key>known if known != NULL else self.memoize(False)
+        if known != NULL:
+            return <Key>known
+        if self.memo.needs_context():
+            return <Key>self.memo.get_in_context(self, key_in_context)
+        return self.memoize(False)
 
     cdef Key memoize(self, bint report):
         cdef uint64_t attempt = self.memo.begin()
@@ -143,6 +156,9 @@ cdef class Selection:
             tell_listeners(self.origin)
         if self.memo is None:
             return self.build(True)
+        if self.memo.needs_context():
+            key = self.current(thread)
+            return key if self.reads_as(key) else self.build(True)
         cdef PyObject *known = hs_memo_get(thread, &self.memo.id)
         key = <Key>known if known != NULL else None
         if key is None or not self.reads_as(key):
@@ -183,11 +199,12 @@ cdef class Selection:
         cdef hs_thread *thread = hs_thread_for_reading()
         cdef Key key
         cdef tuple recent
+        cdef hs_head *head = hs_top_frame().head if self.memo.is_in_context else NULL
         with cython.critical_section(self):
             recent = self.recent if self.version == HS_LOAD(key_functions_version) else ()
         for reference in recent:
             key = <Key>hs_referent(reference)
-            if key is not None and hs_are_in_force(thread, self.vars, key._values, False):
+            if key is not None and hs_are_in_force_in(thread, head, self.vars, key._values):
                 return key
         return None
 
@@ -255,6 +272,11 @@ cdef class Selection:
                 state = hs_mix(state, key.hashes[i])
             key.hash = hs_finish_hash(state)
         return key
+
+
+cdef object key_in_context(selection):
+    key = None if (<Selection>selection).origin is None else (<Selection>selection).recent_key()
+    return (<Selection>selection).build(False) if key is None else key
 
 
 cdef object token_of(source, function, value, origin, Py_hash_t *token_hash):

@@ -5,20 +5,25 @@ cdef class Layer:
     cdef hs_ticket *floor
     cdef Scope scope
     cdef bint running
+    cdef bint leaves_context_alone
+    cdef list context_entries
+    cdef ContextEntry context_floor
 
-    def __cinit__(self, scope=None):
+    def __cinit__(self, scope=None, bint leaves_context_alone=False):
+        self.leaves_context_alone = leaves_context_alone
         if scope is not None:
             self.scope = scope._copy() if type(scope) is Scope else computed_scope(*scope._recipe)
             self.resume()
             try:
-                self.scope.open()
+                self.scope.open(not leaves_context_alone)
             finally:
                 self.suspend()
 
-    def __init__(self, scope=None):
+    def __init__(self, scope=None, leaves_context_alone=False):
         pass
 
     def __dealloc__(self):
+        close_all(self.context_entries)
         hs_layer_free(&self.entries)
 
     def run(self, function, /, *args, **kwargs):
@@ -56,12 +61,30 @@ cdef class Layer:
     cdef inline int resume(self) except -1:
         self.claim()
         try:
-            return hs_layer_resume(hs_thread_for_opening(), &self.entries, &self.floor)
+            hs_layer_resume(hs_thread_for_opening(), &self.entries, &self.floor)
         except BaseException:
             self.running = False
             raise
+        if uses_contexts() and not self.leaves_context_alone:
+            try:
+                self.context_floor = enter_floor(self.context_entries)
+            except BaseException:
+                self.suspend_on_thread()
+                raise
+            self.context_entries = None
+        return 0
 
     cdef inline int suspend(self) except -1:
+        if self.leaves_context_alone or not uses_contexts():
+            return self.suspend_on_thread()
+        floor, self.context_floor = self.context_floor, None
+        try:
+            self.context_entries = lift_from_context(floor)
+        finally:
+            self.suspend_on_thread()
+        return 0
+
+    cdef inline int suspend_on_thread(self) except -1:
         try:
             return hs_layer_suspend(hs_thread_for_closing(), &self.entries, &self.floor)
         finally:

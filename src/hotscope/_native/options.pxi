@@ -12,7 +12,7 @@ cdef struct OptionSlot:
 cdef class Options:
     cdef readonly str group
     cdef readonly dict variables
-    cdef tuple boundary
+    cdef readonly tuple boundary
     # An open-addressed table by the address of the interned name. It borrows from `rows`.
     cdef OptionSlot *slots
     cdef size_t mask
@@ -22,7 +22,7 @@ cdef class Options:
     def __cinit__(self, str group not None, dict variables not None):
         self.group = intern(group)
         self.variables = dict(variables)
-        self.boundary = self.group, None, None
+        self.boundary = self.group, next(iter(variables.values()), None), None
         self.memo = Memo(tuple(variables.values()))
         self.rows = tuple([(intern(name), variable) for name, variable in variables.items()])
         self.mask = (4 << len(variables).bit_length()) - 1
@@ -50,12 +50,21 @@ cdef class Options:
         return &self.slots[i]
 
     cdef dict values(self):
+        if self.memo.needs_context():
+            if is_heard(hs_thread_for_reading()):
+                return read_options(self)
+            return self.memo.get_in_context(self, read_options)
         cdef uint64_t era = hs_thread_for_reading().era
         cdef uint64_t attempt = self.memo.begin()
-        values = {name: read_variable(<Variable>v, True) for name, v in self.variables.items()}
+        values = read_options(self)
         self.memo.finish(attempt, values)
         hs_memo_mark_reported(hs_thread_for_reading(), &self.memo.id, values, era)
         return values
+
+
+cdef object read_options(options):
+    cdef dict variables = (<Options>options).variables
+    return {name: read_variable(<Variable>variable, True) for name, variable in variables.items()}
 
 
 cdef class ConfigBase:

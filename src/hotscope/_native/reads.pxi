@@ -4,7 +4,8 @@ cdef enum:
     LOCAL = 2
     SHARED = 4
     EFFECTS = 8
-    EVERYTHING = 15
+    CONTEXT = 16
+    EVERYTHING = 31
 
 
 @cython.final
@@ -51,7 +52,8 @@ cdef Read read_of_variable(hs_var *var, hs_binding *binding, object default):
     cdef bint uses_default = beneath_pushes(binding, 0) == NULL
     detail = hs_binding_share(binding) if binding != NULL and binding.pushed else None
     value = resolve(binding, default)
-    read = new_read(<object>var.object, value, level, CARRIED if var.chain == HS_CARRIED else LOCAL)
+    cdef int kind = CONTEXT if var.is_contexts else CARRIED if var.chain == HS_CARRIED else LOCAL
+    read = new_read(<object>var.object, value, level, kind)
     read.detail = detail
     if uses_default:
         read.uses_default = True

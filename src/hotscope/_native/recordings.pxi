@@ -8,11 +8,13 @@ cdef uint64_t clock = 0
 cdef class Recording:
     cdef readonly Py_ssize_t level
     cdef readonly bint is_running
-    cdef readonly bint is_spoiled
+    cdef bint was_spoiled
+    cdef bint is_in_context
     cdef public bint is_observing
     cdef uint64_t started_at
     cdef uint64_t uncoverings_seen
     cdef object outer_audience
+    cdef ContextEntry context_entry
     # Most calls read one source or none, and run one inner call at a time. They need no dict.
     cdef Read first_read
     cdef dict other_reads
@@ -24,6 +26,16 @@ cdef class Recording:
     @cython.critical_section
     def outer(self):
         return members_of(self.outer_audience)
+
+    @property
+    def is_spoiled(self):
+        return self.spoiled()
+
+    def spoil(self):
+        self.was_spoiled = True
+
+    cdef inline bint spoiled(self) noexcept:
+        return self.was_spoiled or self.is_in_context != uses_contexts()
 
     def __enter__(self):
         if self.level != 0:
@@ -88,6 +100,9 @@ cdef class Recording:
 
     cdef inline void start(self, hs_thread *thread) noexcept:
         self.level = thread.hearing.level + 1
+        if uses_contexts():
+            self.is_in_context = True
+            self.level = max(self.level, (<Frame>hs_top_frame()).level + 1)
         self.started_at = HS_LOAD(clock)
         self.uncoverings_seen = thread.uncoverings
         self.is_running = True
@@ -105,7 +120,24 @@ cdef class Recording:
         entry.brings.observed = self.is_observing
         return hs_open(hs_thread_for_opening(), guard, handle, &entry, 1)
 
+    cdef inline int listen(self, guard, hs_ticket **handle) except -1:
+        """As `scope()`, until `close`, which must follow even if this fails."""
+        self.open(guard, handle)
+        if self.is_in_context:
+            self.context_entry = new_context_entry(self)
+            enter_context(self.context_entry)
+        return 0
+
     cdef inline int close(self, hs_ticket **handle) except -1:
+        if self.context_entry is None:
+            return self.close_on_thread(handle)
+        entry, self.context_entry = self.context_entry, None
+        try:
+            return leave_context(entry)
+        finally:
+            self.close_on_thread(handle)
+
+    cdef inline int close_on_thread(self, hs_ticket **handle) except -1:
         cdef hs_thread *thread = hs_thread_for_closing()
         if handle[0] == NULL:
             return 0
@@ -185,7 +217,7 @@ cdef class Recording:
                 earlier = <Read>self.other_reads.setdefault(read.source, read)
         if earlier is read or (earlier.level == read.level and are_same(earlier.value, read.value)):
             return True
-        self.is_spoiled = True
+        self.was_spoiled = True
         return False
 
     cdef bint keep_effect(self, Read effect) except -1:
@@ -254,7 +286,7 @@ cdef int spoil_all(object audience) except -1:
     cdef list members = [recording for recording, _ in members_of(audience)]
     cdef set seen = set(members)
     for recording in members:
-        (<Recording>recording).is_spoiled = True
+        (<Recording>recording).was_spoiled = True
         for outer, _ in recording.outer:
             if outer not in seen:
                 seen.add(outer)

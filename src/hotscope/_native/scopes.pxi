@@ -10,9 +10,11 @@ cdef enum:
 @cython.freelist(16)
 @cython.no_gc_clear
 cdef class Scope:
-    """A context manager and decorator that binds variables on the thread that enters it."""
+    """A context manager and decorator that binds variables where it is entered."""
 
+    # While it is open it has one or both of these, its halves.
     cdef hs_ticket *ticket
+    cdef ContextEntry context_entry
     cdef hs_var *var       # set for a single binding
     cdef hs_action action
     cdef object value      # that binding's; else the `argument` of computed_scope
@@ -35,9 +37,13 @@ cdef class Scope:
         return common.rebuild_scope, self._recipe
 
     def __dealloc__(self):
-        if self.ticket == NULL:
-            return
-        if hs_abandon(hs_thread_for_closing(), &self.ticket) and not hs_is_finalizing():
+        cdef bint was_in_place = False
+        if self.ticket != NULL:
+            was_in_place = hs_abandon(hs_thread_for_closing(), &self.ticket)
+        if self.context_entry is not None and Py_REFCNT(self.context_entry) > 1:
+            was_in_place |= not self.context_entry.closed
+            abandon(self.context_entry)
+        if was_in_place and not hs_is_finalizing():
             description = repr(self)
             PyErr_ResourceWarning(
                 NULL, 1, "%U was dropped while open; its bindings were removed",
@@ -59,37 +65,62 @@ cdef class Scope:
             return self.value
         return ((<object>self.var.object, self.value, self.action == HS_PUSH),)
 
-    cdef inline int open(self) except -1:
+    cdef inline int open(self, bint with_context) except -1:
         cdef hs_entry entry
-        cdef int status
-        if self.var != NULL:
-            if self.var.needs_key:
-                require_key(<Variable>self.var.object, self.value, self.action == HS_PUSH)
-            fill_entry(&entry, self.var, self.action, <PyObject *>self.value)
-            status = hs_open(hs_thread_for_opening(), self, &self.ticket, &entry, 1)
-        elif self.compute is None and type(self.value) is Snapshot:
-            status = (<Snapshot>self.value).open(self, &self.ticket)
-        elif self.compute is None and type(self.value) is Recording:
-            status = (<Recording>self.value).open(self, &self.ticket)
-        elif self.compute is None and self.value is None:
-            fill_entry(&entry, NULL, HS_MUTE, NULL)
-            entry.brings = hs_hearing(0, 0, 0, 0)
-            status = hs_open(hs_thread_for_opening(), self, &self.ticket, &entry, 1)
-        elif self.compute is None:
-            status = self.open_with(self.value)
-        else:
-            if self.ticket != NULL:
-                raise common.already_open_error(self)
-            steps = self.compute(self.value)
-            status = self.open_with(steps)
-            if status == HS_DONE:
-                with cython.critical_section(self):
-                    self.open_steps = steps
+        cdef ContextEntry half
+        if self.var == NULL:
+            return self.open_other(with_context and uses_contexts())
+        if self.var.needs_key:
+            require_key(<Variable>self.var.object, self.value, self.action == HS_PUSH)
+        if self.var.is_contexts and self.ticket == NULL:
+            half = new_context_entry(self.value)
+            half.var, half.is_push = self.var, self.action == HS_PUSH
+            return self.open_in_context(half)
+        fill_entry(&entry, self.var, self.action, <PyObject *>self.value)
+        return self.check_opened(hs_open(hs_thread_for_opening(), self, &self.ticket, &entry, 1))
+
+    cdef inline int check_opened(self, int status) except -1:
         if status != HS_DONE:
             raise common.already_open_error(self)
         return 0
 
+    cdef int open_other(self, bint with_context) except -1:
+        cdef hs_entry entry
+        cdef int status
+        if self.ticket != NULL or self.context_entry is not None:
+            raise common.already_open_error(self)
+        if self.compute is not None:
+            steps = self.compute(self.value)
+            self.open_with(steps)
+            with cython.critical_section(self):
+                self.open_steps = steps
+            return 0
+        if type(self.value) is Snapshot:
+            status = (<Snapshot>self.value).open(self, &self.ticket)
+        elif type(self.value) is Recording:
+            status = (<Recording>self.value).open(self, &self.ticket)
+        elif self.value is None:
+            fill_entry(&entry, NULL, HS_MUTE, NULL)
+            entry.brings = hs_hearing(0, 0, 0, 0)
+            status = hs_open(hs_thread_for_opening(), self, &self.ticket, &entry, 1)
+        else:
+            return self.open_with(self.value)
+        self.check_opened(status)
+        return self.open_in_context(new_context_entry(self.value)) if with_context else 0
+
     cdef int open_with(self, tuple steps) except -1:
+        cdef tuple step, on_thread = steps, in_context = ()
+        if uses_contexts() and any_in_context(steps):
+            on_thread = tuple([step for step in steps if is_for_thread(step)])
+            in_context = tuple([step for step in steps if is_for_context(step)])
+        for variable, value, pushed in in_context:
+            if pushed is not None and (<Variable>variable).var.needs_key:
+                require_key(<Variable>variable, value, pushed is True)
+        if on_thread or not in_context:
+            self.check_opened(self.open_on_thread(on_thread))
+        return self.open_in_context(new_context_entry(in_context)) if in_context else 0
+
+    cdef int open_on_thread(self, tuple steps) except -1:
         cdef hs_entry few[STEPS_ON_C_STACK]
         cdef hs_entry *entries = few
         cdef Py_ssize_t i, count = len(steps)
@@ -106,16 +137,75 @@ cdef class Scope:
             if entries != few:
                 PyMem_Free(entries)
 
+    cdef int open_in_context(self, ContextEntry entry) except -1:
+        """If this fails, it closes the thread's half too."""
+        cdef bint was_open
+        with cython.critical_section(self):
+            was_open = self.context_entry is not None
+            if not was_open:
+                self.context_entry = entry
+        try:
+            if was_open:
+                raise common.already_open_error(self)
+            return enter_context(entry)
+        except BaseException:
+            if not was_open:
+                with cython.critical_section(self):
+                    self.context_entry = None
+            hs_close(hs_thread_for_closing(), self, &self.ticket)
+            raise
+
     cdef inline int close(self) except -1:
+        if self.context_entry is not None:
+            self.close_both()
+        else:
+            self.close_on_thread()
+            if type(self.value) is Snapshot and self.var == NULL and uses_contexts():
+                upward.leave_in_context(None)  # It was entered before contexts were in use.
+        if self.compute is not None:
+            with cython.critical_section(self):
+                self.open_steps = None
+        return 0
+
+    cdef inline int close_on_thread(self) except -1:
         cdef int status = hs_close(hs_thread_for_closing(), self, &self.ticket)
         if status == HS_NOT_OPEN:
             raise common.not_open_error(self)
         if status != HS_DONE:
             raise common.open_elsewhere_error(self)
-        if self.compute is not None:
-            with cython.critical_section(self):
-                self.open_steps = None
         return 0
+
+    cdef int close_both(self) except -1:
+        cdef ContextEntry entry
+        with cython.critical_section(self):
+            entry = self.context_entry
+        if entry is None:
+            raise common.not_open_error(self)
+        if not may_leave(entry) and common.needs_its_context(entry.steps):
+            raise common.other_context_error(self)
+        if self.ticket != NULL:
+            self.close_on_thread()
+        with cython.critical_section(self):
+            self.context_entry = None
+        return leave_context(entry)
+
+
+cdef inline bint is_for_context(tuple step) except -1:
+    subject, value, pushed = step
+    if pushed is not None:
+        return is_contexts(subject)
+    return type(subject) is Snapshot or (value is not None and is_contexts(value))
+
+
+cdef inline bint is_for_thread(tuple step) except -1:
+    return not is_for_context(step) or type(step[0]) is Snapshot
+
+
+cdef bint any_in_context(tuple steps) except -1:
+    for step in steps:
+        if is_for_context(step):
+            return True
+    return False
 
 
 cdef inline void fill_entry(
@@ -156,7 +246,7 @@ cdef inline Scope new_scope(hs_var *var, hs_action action, object value):
 cdef object enter_scope(Scope scope, PyObject **_args, Py_ssize_t nargs):
     if nargs != 0:
         raise TypeError("__enter__() takes no arguments")
-    scope.open()
+    scope.open(True)
 
 
 cdef object exit_scope(Scope scope, PyObject **_args, Py_ssize_t nargs):

@@ -20,7 +20,7 @@ cdef int spoil_recordings_inside(hs_var *var) except -1:
     while listener > place:
         entry = &thread.entries.items[listener - 1]
         if entry.action == HS_RECORD:
-            (<Recording>entry.value).is_spoiled = True
+            (<Recording>entry.value).was_spoiled = True
         elif entry.action == HS_SNAPSHOT:
             brought.append((<Snapshot>entry.value)._audience)
         listener = entry.outer.listener
@@ -32,12 +32,17 @@ cdef int spoil_recordings_inside(hs_var *var) except -1:
 cdef inline int assign_one(Variable variable, PyObject *value) except -1:
     cdef hs_assignment assignment
     assignment.var = var_of(variable)
+    if assignment.var.is_contexts:
+        upward.assign_in_context({variable: unset if value == NULL else <object>value})
+        return 0
     assignment.value = value
     return assign(&assignment, 1)
 
 
 def assign_all(dict values not None, /):
-    cdef list pairs = list(values.items())
+    cdef list pairs = [pair for pair in values.items() if not is_contexts(pair[0])]
+    if len(pairs) < len(values):
+        upward.assign_in_context({v: value for v, value in values.items() if is_contexts(v)})
     cdef hs_assignment *assignments = <hs_assignment *>PyMem_Malloc(
         (len(pairs) + 1) * sizeof(hs_assignment)
     )

@@ -12,6 +12,7 @@ cdef class Snapshot:
     """The bindings that a thread had at one moment. Immutable."""
 
     cdef readonly object _head
+    cdef readonly object _context_head
     cdef readonly int _generation
     cdef readonly object _audience
     cdef hs_hearing hearing
@@ -50,40 +51,64 @@ cdef class Snapshot:
 
 cdef object run_in_snapshot(Snapshot snapshot, PyObject **args, Py_ssize_t nargs, PyObject *names):
     cdef hs_ticket *ticket = NULL
+    cdef ContextEntry entry = None
     if nargs == 0:
         raise TypeError("run() needs a function to call")
     snapshot.open(snapshot, &ticket)
     try:
+        if uses_contexts():
+            entry = new_context_entry(snapshot)
+            enter_context(entry)
         return PyObject_Vectorcall(<object>args[0], args + 1, nargs - 1, names)
     finally:
-        hs_discard(hs_thread_for_closing(), &ticket)
+        end_run(&ticket, entry)
+
+
+cdef inline int end_run(hs_ticket **ticket, ContextEntry entry) except -1:
+    if not uses_contexts():
+        return hs_discard(hs_thread_for_closing(), ticket)
+    try:
+        close_all(lift_from_context(entry))
+    finally:
+        hs_discard(hs_thread_for_closing(), ticket)
+    return 0
 
 
 cdef object take_snapshot(_home, PyObject **_args, Py_ssize_t nargs):
     if nargs != 0:
         raise TypeError(f"snapshot() takes no arguments ({nargs} given)")
     cdef Snapshot snapshot = Snapshot.__new__(Snapshot)
+    cdef Frame frame = current_frame() if uses_contexts() else None
     cdef hs_thread *thread = hs_thread_for_reading()
-    cdef hs_binding *head = thread.heads[<int>HS_CARRIED]
-    snapshot._head = hs_binding_share(head)
+    snapshot._head = hs_binding_share(thread.heads[<int>HS_CARRIED])
     snapshot._generation = thread.generation
     snapshot.hearing.level = thread.hearing.level
-    if thread.hearing.listener != 0:
+    if frame is not None:
+        snapshot._context_head = frame.head
+        snapshot._generation = max(snapshot._generation, frame.generation)
+        snapshot.hearing.level = max(snapshot.hearing.level, frame.level)
+    if thread.hearing.listener != 0 or (frame is not None and frame.is_heard):
         snapshot._audience = current_audience(thread)
     if snapshot._audience is not None:
         snapshot.hearing.listener = True
-        snapshot.hearing.recorded = thread.hearing.recorded
+        snapshot.hearing.recorded = is_heard(thread)
         snapshot.hearing.observed = thread.hearing.observed
-    elif thread.generation == MAX_GENERATIONS and head != NULL and head.depth > SHORT_CHAIN:
-        return upward.compact_snapshot(snapshot)
+    elif snapshot._generation == MAX_GENERATIONS:
+        if length_of(snapshot._head) + length_of(snapshot._context_head) > SHORT_CHAIN:
+            return upward.compact_snapshot(snapshot)
     return snapshot
 
 
+cdef inline Py_ssize_t length_of(object head) noexcept:
+    return 0 if head is None else (<hs_binding *><PyObject *>head).depth
+
+
 def heads():
+    in_context = current_frame().head
     cdef hs_thread *thread = hs_thread_for_reading()
     carried = hs_binding_share(thread.heads[<int>HS_CARRIED])
     local = hs_binding_share(thread.heads[<int>HS_LOCAL])
-    return carried, local
+    return carried, local, in_context
 
 
 hs_add_keyword_method(

@@ -19,14 +19,15 @@ cdef class DefaultOf:
 
     @property
     def _watched(self):
-        return ()
+        # That makes its reads reach the recordings that listen to the context.
+        return () if self.variable.var.store == HS_ON_THREAD else (self.variable,)
 
     def _peek(self):
         return hs_var_default(var_of(self.variable))
 
     cpdef _read(self):
         default = hs_var_default(var_of(self.variable))
-        if hs_thread_for_reading().hearing.recorded:
+        if is_heard(hs_thread_for_reading()):
             tell_listeners(new_read(self, default, 0, SHARED))
         return default
 
@@ -91,7 +92,7 @@ cdef class Derived:
             recording.start(hs_thread_for_reading())
             try:
                 try:
-                    recording.open(recording, &ticket)
+                    recording.listen(recording, &ticket)
                     value = self.compute()
                 finally:
                     recording.close(&ticket)
@@ -100,7 +101,7 @@ cdef class Derived:
                 for part in recording.reads(False):
                     tell_listeners(part)
                 raise
-            if not recording.is_spoiled:
+            if not recording.spoiled():
                 break
         read = new_read(self, value, level, CARRIED)
         read.detail = tuple(recording.reads(False))

@@ -24,17 +24,25 @@ cdef extern from "store.h":
         HS_CARRIED
         HS_LOCAL
 
+    enum:
+        HS_ON_THREAD
+        HS_IN_CONTEXT
+        HS_IN_BOTH
+
     ctypedef struct hs_var:
         size_t index
         uint64_t follow_bit
         PyObject *object
         PyObject *group
         int chain
+        int store
+        bint is_contexts
         bint has_key_function
         bint needs_key
 
     uint64_t hs_defaults_version
     void hs_var_init(hs_var *var, object, int chain)
+    void hs_var_set_owner(hs_var *var, bint is_contexts, int store)
     object hs_var_default(hs_var *var)
     object hs_var_swap_default(hs_var *var, object value)
 
@@ -105,6 +113,7 @@ cdef extern from "store.h":
     void hs_remember_read(hs_var *var, object value)
 
     enum:
+        HS_MAX_SCOPES
         HS_DONE
         HS_NOT_OPEN
 
@@ -142,6 +151,27 @@ cdef extern from "store.h":
     void hs_memo_finish(hs_thread *thread, hs_memo_id *id, uint64_t attempt, object value)
     void hs_memo_forget(hs_thread *thread, hs_memo_id *id)
 
+    ctypedef struct hs_head:
+        hs_binding binding
+        PyObject *memos
+
+    object hs_head_new(hs_head *parent, size_t extra)
+    int hs_head_bind(
+        hs_head *head, hs_var *var, object value, bint pushed, Py_ssize_t level
+    ) except -1
+    hs_binding *hs_head_find(hs_head *head, hs_var *var)
+
+    ctypedef struct hs_frame:
+        hs_head *head
+
+    uint64_t hs_contexts_in_use
+    uint64_t hs_context_drops
+    int hs_context_init(object bottom_frame) except -1
+    PyObject *hs_context_owner(hs_thread *thread) except NULL
+    int hs_context_commit(hs_thread *thread, object top, object frame) except -1
+    hs_frame *hs_top_frame()
+    hs_frame *hs_quiet_frame()
+
 
 cdef extern from "keys.h":
     uint64_t hs_mix(uint64_t state, uint64_t item)
@@ -158,6 +188,7 @@ cdef extern from "keys.h":
     int hs_known_kind(object value)
     void hs_remember_kind(object type, int kind)
     bint hs_are_in_force(hs_thread *thread, hs_var **vars, object values, bint if_reported)
+    bint hs_are_in_force_in(hs_thread *thread, hs_head *head, hs_var **vars, object values)
     object hs_dict_get(object dict, object key)
     object hs_referent(object reference)
     Py_ssize_t hs_read_run(hs_var **vars, object values, Py_ssize_t start)

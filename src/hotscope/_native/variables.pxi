@@ -49,6 +49,21 @@ cdef class Variable:
         self.var.needs_key = needs_key
 
     @property
+    def owner(self):
+        """What the bindings belong to: "thread" or "context"."""
+        return "context" if self.var.is_contexts else "thread"
+
+    def _set_owner(self, str owner not None):
+        if owner == self.owner:
+            return
+        HS_STORE(hs_contexts_in_use, 1)
+        if registry.get(self.name) is self:
+            hs_var_set_owner(var_of(self), owner == "context", HS_IN_BOTH)
+            HS_ADD(owner_changes, 1)
+        else:
+            hs_var_set_owner(var_of(self), owner == "context", HS_IN_CONTEXT)
+
+    @property
     def _watched(self):
         return (self,)
 
@@ -157,6 +172,10 @@ cdef inline Variable active_variable(object variable):
     return <Variable>variable
 
 
+cdef inline bint is_contexts(object variable) except -1:
+    return active_variable(variable).var.is_contexts
+
+
 cdef object stack_items(Variable stack, hs_thread *thread):
     cdef PyObject *known = hs_memo_get(thread, &stack.items.id)
     if known != NULL:
@@ -171,6 +190,8 @@ cdef object stack_items(Variable stack, hs_thread *thread):
 cdef object read_variable(Variable variable, bint report):
     """Return the value in force, which may be UNSET, and tell any recordings."""
     cdef hs_var *var = var_of(variable)
+    if var.store != HS_ON_THREAD:
+        return read_in_context(variable, report)
     cdef hs_thread *thread = hs_thread_for_reading()
     cdef hs_binding *binding = hs_binding_of(thread, var)
     if not (report and thread.hearing.recorded):
@@ -196,6 +217,47 @@ cdef object read_variable(Variable variable, bint report):
     elif binding == NULL:
         hs_remember_read(var, value)
     return value
+
+
+cdef object read_in_context(Variable variable, bint report):
+    cdef hs_var *var = &variable.var
+    cdef Frame frame = current_frame()
+    cdef hs_thread *thread = hs_thread_for_reading()
+    cdef hs_binding *binding = hs_head_find(frame.table, var)
+    report = report and (frame.is_heard or thread.hearing.recorded)
+    if var.store == HS_IN_BOTH:
+        return read_in_both(var, binding, thread, report)
+    if binding != NULL and not binding.pushed and not (report and binding.level < frame.level):
+        return <object>binding.value
+    if binding != NULL and binding.pushed and not report:
+        return variable.items.get_in_context(variable, items_in_context)
+    default = hs_var_default(var)
+    if not report:
+        return default
+    read = read_of_variable(var, binding, default)
+    tell(current_audience(thread), read)
+    return read.value
+
+
+cdef object items_in_context(stack):
+    cdef hs_var *var = &(<Variable>stack).var
+    default = hs_var_default(var)
+    return resolve(hs_head_find(hs_top_frame().head, var), default)
+
+
+cdef object read_in_both(hs_var *var, hs_binding *in_context, hs_thread *thread, bint report):
+    """What a stand-in's owner still binds lies between the default and the new owner's bindings."""
+    default = hs_var_default(var)
+    cdef hs_binding *on_thread = hs_binding_of(thread, var)
+    cdef hs_binding *left_over = on_thread if var.is_contexts else in_context
+    read = read_of_variable(
+        var, in_context if var.is_contexts else on_thread, resolve(left_over, default)
+    )
+    if report and left_over != NULL:
+        spoil_all(current_audience(thread))
+    elif report:
+        tell(current_audience(thread), read)
+    return read.value
 
 
 cdef int report_variable(
@@ -230,7 +292,14 @@ cdef object stack_top(Variable stack, PyObject **args, Py_ssize_t nargs):
     check_fallback("top", nargs)
     cdef hs_thread *thread = hs_thread_for_reading()
     cdef hs_binding *binding = hs_binding_of(thread, var_of(stack))
-    if binding != NULL and binding.pushed:
+    cdef Frame frame
+    if stack.var.store == HS_IN_CONTEXT:
+        frame = current_frame()
+        binding = hs_head_find(frame.table, &stack.var)
+        if binding != NULL and binding.pushed:
+            if not frame.is_heard or binding.level >= frame.level:
+                return <object>binding.value
+    elif binding != NULL and binding.pushed and not stack.var.is_contexts:
         if not thread.hearing.recorded or binding.level >= thread.hearing.level:
             return <object>binding.value
     cdef tuple items = read_variable(stack, True)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from hotscope._common import EFFECTS, EVERYTHING, SHARED
+from hotscope._common import CONTEXT, EFFECTS, EVERYTHING, SHARED
 
-from .chains import Audience, StoredVariable
+from .chains import Audience, StoredVariable, limited
+from .frames import Contexts, current_frame
 from .reads import BoundRead, Outside, Read, SharedRead, beneath_pushes
 from .store import current_thread
 from .values import same
@@ -25,7 +26,18 @@ def running_part(audience: Audience) -> Audience:
 
 
 def audience() -> Audience:
-    """Return the nearest recordings that listen to this thread, each with what it hears."""
+    """Return the nearest recordings that listen here, each with what it hears.
+
+    The bindings of a context are heard of only by the recordings that listen to that context.
+    """
+    threads = _threads_audience()
+    if not Contexts.in_use or (frame := current_frame())._audience == threads:
+        return threads
+    frame._audience = running_part(frame._audience)
+    return running_part((*limited(frame._audience, CONTEXT | SHARED), *limited(threads, ~CONTEXT)))
+
+
+def _threads_audience() -> Audience:
     hearing = current_thread().top.hearing
     members = hearing.audience
     if not members or (len(members) == 1 and members[0][0].is_running):
@@ -67,7 +79,7 @@ def _keep(recording: Any, read: Read) -> bool:
     earlier = recording._reads.setdefault(read.source, read)
     if earlier is read or (earlier.level == read.level and same(earlier.value, read.value)):
         return bool(recording.is_running)
-    recording.is_spoiled = True
+    recording.spoil()
     return False
 
 
@@ -75,13 +87,14 @@ def spoil_all(members: Audience) -> None:
     """For recordings that have missed reads, and so have all those around them."""
     todo = [recording for recording, _ in members]
     for recording in todo:
-        recording.is_spoiled = True
+        recording.spoil()
         todo += [outer for outer, _ in recording.outer if outer not in todo]
 
 
 def is_recording() -> bool:
-    """Return whether reads on this thread may have to be reported."""
-    return current_thread().top.hearing.recorded
+    """Return whether reads on this thread, or in its context, may have to be reported."""
+    is_heard = current_thread().top.hearing.recorded
+    return is_heard or (Contexts.in_use and bool(current_frame()._audience))
 
 
 def is_observed() -> bool:
@@ -100,11 +113,11 @@ def report(source: Any, value: Any, made_at: int = 0, /) -> None:
         tell(audience(), read)
 
 
-def report_bound(source: Any, outside: Outside, /) -> None:
-    """Tell recordings of a read of `source`, which draws on any bindings that snapshots carry."""
-    hearing = current_thread().top.hearing
-    if hearing.recorded:
-        tell(audience(), BoundRead(source, outside, hearing.level))
+def report_bound(source: Any, outside: Outside, kind: int, /) -> None:
+    """Tell recordings of a read of `source`, which draws on any bindings of `kind`."""
+    if is_recording():
+        level = current_frame()._level if kind == CONTEXT else current_thread().top.hearing.level
+        tell(audience(), BoundRead(source, outside, level, kind))
 
 
 def replay_on_hits(stack: StoredVariable, effect: Any, /) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from hotscope._common import CARRIED, EFFECTS, EVERYTHING, LOCAL, SHARED
+from hotscope._common import EFFECTS, EVERYTHING, LOCAL, SHARED
 
 # Recordings, each with the bits of what it hears.
 Audience = tuple[tuple[Any, int], ...]
@@ -13,11 +13,21 @@ Audience = tuple[tuple[Any, int], ...]
 class StoredVariable:
     """What the store needs of a variable."""
 
-    __slots__ = ("_default", "_group", "_needs_key", "_propagate")
+    __slots__ = (
+        "_default",
+        "_group",
+        "_is_contexts",
+        "_may_be_in_context",
+        "_needs_key",
+        "_propagate",
+    )
 
     _default: Any
     # The name of its Config, if any.
     _group: str | None
+    # Its owner is the context. One that has changed its owner may have bindings with both.
+    _is_contexts: bool
+    _may_be_in_context: bool
     # It is followed, so a value must be able to be part of a key.
     _needs_key: bool
     _propagate: bool
@@ -58,9 +68,10 @@ class Hearing:
 class StoredSnapshot:
     """What the store needs of a snapshot."""
 
-    __slots__ = ("_audience", "_generation", "_head", "_level", "_observed")
+    __slots__ = ("_audience", "_context_head", "_generation", "_head", "_level", "_observed")
 
     _head: Binding | None
+    _context_head: Binding | None
     # How many snapshots its chain has passed through.
     _generation: int
     _audience: Audience
@@ -70,19 +81,19 @@ class StoredSnapshot:
 
 def hearing_under(listener: Any, outer: Hearing) -> Hearing:
     if listener is None:
-        return Hearing(outer.level, _limited(outer.audience, EFFECTS), outer.observed)
+        return Hearing(outer.level, limited(outer.audience, EFFECTS), outer.observed)
     if not isinstance(listener, StoredSnapshot):
         observed = outer.observed or listener.is_observing
         return Hearing(max(outer.level, listener.level), ((listener, EVERYTHING),), observed)
     if not (outer.audience or listener._audience or listener._level > outer.level):
         return outer
-    brought = _limited(listener._audience, CARRIED | SHARED | EFFECTS)
-    hidden = _limited(outer.audience, LOCAL | SHARED)
+    brought = limited(listener._audience, EVERYTHING & ~LOCAL)
+    hidden = limited(outer.audience, LOCAL | SHARED)
     return _joined(listener, outer, (*brought, *hidden))
 
 
 def hearing_beside(snapshot: StoredSnapshot, outer: Hearing) -> Hearing:
-    brought = _limited(snapshot._audience, SHARED)
+    brought = limited(snapshot._audience, SHARED)
     return _joined(snapshot, outer, (*brought, *outer.audience))
 
 
@@ -92,7 +103,7 @@ def _joined(snapshot: StoredSnapshot, outer: Hearing, audience: Audience) -> Hea
     )
 
 
-def _limited(audience: Audience, allowed: int) -> Audience:
+def limited(audience: Audience, allowed: int) -> Audience:
     return tuple([(recording, hears & allowed) for recording, hears in audience if hears & allowed])
 
 

@@ -10,6 +10,15 @@ from .derived import Derived
 from .entries import CacheEntry, new_entry
 from .flights import Flight, note_fork
 from .followers import Follower, announce_next_change, is_bound_elsewhere, require_key
+from .frames import (
+    ContextEntry,
+    Frame,
+    commit_frame,
+    context_owner,
+    frame_over,
+    frame_to_build_on,
+    top_frame,
+)
 from .functions import cached_function
 from .gates import Gate, GatedCall
 from .keys import Key, KeyBuilderBase, Selection, selection_of
@@ -29,11 +38,13 @@ __all__ = [
     "Cache",
     "CacheEntry",
     "ConfigBase",
+    "ContextEntry",
     "DefaultOf",
     "Derived",
     "FlagVariable",
     "Flight",
     "Follower",
+    "Frame",
     "Gate",
     "GatedCall",
     "Key",
@@ -52,7 +63,11 @@ __all__ = [
     "assign_all",
     "audience",
     "cached_function",
+    "commit_frame",
     "computed_scope",
+    "context_owner",
+    "frame_over",
+    "frame_to_build_on",
     "hash_value",
     "heads",
     "is_bound_elsewhere",
@@ -72,6 +87,7 @@ __all__ = [
     "selection_of",
     "snapshot",
     "tick",
+    "top_frame",
     "upward",
 ]
 

@@ -7,6 +7,7 @@ from typing import Any, final
 
 from hotscope import _common
 
+from .frames import ContextEntry, Contexts, enter_context, lift_from_context
 from .scopes import Scope, computed_scope
 from .store import BOTTOM, Entry, Thread, current_thread, still_open
 
@@ -26,12 +27,21 @@ def lift(thread: Thread, floor: Entry | None) -> list[Entry]:
 
 @final
 class Layer:
-    """Holds scopes between the steps of a `Stepper`. It starts with a copy of `scope` open."""
+    """Holds scopes between the steps of a `Stepper`. It starts with a copy of `scope` open.
 
-    def __init__(self, scope: Scope | None = None) -> None:
+    With `leaves_context_alone`, which is for a task with a context of its own, `scope` is a
+    snapshot's, and the layer holds only what belongs to the thread.
+    """
+
+    def __init__(self, scope: Scope | None = None, leaves_context_alone: bool = False) -> None:
         self._entries: list[Entry] = []
+        self._context_entries: list[ContextEntry] = []
+        self._leaves_context_alone = leaves_context_alone
         self._idle = [True]
-        if scope is not None:
+        if scope is not None and leaves_context_alone:
+            self._entries.append(Entry())
+            self._entries[0].steps = scope._argument
+        elif scope is not None:
             _run_inside(self, computed_scope(*scope._recipe).__enter__)
 
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -60,12 +70,20 @@ def _run_inside(layer: Layer, function: Callable[..., Any], *args: Any) -> Any:
         raise _common.already_running_error()
     thread, floor = current_thread(), Entry()
     floor.steps, floor.is_floor = (), True
+    context_floor, was_in_use = None, Contexts.in_use
     layer._idle.pop()
     try:
         _lay_down(layer, thread, floor)
+        if Contexts.in_use and not layer._leaves_context_alone:
+            context_floor = ContextEntry(())
+            context_floor.is_floor = True
+            enter_context(context_floor, *still_open(layer._context_entries))
+            layer._context_entries = []
         return function(*args)
     finally:
         layer._entries += lift(thread, floor)
+        if context_floor or (Contexts.in_use and not (was_in_use or layer._leaves_context_alone)):
+            layer._context_entries += lift_from_context(context_floor)
         layer._idle.append(True)
 
 

@@ -17,6 +17,8 @@ class Options:
     def __init__(self, group: str, variables: dict[str, Any]) -> None:
         self.group = group
         self.variables = dict(variables)
+        # The step that makes a scope a boundary for them. Its variable says who owns them.
+        self.boundary = group, next(iter(variables.values()), None), None
         for variable in variables.values():
             variable._group = group
 
@@ -47,7 +49,7 @@ class ConfigBase:
         An unknown option is a `TypeError`, and a bad value raises as in `Var.scope`.
         """
         options = upward.options_of(type(self))
-        steps: list[tuple[Any, Any, bool | None]] = [(options.group, None, None)]
+        steps: list[tuple[Any, Any, bool | None]] = [options.boundary]
         for name, value in values.items():
             if name not in options.variables:
                 raise upward.unknown_option_error(type(self), name, TypeError)

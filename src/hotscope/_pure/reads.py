@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from hotscope._common import CARRIED, LOCAL, SHARED, resolve
+from hotscope._common import CARRIED, CONTEXT, LOCAL, SHARED, resolve
 
 from .chains import Binding, StoredVariable
 
@@ -48,7 +48,7 @@ class VariableRead(Read):
         self.source = variable
         self.value = default if binding is None else resolve(binding, default)
         self.level = 0 if binding is None else binding.level
-        self.kind = CARRIED if variable._propagate else LOCAL
+        self.kind = CONTEXT if variable._is_contexts else CARRIED if variable._propagate else LOCAL
         self._binding = binding
         self._default = default
 
@@ -79,16 +79,16 @@ class DerivedRead(Read):
 
 
 class BoundRead(Read):
-    """A read of all the bindings that snapshots carry, as one value."""
+    """A read of all the bindings of one kind, as one value."""
 
     __slots__ = ("_outside",)
 
-    def __init__(self, source: Any, outside: Outside, level: int) -> None:
-        super().__init__(source, *outside(level), CARRIED)
+    def __init__(self, source: Any, outside: Outside, level: int, kind: int) -> None:
+        super().__init__(source, *outside(level), kind)
         self._outside = outside
 
     def parts_outside(self, level: int) -> tuple[Read, ...]:
-        return (BoundRead(self.source, self._outside, level),)
+        return (BoundRead(self.source, self._outside, level, self.kind),)
 
 
 def beneath_pushes(binding: Binding | None, level: int) -> Binding | None:

@@ -10,6 +10,7 @@ from hotscope._common import EVERYTHING, SHARED
 
 from .audiences import audience, running_part, spoil_all, tell
 from .chains import Audience
+from .frames import ContextEntry, Contexts, enter_context, leave_context, top_frame
 from .keys import Key, Selection, selection_of
 from .reads import Read
 from .scopes import Scope, computed_scope, remove
@@ -29,11 +30,11 @@ class Recording:
     level = 0
     outer: Audience = ()
     is_running = False
-    is_spoiled = False
     # A thread calls `upward.announce_trace_state` when it starts or stops working for one of these.
     is_observing = False
-    _has_finished = False
+    _has_finished = _was_spoiled = _is_in_context = False
     _entry: Entry | None = None
+    _context_entry: ContextEntry | None = None
     _started_at = _uncoverings_seen = 0
 
     def __init__(self) -> None:
@@ -41,6 +42,14 @@ class Recording:
         self._effects: dict[Any, Read] = {}
         # The recordings inside this one that have yet to hand up what they read.
         self._inners: dict[Recording, None] = {}
+
+    @property
+    def is_spoiled(self) -> bool:
+        # One that began before contexts were in use does not listen to any.
+        return self._was_spoiled or self._is_in_context is not Contexts.in_use
+
+    def spoil(self) -> None:
+        self._was_spoiled = True
 
     def __enter__(self) -> None:
         if self.level:
@@ -83,6 +92,9 @@ def tick() -> int:
 def start(recording: Recording, outer: Audience) -> None:
     thread = current_thread()
     recording.level = thread.top.hearing.level + 1
+    if Contexts.in_use:
+        recording._is_in_context = True
+        recording.level = max(recording.level, top_frame()._level + 1)
     recording._started_at, recording._uncoverings_seen = next(_clock), thread.uncoverings
     recording.outer = outer
     recording.is_running = True
@@ -95,6 +107,9 @@ def listen(recording: Recording) -> None:
     recording._entry = entry = Entry()
     entry.steps = recording
     current_thread().apply((entry,))
+    if recording._is_in_context:
+        recording._context_entry = ContextEntry(recording)
+        enter_context(recording._context_entry)
 
 
 def _join(members: Audience, inner: Recording) -> None:
@@ -119,6 +134,9 @@ def finish(recording: Recording) -> None:
     if recording._has_finished:
         return
     thread = current_thread()
+    if recording._context_entry is not None:
+        leave_context(recording._context_entry)
+        recording._context_entry = None
     if (entry := recording._entry) is not None:
         entry.closed = True
         if not remove(thread, entry) and entry.suspended_by:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar, final
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, final
 
 from hotscope import _common
 from hotscope._common import upward
 
 from .chains import StoredSnapshot
+from .frames import ContextEntry, Contexts, enter_context, leave_context, may_leave
 from .store import BOTTOM, Entry, Thread, current_thread, still_open
 
 if TYPE_CHECKING:
@@ -19,9 +20,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 @final
 class Scope:
-    """A context manager and decorator that binds variables on the thread that enters it."""
+    """A context manager and decorator that binds variables where it is entered."""
 
-    # The dict holds only the entry of an open scope, which threads claim with setdefault.
+    # The dict holds only the entry of an open scope, which threads claim with setdefault, and
+    # any half that it has in a context.
     __slots__ = ("__dict__", "_argument", "_compute", "_label")
     __module__ = "hotscope"
 
@@ -43,24 +45,36 @@ class Scope:
             raise _common.already_open_error(self)
         thread = current_thread()
         try:
-            thread.apply((entry,))
+            if Contexts.in_use and _reaches_context(entry.steps):
+                _enter_both(state, entry, thread)
+            else:
+                thread.apply((entry,))
         except BaseException:
             # No __exit__ will follow, even if an interrupt came after the change.
             del state["_entry"]
             remove(thread, entry)
+            if "_half" in state:
+                leave_context(state.pop("_half").entry)
             raise
 
     def __exit__(self, exc_type: object, exc_value: object, traceback: object, /) -> None:
         state = self.__dict__
         if "_entry" not in state:
             raise _common.not_open_error(self)
-        entry, thread = state["_entry"], current_thread()
-        top = thread.top
-        on_top = top.entry is entry
-        if not (on_top and thread.change(top, top.below, ())) and not remove(thread, entry):
-            if entry.suspended_by is not thread.identity:
-                raise _common.open_elsewhere_error(self)
-            entry.closed = True
+        entry, thread, half = state["_entry"], current_thread(), state.get("_half")
+        if half and not may_leave(half.entry) and _common.needs_its_context(half.entry.steps):
+            raise _common.other_context_error(self)
+        if half is None or half.is_on_thread_too:
+            top = thread.top
+            on_top = top.entry is entry
+            if not (on_top and thread.change(top, top.below, ())) and not remove(thread, entry):
+                if entry.suspended_by is not thread.identity:
+                    raise _common.open_elsewhere_error(self)
+                entry.closed = True
+        if half:
+            leave_context(state.pop("_half").entry)
+        elif Contexts.in_use and isinstance(entry.steps, StoredSnapshot):
+            upward.leave_in_context(None)  # It was entered before contexts were in use.
         del state["_entry"]
 
     def __call__(self, function: F, /) -> F:
@@ -68,7 +82,7 @@ class Scope:
         return decorated
 
     def __repr__(self) -> str:
-        entry = self.__dict__.get("_entry")
+        entry = self.__dict__.get("_half") or self.__dict__.get("_entry")
         steps = self._argument if self._compute is None else entry.steps if entry else ()
         return _common.describe_scope(self._label, steps)
 
@@ -81,6 +95,42 @@ class Scope:
 
     def _copy(self) -> Scope:
         return computed_scope(self._label, self._compute, self._argument)
+
+
+class _ContextHalf(NamedTuple):
+    entry: ContextEntry
+    is_on_thread_too: bool
+    # Those of both halves.
+    steps: Any
+
+
+def _is_for_context(step: tuple[Any, Any, bool | None]) -> bool:
+    subject, value, pushed = step
+    variable = value if pushed is None else subject
+    return isinstance(subject, StoredSnapshot) or (variable is not None and variable._is_contexts)
+
+
+def _reaches_context(steps: Any) -> bool:
+    return not isinstance(steps, tuple) or any(map(_is_for_context, steps))
+
+
+def _enter_both(state: dict[str, Any], entry: Entry, thread: Thread) -> None:
+    """Whatever changes who listens has a half on each side. A binding goes to its owner."""
+    in_context = steps = entry.steps
+    if isinstance(steps, tuple):
+        in_context = tuple(filter(_is_for_context, steps))
+        entry.steps = tuple(
+            step
+            for step in steps
+            if isinstance(step[0], StoredSnapshot) or not _is_for_context(step)
+        )
+        for variable, value, pushed in in_context:
+            if pushed is not None and variable._needs_key:
+                upward.core.require_key(variable, value, pushed)
+    half = state["_half"] = _ContextHalf(ContextEntry(in_context), entry.steps != (), steps)
+    if half.is_on_thread_too:
+        thread.apply((entry,))
+    enter_context(half.entry)
 
 
 def remove(thread: Thread, entry: Entry) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from hotscope._common import UNSET
+from hotscope._common import UNSET, upward
 
 from .audiences import running_part, spoil_all
 from .chains import StoredSnapshot, StoredVariable
@@ -13,6 +13,14 @@ from .store import BOTTOM, Entry, current_thread
 
 def assign_all(values: dict[Any, Any], /) -> None:
     """Set each variable to its value, unchecked, or reset it if that is UNSET. All or none."""
+    if in_context := {v: value for v, value in values.items() if v._is_contexts}:
+        upward.assign_in_context(in_context)
+        values = {v: value for v, value in values.items() if v not in in_context}
+    if values:
+        _assign_on_thread(values)
+
+
+def _assign_on_thread(values: dict[Any, Any]) -> None:
     thread = current_thread()
     while True:
         keep = top = thread.top
@@ -57,7 +65,7 @@ def _is_boundary(entry: Entry, variable: StoredVariable) -> bool:
 def _spoil(entry: Entry) -> None:
     """A hit on a call that is inside the variable's boundary would skip the assignment."""
     if entry.is_recording:
-        entry.steps.is_spoiled = True
+        entry.steps.spoil()
     elif isinstance(entry.steps, StoredSnapshot):
         spoil_all(running_part(entry.steps._audience))
 

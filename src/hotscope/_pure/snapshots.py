@@ -9,6 +9,7 @@ from hotscope._common import MAX_GENERATIONS, SHORT_CHAIN, upward
 
 from .audiences import audience
 from .chains import Audience, Binding, StoredSnapshot
+from .frames import ContextEntry, Contexts, current_frame, enter_context, lift_from_context
 from .layers import lift
 from .scopes import Scope, computed_scope
 from .store import Entry, current_thread
@@ -36,11 +37,17 @@ class Snapshot(StoredSnapshot):
         """Call `function` under these bindings. Scopes that it leaves open end with the call."""
         thread, entry = current_thread(), Entry()
         entry.steps = self
+        half = ContextEntry(self) if Contexts.in_use else None
         try:
             thread.apply((entry,))
+            if half is not None:
+                enter_context(half)
             return function(*args, **kwargs)
         finally:
             lift(thread, entry)
+            if Contexts.in_use:
+                for left_open in lift_from_context(half):
+                    left_open.closed = True
 
     def items(self) -> tuple[tuple[str, Any], ...]:
         """Return a (name, value) pair for each variable that was bound."""
@@ -62,19 +69,23 @@ class Snapshot(StoredSnapshot):
 
 def _new_snapshot(head: Binding | None, generation: int, level: int, heard: Audience) -> Snapshot:
     taken = object.__new__(Snapshot)
-    taken._observed = False
+    taken._observed, taken._context_head = False, None
     taken._head, taken._generation, taken._level, taken._audience = head, generation, level, heard
     return taken
 
 
 def _take_snapshot() -> Snapshot:
     top = current_thread().top
-    heard = top.hearing.audience and audience()
+    heard = audience() if top.hearing.audience or Contexts.in_use else ()
     taken = _new_snapshot(top.carried, top.generation, top.hearing.level, heard)
     taken._observed = top.hearing.observed and bool(heard)
-    is_long = top.carried is not None and top.carried.depth > SHORT_CHAIN
-    if top.generation == MAX_GENERATIONS and is_long and not heard:
-        taken = upward.compact_snapshot(taken)
+    if Contexts.in_use:
+        frame = current_frame()
+        taken._context_head, taken._level = frame.head, max(taken._level, frame._level)
+        taken._generation = max(taken._generation, frame._generation)
+    if taken._generation == MAX_GENERATIONS and not heard:
+        length = sum(head.depth for head in (taken._head, taken._context_head) if head)
+        taken = upward.compact_snapshot(taken) if length > SHORT_CHAIN else taken
     return taken
 
 
@@ -87,7 +98,7 @@ snapshot = named(
 EMPTY_SNAPSHOT = _new_snapshot(None, 0, 0, ())
 
 
-def heads() -> tuple[Binding | None, Binding | None]:
-    """Return this thread's newest binding that snapshots carry, and its newest that they do not."""
+def heads() -> tuple[Binding | None, Binding | None, Binding | None]:
+    """Return the newest bindings: the thread's that is carried, its other, and its context's."""
     top = current_thread().top
-    return top.carried, top.local
+    return top.carried, top.local, current_frame().head

@@ -10,13 +10,9 @@ from __future__ import annotations
 import _thread
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
-from hotscope._common import (
-    MAX_GENERATIONS,
-    UNSET,
-    upward,
-)
+from hotscope._common import MAX_GENERATIONS, UNSET, too_many_scopes_error, upward
 
 from .chains import (
     Binding,
@@ -30,6 +26,8 @@ from .chains import (
 )
 
 MAX_SCOPES = 100_000
+
+E = TypeVar("E", bound=Any)
 
 
 # What to call after a followed variable has changed on a thread.
@@ -161,17 +159,17 @@ class Thread:
                     values.clear()
             self.changing = was_changing
             if announcers or self.is_watched or frame.hearing is not top.hearing:
-                self._announce(changes, frame.hearing.observed is not top.hearing.observed)
+                self.announce(changes, frame.hearing.observed is not top.hearing.observed)
             return True
         except BaseException:
             # An interrupt may have come after the change, and JAX must not keep the old values.
             self.changing = was_changing
-            self._announce(changes, frame.hearing.observed or top.hearing.observed)
+            self.announce(changes, frame.hearing.observed or top.hearing.observed)
             raise
         finally:
             self.changing = was_changing
 
-    def _announce(self, changes: Slots, of_trace: bool) -> None:
+    def announce(self, changes: Slots, of_trace: bool) -> None:
         for variable in changes:
             for announce in announcers.get(variable, ()):
                 announce()
@@ -182,10 +180,7 @@ class Thread:
     def _frame_over(self, below: Frame, entry: Entry, changes: Slots) -> Frame:
         count = below.count if entry.is_set else below.count + 1
         if count > MAX_SCOPES:
-            raise RecursionError(
-                f"cannot open more than {MAX_SCOPES:,} scopes on one thread; "
-                "are scopes being entered and never left?"
-            )
+            raise too_many_scopes_error("on one thread")
         frame = Frame()
         frame.undo = undo = {}
         carried, local, hearing = below.carried, below.local, below.hearing
@@ -228,7 +223,7 @@ class Thread:
         return frame
 
 
-def still_open(entries: list[Entry], is_in_closed: bool = False) -> list[Entry]:
+def still_open(entries: list[E], is_in_closed: bool = False) -> list[E]:
     """Leave out the closed scopes with their sets, and with `is_in_closed` any leading sets."""
     kept = []
     for entry in entries:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from types import GenericAlias
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, final, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, final, overload
 
 from hotscope import _common
 from hotscope._common import UNSET, resolve
 
-from .audiences import audience, report, tell
+from .audiences import audience, is_recording, report, spoil_all, tell
 from .chains import StoredVariable
+from .frames import Contexts, binding_in, current_frame
 from .reads import VariableRead
 from .scopes import Scope, computed_scope
 from .sets import assign_all
@@ -47,6 +48,7 @@ class Variable(StoredVariable, Generic[T]):
         variable._name = str(name)
         variable._propagate = propagate
         variable._checked = variable._is_ours = variable._needs_key = False
+        variable._is_contexts = variable._may_be_in_context = False
         variable._key = variable._group = None
         return variable
 
@@ -65,6 +67,17 @@ class Variable(StoredVariable, Generic[T]):
             thread.values.pop(self, None)
         current_thread().forget_memos((self,))
         return previous
+
+    def _set_owner(self, owner: str) -> None:
+        """Takes full effect with the next `_swap_default`."""
+        if owner != self.owner:
+            Contexts.in_use = self._may_be_in_context = True
+            self._is_contexts = owner == "context"
+
+    @property
+    def owner(self) -> Literal["thread", "context"]:
+        """What the bindings belong to: "thread" or "context"."""
+        return "context" if self._is_contexts else "thread"
 
     @property
     def _watched(self) -> tuple[Variable[Any], ...]:
@@ -162,11 +175,15 @@ class StackVariable(Variable[tuple[T, ...]]):
     def top(self, fallback: Any = _NO_FALLBACK, /) -> Any:
         """Return the newest item; if there is none, `fallback` or LookupError."""
         thread = current_thread()
-        binding = thread.slots.get(self)
-        if binding and binding.pushed:
+        is_heard: object
+        if self._is_contexts:
+            frame = current_frame()
+            binding, is_heard, level = binding_in(frame.head, self), frame._audience, frame._level
+        else:
             hearing = thread.top.hearing
-            if not hearing.recorded or binding.level >= hearing.level:
-                return binding.value
+            binding, is_heard, level = thread.slots.get(self), hearing.recorded, hearing.level
+        if binding and binding.pushed and (not is_heard or binding.level >= level):
+            return binding.value
         if items := Variable.get(self):
             return items[-1]
         if fallback is _NO_FALLBACK:
@@ -190,8 +207,8 @@ class DefaultOf:
         return self._variable._key
 
     @property
-    def _watched(self) -> tuple[()]:
-        return ()
+    def _watched(self) -> tuple[Variable[Any], ...]:
+        return (self._variable,) if self._variable._may_be_in_context else ()
 
     def _peek(self) -> Any:
         return self._variable._default
@@ -204,6 +221,8 @@ class DefaultOf:
 
 def read(variable: Variable[Any], report: bool = True) -> Any:
     """Return the value in force, which may be UNSET, and tell any recordings."""
+    if variable._may_be_in_context:
+        return _read_in_context(variable, report)
     thread = current_thread()
     top, default = thread.top, variable._default
     binding = thread.slots.get(variable)
@@ -216,6 +235,21 @@ def read(variable: Variable[Any], report: bool = True) -> Any:
         if variable._default is not default:
             thread.values.pop(variable, None)
     return value
+
+
+def _read_in_context(variable: Variable[Any], report: bool) -> Any:
+    """What a stand-in's owner still binds lies between the default and the new owner's bindings."""
+    binding = binding_in(current_frame().head, variable)
+    left_over = current_thread().slots.get(variable)
+    if not variable._is_contexts:
+        binding, left_over = left_over, binding
+    default = resolve(left_over, variable._default)
+    if report and is_recording():
+        if left_over is None:
+            tell(audience(), VariableRead(variable, binding, default))
+        else:
+            spoil_all(audience())
+    return resolve(binding, default)
 
 
 def _get_slowly(variable: Variable[Any], fallback: Any) -> Any:

@@ -28,6 +28,16 @@ def visible_values(head: Binding | None) -> dict[core.Variable[Any], Any]:
     return {v: resolve(binding, v._get_default()) for v, binding in newest.items()}
 
 
+def bindings_of(snapshot: core.Snapshot) -> Steps:
+    """Return the steps that would bind what a read can reach in `snapshot`."""
+    bindings = *visible_bindings(snapshot._head), *visible_bindings(snapshot._context_head)
+    return tuple((binding.variable, binding.value, binding.pushed) for binding in bindings)
+
+
+def values_of(snapshot: core.Snapshot) -> dict[core.Variable[Any], Any]:
+    return visible_values(snapshot._head) | visible_values(snapshot._context_head)
+
+
 def changed_defaults() -> dict[Any, Any]:
     """Return the defaults that are not the declared ones, of the variables that propagate."""
     touched = [v for v in list(core.registry.values()) if v._default_set_in and v.propagate]

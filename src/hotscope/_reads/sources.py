@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
 from hotscope._backend import core
+from hotscope._common import CARRIED, CONTEXT
 
 from .chains import changed_defaults, visible_bindings, visible_values
 
@@ -69,17 +70,24 @@ def listing(values: dict[core.Variable[Any], Any]) -> tuple[Any, ...]:
 
 
 class _AllBindings:
-    """All that a snapshot would list."""
+    """All that a snapshot would list, of the variables with one owner."""
 
-    name = "the whole context"
     _key = _watched = None
 
+    def __init__(self, name: str, kind: int) -> None:
+        self.name = name
+        self._kind = kind
+
+    def _head(self) -> Binding | None:
+        carried, _, in_context = core.heads()
+        return carried if self._kind == CARRIED else in_context
+
     def _peek(self) -> tuple[Any, ...]:
-        return listing(visible_values(core.heads()[0]))
+        return listing(visible_values(self._head()))
 
     def _read(self) -> tuple[Any, ...]:
-        head = core.heads()[0]
-        core.report_bound(self, lambda level: _listing_below(head, level))
+        head = self._head()
+        core.report_bound(self, lambda level: _listing_below(head, level), self._kind)
         # The one kind of value in a listing that a default is part of.
         oldest = {binding.variable: binding for binding in reversed(visible_bindings(head))}
         for binding in oldest.values():
@@ -96,7 +104,15 @@ def _listing_below(head: Binding | None, level: int) -> tuple[tuple[Any, ...], i
 
 # What `set_default` has done, which a pickled snapshot carries.
 CHANGED_DEFAULTS: Source = SharedSource("the defaults", lambda: listing(changed_defaults()))
-ALL_BINDINGS: Source = _AllBindings()
+_ALL_BINDINGS: tuple[Source, ...] = (
+    _AllBindings("the whole context", CARRIED),
+    _AllBindings("the context-owned variables", CONTEXT),
+)
+
+
+def read_all_bindings() -> None:
+    for source in _ALL_BINDINGS:
+        source._read()
 
 
 def tell_of(snapshot: core.Snapshot, tell: Callable[[], object]) -> None:

@@ -31,12 +31,18 @@ def follow(*variables: Var[Any] | Config) -> None:
 
     Raises:
         TypeError: An argument is no variable or `Config`, or a value in force is unhashable.
+        ValueError: One has `owner="context"`.
         RuntimeError: Another thread has one of them bound, or this JAX lacks what is needed.
     """
     jax = import_framework("jax", "JAX")
     with _lock.current:
         fresh = [variable for variable in followable(variables) if variable not in _followed]
         for variable in fresh:
+            if variable.owner == "context":
+                raise ValueError(
+                    f"JAX cannot follow {variable.name!r}: it has owner='context', and nothing "
+                    "tells JAX of a switch of contexts; use hotscope.specialize(jax.jit)"
+                )
             if core.is_bound_elsewhere(variable):
                 raise RuntimeError(
                     f"cannot follow {variable.name!r} while another thread has it bound or set, "

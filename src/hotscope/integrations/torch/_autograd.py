@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hotscope._backend import core
-from hotscope._reads.chains import changed_defaults, from_steps, visible_bindings
+from hotscope._reads.chains import bindings_of, changed_defaults, from_steps
 
 # Where the engine's threads find the caller's context. PyTorch copies its own TLS to them.
 _CALLER = "hotscope.caller"
@@ -51,8 +51,7 @@ def _as_it_is_now(function: Callable[..., Any]) -> Callable[..., Any]:
         steps = [(v, value, False) for v, value in then.items() if v._get_default() is not value]
         if not steps:
             return taken.run(function, *args, **kwargs)
-        steps += [(b.variable, b.value, b.pushed) for b in visible_bindings(taken._head)]
-        return from_steps(tuple(steps)).run(function, *args, **kwargs)
+        return from_steps((*steps, *bindings_of(taken))).run(function, *args, **kwargs)
 
     return recompute
 

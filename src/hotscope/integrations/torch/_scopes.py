@@ -81,7 +81,7 @@ def _config_scope(config: Any, /, **values: Any) -> _TracedScope:
     require(all(name in options.variables for name in values))
     named = [(options.variables[name], value) for name, value in values.items()]
     steps = [(variable, variable._check(value), False) for variable, value in named]
-    return _TracedScope(None, None, ((options.group, None, None), *steps))
+    return _TracedScope(None, None, (options.boundary, *steps))
 
 
 def stand_ins() -> dict[Any, Callable[..., Any]]:

@@ -1,0 +1,256 @@
+cdef extern from "Python.h":
+    Py_ssize_t Py_REFCNT(object)
+
+cdef Py_ssize_t FIRST_COMPACTION = common.SHORT_CHAIN
+
+
+@cython.final
+@cython.freelist(16)
+@cython.no_gc_clear
+cdef class ContextEntry:
+    cdef hs_var *var   # set for a single binding
+    cdef bint is_push
+    cdef object value  # that binding's; else the steps
+    cdef readonly bint is_set
+    cdef readonly bint is_floor
+    cdef readonly bint is_abandoned
+    cdef public bint closed
+
+    def __init__(self, steps, bint is_set=False):
+        self.value = steps
+        self.var = NULL
+        self.is_set = is_set
+
+    @property
+    def steps(self):
+        if self.var == NULL:
+            return self.value
+        return ((<object>self.var.object, self.value, self.is_push),)
+
+
+# hs_frame expects its fields directly after the header, so no cdef methods: they add a vtable.
+@cython.final
+@cython.freelist(16)
+@cython.no_gc_clear
+@cython.trashcan(True)
+cdef class Frame:
+    cdef uint64_t quiet_at
+    cdef hs_head *table  # `head`, or NULL
+    cdef readonly object head
+    cdef readonly Frame below
+    cdef readonly ContextEntry entry
+    cdef readonly object owner
+    cdef object audience
+    cdef bint is_heard
+    cdef int generation
+    cdef uint64_t swept_at
+    cdef Py_ssize_t level
+    cdef Py_ssize_t scope_count
+    cdef readonly Py_ssize_t depth
+    cdef public Py_ssize_t compact_at
+
+
+hs_context_init(Frame())
+
+
+cdef inline ContextEntry new_context_entry(object steps):
+    cdef ContextEntry entry = ContextEntry.__new__(ContextEntry)
+    entry.value = steps
+    return entry
+
+
+cdef inline bint uses_contexts() noexcept:
+    return HS_LOAD(hs_contexts_in_use) != 0
+
+
+cpdef Frame frame_over(Frame below, ContextEntry entry, owner):
+    if below is None or entry is None:
+        raise TypeError("expected a frame and an entry")
+    cdef Frame frame = Frame.__new__(Frame)
+    frame.scope_count = (below.scope_count if below.owner is owner else 0) + (not entry.is_set)
+    if frame.scope_count > HS_MAX_SCOPES:
+        raise common.too_many_scopes_error("in one context")
+    frame.below = below
+    frame.entry = entry
+    frame.owner = owner
+    frame.depth = below.depth + 1
+    frame.compact_at = below.compact_at
+    frame.level = below.level
+    frame.generation = below.generation
+    if below.is_heard:
+        frame.audience = below.audience
+
+    if entry.var != NULL:
+        frame.head = hs_head_new(below.table, 1)
+        hs_head_bind(head_of(frame.head), entry.var, entry.value, entry.is_push, frame.level)
+    else:
+        frame.head = below.head
+        apply_steps(frame, entry.value)
+    frame.table = head_of(frame.head)
+    frame.is_heard = frame.audience is not None
+    frame.swept_at = 0 if entry.is_abandoned else HS_LOAD(below.swept_at)
+    frame.quiet_at = 0 if frame.is_heard else frame.swept_at
+    return frame
+
+
+cdef inline hs_head *head_of(object head) noexcept:
+    return NULL if head is None else <hs_head *><PyObject *>head
+
+
+cdef int apply_steps(Frame frame, object steps) except -1:
+    if type(steps) is Recording:
+        frame.audience = steps
+        frame.level = max(frame.level, (<Recording>steps).level)
+    elif steps is None:
+        frame.audience = None
+    elif type(steps) is Snapshot:
+        frame.head = (<Snapshot>steps)._context_head
+        frame.generation = min((<Snapshot>steps)._generation + 1, MAX_GENERATIONS)
+        add_listeners(frame, <Snapshot>steps, CONTEXT | SHARED, SHARED)
+    else:
+        head = None
+        for subject, value, pushed in <tuple?>steps:
+            if pushed is not None:
+                if head is None:
+                    head = hs_head_new(head_of(frame.head), len(<tuple>steps))
+                hs_head_bind(
+                    head_of(head), &active_variable(subject).var, value, pushed is True, frame.level
+                )
+            elif type(subject) is Snapshot:
+                add_listeners(frame, <Snapshot>subject, SHARED, EVERYTHING)
+        if head is not None:
+            frame.head = head
+    return 0
+
+
+cdef inline int add_listeners(Frame frame, Snapshot snapshot, int brought, int kept) except -1:
+    frame.level = max(frame.level, snapshot.hearing.level)
+    if snapshot._audience is not None or frame.audience is not None:
+        members = {}
+        gather(members, snapshot._audience, brought)
+        gather(members, frame.audience, kept)
+        frame.audience = audience_from(members)
+    return 0
+
+
+def top_frame():
+    return <Frame>hs_top_frame()
+
+
+cdef inline Frame current_frame():
+    cdef Frame frame = <Frame>hs_top_frame()
+    return frame if HS_LOAD(frame.quiet_at) == HS_LOAD(hs_context_drops) else swept(frame)
+
+
+cdef Frame swept(Frame top):
+    cdef uint64_t drops = HS_LOAD(hs_context_drops)
+    cdef Frame frame = top
+    while frame.depth != 0 and HS_LOAD(frame.swept_at) != drops:
+        if frame.entry.is_abandoned:
+            upward.sweep_context()
+            return current_frame()
+        frame = frame.below
+    frame = top
+    while frame is not None and HS_LOAD(frame.swept_at) != drops:
+        HS_STORE(frame.swept_at, drops)
+        frame = frame.below
+    if not top.is_heard:
+        HS_STORE(top.quiet_at, drops)
+    return top
+
+
+cpdef inline context_owner():
+    return <object>hs_context_owner(hs_thread_for_opening())
+
+
+cpdef inline Frame frame_to_build_on(owner):
+    cdef Frame top = current_frame()
+    if top.owner is owner or top.depth < FIRST_COMPACTION + top.compact_at:
+        return top
+    upward.compact_context()
+    return current_frame()
+
+
+cpdef inline bint commit_frame(Frame top, Frame frame) except -1:
+    return hs_context_commit(hs_thread_for_closing(), top, frame)
+
+
+cdef inline int enter_context(ContextEntry entry) except -1:
+    owner = context_owner()
+    while True:
+        top = frame_to_build_on(owner)
+        if commit_frame(top, frame_over(top, entry, owner)):
+            return 0
+
+
+cdef inline bint is_on_top(ContextEntry entry, Frame top) except -1:
+    return top.entry is entry and top.owner is context_owner()
+
+
+cdef inline bint may_leave(ContextEntry entry) except -1:
+    return is_on_top(entry, <Frame>hs_top_frame()) or entry.closed or upward.is_open_here(entry)
+
+
+cdef inline int leave_context(ContextEntry entry) except -1:
+    """If this context cannot leave `entry`, it is abandoned."""
+    cdef Frame top = <Frame>hs_top_frame()
+    try:
+        if is_on_top(entry, top) and commit_frame(top, top.below):
+            entry.closed = True
+        elif not entry.closed:
+            upward.leave_in_context(entry)
+    finally:
+        abandon(entry)
+    return 0
+
+
+cdef inline void abandon(ContextEntry entry) noexcept:
+    """Has every context that holds `entry` drop it before its next read, unless it is closed."""
+    if not entry.closed:
+        entry.closed = entry.is_abandoned = True
+        HS_ADD(hs_context_drops, 1)
+
+
+cdef ContextEntry enter_floor(list entries):
+    cdef ContextEntry entry, floor = new_context_entry(())
+    cdef bint is_skipped
+    floor.is_floor = True
+    owner = context_owner()
+    while True:
+        top = frame_to_build_on(owner)
+        frame, is_skipped = frame_over(top, floor, owner), False
+        for entry in entries or ():
+            is_skipped = is_skipped if entry.is_set else entry.closed
+            if not is_skipped:
+                frame = frame_over(frame, entry, owner)
+        if commit_frame(top, frame):
+            return floor
+
+
+cdef list lift_from_context(ContextEntry floor):
+    """Leaves `floor`, or with None the bottom. Returns the entries above it, or None."""
+    if floor is None:
+        return upward.lift_in_context(None)
+    cdef list entries = None
+    cdef Frame top = <Frame>hs_top_frame()
+    cdef Frame frame = top
+    try:
+        owner = context_owner()
+        while frame.owner is owner and frame.entry is not floor:
+            entries = entries or []
+            entries.append(frame.entry)
+            frame = frame.below
+        if not (frame.owner is owner and commit_frame(top, frame.below)):
+            return upward.lift_in_context(floor)
+        floor.closed = True
+    finally:
+        abandon(floor)
+    if entries is not None:
+        entries.reverse()
+    return entries
+
+
+cdef inline void close_all(list entries) noexcept:
+    if entries is not None:
+        for entry in entries:
+            (<ContextEntry>entry).closed = True

@@ -1,0 +1,219 @@
+"""What a `contextvars` context has bound. `hotscope._context_edits` describes the frames."""
+
+from __future__ import annotations
+
+import contextvars
+import gc
+import weakref
+from typing import Any, final
+
+from hotscope import _common
+from hotscope._common import CONTEXT, EVERYTHING, MAX_GENERATIONS, SHARED, SHORT_CHAIN, upward
+
+from .chains import Audience, Binding, StoredSnapshot, StoredVariable, limited
+from .store import MAX_SCOPES, current_thread
+
+Owner = weakref.ref[contextvars.Context]
+
+
+class Contexts:
+    """No frame is made until a variable belongs to contexts."""
+
+    in_use = False
+    # Replaced after each scope that is abandoned.
+    drops = object()
+
+
+@final
+class ContextEntry:
+    """One entering of a scope, or else a set. `steps` are as a thread's `Entry` has them."""
+
+    is_floor = False
+    closed = False
+    # It was closed from outside, so each context that has it takes it out before its next read.
+    is_abandoned = False
+
+    def __init__(self, steps: Any, is_set: bool = False) -> None:
+        self.steps = steps
+        self.is_set = is_set
+
+
+class Head(Binding):
+    """The newest binding of a context's chain."""
+
+    __slots__ = ("memos", "others")
+
+    # The newest binding of each other variable.
+    others: dict[StoredVariable, Binding]
+    # What was computed from these bindings.
+    memos: weakref.WeakKeyDictionary[Any, tuple[object, Any]] | None
+
+
+@final
+class Frame:
+    """A context's state with `entry` applied over `below`. The bottom one has no `depth`."""
+
+    below: Frame
+    entry: ContextEntry
+    owner: Any = None
+    head: Any = None
+    depth = 0
+    # A context that inherits a list this much deeper than a short one compacts it.
+    compact_at = 0
+    _audience: Audience = ()
+    _level = _generation = _scope_count = 0
+    _swept_at: object = None
+
+
+_BOTTOM = Frame()
+_top = contextvars.ContextVar[object]("hotscope", default=None)
+_probe = contextvars.ContextVar[None]("hotscope.probe")
+
+
+def binding_in(head: Head | None, variable: StoredVariable) -> Binding | None:
+    return head if head is None or head.variable is variable else head.others.get(variable)
+
+
+def frame_over(below: Frame, entry: ContextEntry, owner: Owner) -> Frame:
+    """Return the frame in which `owner` has applied `entry`. Nothing changes yet."""
+    frame = Frame()
+    frame._scope_count = (below._scope_count if below.owner is owner else 0) + (not entry.is_set)
+    if frame._scope_count > MAX_SCOPES:
+        raise _common.too_many_scopes_error("in one context")
+    frame.below, frame.entry, frame.owner = below, entry, owner
+    frame.depth, frame.compact_at = below.depth + 1, below.compact_at
+    frame.head, frame._audience = below.head, below._audience
+    frame._level, frame._generation = below._level, below._generation
+    steps = entry.steps
+    if isinstance(steps, tuple):
+        _apply_steps(frame, steps)
+    elif steps is None:
+        frame._audience = ()
+    elif isinstance(steps, StoredSnapshot):
+        frame.head = steps._context_head
+        frame._generation = min(steps._generation + 1, MAX_GENERATIONS)
+        _add_listeners(frame, steps, CONTEXT | SHARED, SHARED)
+    else:
+        frame._audience = ((steps, EVERYTHING),)
+        frame._level = max(frame._level, steps.level)
+    frame._swept_at = None if entry.is_abandoned else below._swept_at
+    return frame
+
+
+def _apply_steps(frame: Frame, steps: tuple[Any, ...]) -> None:
+    head = frame.head
+    newest = {} if head is None else {**head.others, head.variable: head}
+    for variable, value, pushed in steps:
+        if pushed is not None:
+            parent, head = head, Head()
+            head.variable, head.value, head.pushed = variable, value, pushed
+            head.parent, head.shadowed = parent, newest.get(variable)
+            head.depth = 1 if parent is None else parent.depth + 1
+            head.level = frame._level
+            newest[variable] = head
+        elif isinstance(variable, StoredSnapshot):
+            _add_listeners(frame, variable, SHARED, EVERYTHING)
+    if head is not frame.head:
+        del newest[head.variable]  # or the head would be in a cycle, and outlive its scope
+        head.others, head.memos, frame.head = newest, None, head
+
+
+def _add_listeners(frame: Frame, snapshot: StoredSnapshot, brought: int, kept: int) -> None:
+    frame._level = max(frame._level, snapshot._level)
+    frame._audience = *limited(snapshot._audience, brought), *limited(frame._audience, kept)
+
+
+def top_frame() -> Frame:
+    """Other code can reach the ContextVar, and put anything in it."""
+    top = _top.get()
+    return top if type(top) is Frame else _BOTTOM
+
+
+def current_frame() -> Frame:
+    """Return the top frame, with no abandoned scope beneath it."""
+    frame = top = top_frame()
+    drops = Contexts.drops
+    unswept = []
+    while frame._swept_at is not drops:
+        unswept.append(frame)
+        if not frame.depth:
+            break
+        if frame.entry.is_abandoned:
+            upward.sweep_context()
+            return current_frame()
+        frame = frame.below
+    for frame in unswept:
+        frame._swept_at = drops
+    return top
+
+
+def context_owner() -> Owner:
+    """Return a weak reference to the current context: the same one, while a frame has it."""
+    # No function returns the context itself, but a token refers to it.
+    (context,) = [c for c in gc.get_referents(_probe.set(None)) if type(c) is contextvars.Context]
+    return weakref.ref(context)
+
+
+def frame_to_build_on(owner: Owner) -> Frame:
+    top = current_frame()
+    if top.owner is owner or top.depth < SHORT_CHAIN + top.compact_at:
+        return top
+    upward.compact_context()
+    return current_frame()
+
+
+def commit_frame(top: Frame, frame: Frame) -> bool:
+    """Make `frame` the top one. Return False if `top` is out of date."""
+    if top_frame() is not top:
+        return False
+    token = _top.set(frame)
+    if token.old_value is not top and type(token.old_value) is Frame:
+        _top.reset(token)
+        return False
+    thread = current_thread()
+    if thread.is_watched:
+        thread.announce({}, of_trace=True)
+    return True
+
+
+def enter_context(*entries: ContextEntry) -> None:
+    owner = context_owner()
+    while True:
+        frame = top = frame_to_build_on(owner)
+        for entry in entries:
+            frame = frame_over(frame, entry, owner)
+        if commit_frame(top, frame):
+            return
+
+
+def _is_on_top(entry: ContextEntry, top: Frame) -> bool:
+    return top.depth != 0 and top.entry is entry and top.owner is context_owner()
+
+
+def may_leave(entry: ContextEntry) -> bool:
+    return _is_on_top(entry, top_frame()) or entry.closed or upward.is_open_here(entry)
+
+
+def leave_context(entry: ContextEntry) -> None:
+    """If this context cannot leave `entry`, it is abandoned."""
+    try:
+        top = top_frame()
+        if _is_on_top(entry, top) and commit_frame(top, top.below):
+            entry.closed = True
+        elif not entry.closed:
+            upward.leave_in_context(entry)
+    finally:
+        if not entry.closed:
+            entry.is_abandoned = True
+            Contexts.drops = object()
+            entry.closed = True
+
+
+def lift_from_context(floor: ContextEntry | None) -> list[ContextEntry]:
+    """Leave `floor`, and return the entries above it. None is the bottom."""
+    try:
+        is_bare = floor is not None and _is_on_top(floor, top_frame())
+        return [] if is_bare else upward.lift_in_context(floor)
+    finally:
+        if floor is not None:
+            leave_context(floor)
