@@ -31,6 +31,16 @@ def resume(name, decorator):
     return Case(name, "next(generator)", {"generator": decorator(endless)()})
 
 
+def run_target():
+    with three_bindings(), three_set():
+        snapshot, context = hotscope.snapshot(), contextvars.copy_context()
+    return Target(
+        Case("`snap.run(f)`, three bindings", "c.run(f)", {"c": snapshot, "f": nothing}),
+        Case("`Context.run(f)`", "c.run(f)", {"c": context, "f": nothing}),
+        at_most=2,
+    )
+
+
 def targets():
     copy = Case("`copy_context()`", "f()", {"f": contextvars.copy_context})
     for depth in (3, 1000):
@@ -38,13 +48,7 @@ def targets():
         take = Case(f"`snapshot()`, {depth:,} deep", "f()", {"f": hotscope.snapshot}, scopes)
         yield Target(take, copy, at_most=1.5)
 
-    with three_bindings(), three_set():
-        snapshot, context = hotscope.snapshot(), contextvars.copy_context()
-    yield Target(
-        Case("`snap.run(f)`, three bindings", "c.run(f)", {"c": snapshot, "f": nothing}),
-        Case("`Context.run(f)`", "c.run(f)", {"c": context, "f": nothing}),
-        at_most=2,
-    )
+    yield run_target()
     if torch:
         ours = resume("resume a decorated generator", variables[0].scope(1))
         yield Target(ours, resume("under `torch.no_grad()`", torch.no_grad()), faster=5)

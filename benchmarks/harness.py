@@ -152,6 +152,10 @@ for line in sys.stdin:
         return Measurement(name, sample)
 
 
+def has_gil():
+    return getattr(sys, "_is_gil_enabled", lambda: True)()
+
+
 def is_installed(package):
     return importlib.util.find_spec(package) is not None
 

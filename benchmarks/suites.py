@@ -23,6 +23,7 @@ NAMES = [
     "carrying",
     "compilers",
     "checkpoints",
+    "contexts",
 ]
 
 

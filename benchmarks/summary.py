@@ -2,12 +2,11 @@
 
 import argparse
 import platform
-import sys
 from pathlib import Path
 
 import chart
 import suites
-from harness import run_rounds
+from harness import has_gil, run_rounds
 
 
 def table(header, rows):
@@ -42,8 +41,7 @@ def memory_rows():
 
 
 def interpreter():
-    has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
-    return f"CPython {platform.python_version()}{'' if has_gil else ', free-threaded'}"
+    return f"CPython {platform.python_version()}{'' if has_gil() else ', free-threaded'}"
 
 
 def main():
@@ -58,14 +56,17 @@ def main():
         parser.error(f"no such suite: {', '.join(sorted(unknown))}")
 
     print(f"{interpreter()}, medians of {arguments.rounds} rounds\n")
-    targets = [target for name in chosen if name != "memory" for target in suites.targets_of(name)]
-    results = run_rounds(targets, arguments.rounds)
+    memory = list(memory_rows()) if "memory" in chosen else []
+    results = []
+    # One at a time and in order, since a suite may change the process for those that follow.
+    for name in [name for name in suites.NAMES if name in chosen]:
+        results += run_rounds(suites.targets_of(name), arguments.rounds)
     header = ["hotscope", "Time", "Peer", "Time", "Ratio", "Target", "Result"]
     print(table(header, time_rows(results)))
     if arguments.chart:
         arguments.chart.write_text(chart.draw(results, interpreter()), "utf-8")
-    if "memory" in chosen:
-        print(table(["Memory", "Bytes", "Target", "Result"], memory_rows()))
+    if memory:
+        print(table(["Memory", "Bytes", "Target", "Result"], memory))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ STATEMENTS_PER_CALL = 200
 CASES = [
     pytest.param(case, id=case.name.replace("`", ""), marks=pytest.mark.benchmark(group=name))
     for name in suites.NAMES
+    if name != "contexts"  # which would slow the others by being imported
     for case in cases_of(suites.targets_of(name))
     if isinstance(case, Case)
 ]

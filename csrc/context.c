@@ -1,17 +1,71 @@
 #include "context.h"
 #include "chain.h"
 
-PyObject *hs_frames;
+PyTypeObject *hs_frame_type;
 hs_frame *hs_bottom_frame;
 uint64_t hs_contexts_in_use;
 uint64_t hs_context_drops = 1;
 
+static PyObject *frames;
+
+#ifdef HS_PEEKS_AT_CACHE
+static const hs_contextvar blank_cache;
+const hs_contextvar *hs_frames_cache = &blank_cache;
+
+/* Whether a set shows in the fields, and a switch of contexts outdates them. */
+static int
+is_layout_as_known(PyObject *probe, PyObject *context)
+{
+    if (PyContextVar_Type.tp_basicsize != sizeof(hs_contextvar) || PyContext_Enter(context) < 0) {
+        return 0;
+    }
+    PyObject *token = PyContextVar_Set(probe, context);
+    int shows_set = token != NULL && hs_cached_value((hs_contextvar *)probe) == context;
+    int shows_reset = shows_set && PyContextVar_Reset(probe, token) == 0
+                      && hs_cached_value((hs_contextvar *)probe) == NULL;
+    Py_XDECREF(token);
+    if (shows_reset) {
+        Py_XDECREF(PyContextVar_Set(probe, Py_True));
+    }
+    return PyContext_Exit(context) == 0 && shows_reset && ((hs_contextvar *)probe)->value == Py_True
+           && hs_cached_value((hs_contextvar *)probe) == NULL;
+}
+
+static void
+peek_if_possible(void)
+{
+    PyObject *probe = PyContextVar_New("hotscope.probe", NULL);
+    PyObject *context = probe ? PyContext_New() : NULL;
+    if (context != NULL && is_layout_as_known(probe, context)) {
+        hs_frames_cache = (hs_contextvar *)frames;
+    }
+    PyErr_Clear();
+    Py_XDECREF(context);
+    Py_XDECREF(probe);
+}
+#else
+#  define peek_if_possible() ((void)0)
+#endif
+
 int
 hs_context_init(PyObject *bottom_frame)
 {
+    hs_frame_type = Py_TYPE(bottom_frame);
     hs_bottom_frame = (hs_frame *)Py_NewRef(bottom_frame);
-    hs_frames = PyContextVar_New("hotscope", NULL);
-    return hs_frames ? hs_head_init_type() : -1;
+    if ((frames = PyContextVar_New("hotscope", NULL)) == NULL) {
+        return -1;
+    }
+    peek_if_possible();
+    return hs_head_init_type();
+}
+
+PyObject *
+hs_look_up_frames(void)
+{
+    PyObject *found;
+    (void)PyContextVar_Get(frames, NULL, &found);  /* fails only for what is no ContextVar */
+    Py_XDECREF(found);
+    return found ? found : Py_None;
 }
 
 static HS_NOINLINE PyObject *
@@ -49,7 +103,7 @@ hs_context_commit(hs_thread *thread, PyObject *top, PyObject *frame)
     int gc_was_enabled = hs_pause_gc();
     /* Threads would contend for the bottom frame's reference count. */
     PyObject *token =
-        PyContextVar_Set(hs_frames, frame == (PyObject *)hs_bottom_frame ? Py_None : frame);
+        PyContextVar_Set(frames, frame == (PyObject *)hs_bottom_frame ? Py_None : frame);
     hs_resume_gc(gc_was_enabled);
     if (token == NULL) {
         return -1;

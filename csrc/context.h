@@ -17,7 +17,7 @@ typedef struct {
     hs_head *head;      /* NULL if nothing is bound */
 } hs_frame;
 
-HS_INTERNAL PyObject *hs_frames;  /* the ContextVar */
+HS_INTERNAL PyTypeObject *hs_frame_type;
 HS_INTERNAL hs_frame *hs_bottom_frame;
 /* Whether any variable has ever been owned by contexts. Until then, no frame is made. */
 HS_INTERNAL uint64_t hs_contexts_in_use;
@@ -25,23 +25,50 @@ HS_INTERNAL uint64_t hs_contexts_in_use;
 HS_INTERNAL uint64_t hs_context_drops;
 
 HS_INTERNAL int hs_context_init(PyObject *bottom_frame);
+/* The ContextVar's value, borrowed from the context; or None. */
+HS_INTERNAL PyObject *hs_look_up_frames(void);
 /* A borrowed weak reference to the current context, the same one each time. */
 HS_INTERNAL PyObject *hs_context_owner(hs_thread *thread);
 /* Makes `frame` the top one. Returns 1, or 0 if `top`, which the caller holds, is out of date. */
 HS_INTERNAL int hs_context_commit(hs_thread *thread, PyObject *top, PyObject *frame);
 
+/* Under the GIL a ContextVar remembers its last value. Looking at that here makes a read about a
+ * fifth faster than PyContextVar_Get does. The layout is private to CPython, so it is used only
+ * on versions where it is known, and only if it passes the self-test in context.c. */
+#if !defined(Py_GIL_DISABLED) && PY_VERSION_HEX < 0x03100000 && !defined(HS_PUBLIC_API_ONLY)
+#  define HS_PEEKS_AT_CACHE 1
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *name, *default_value;
+    PyObject *value;
+    uint64_t tstate_id, context_version;
+    Py_hash_t hash;
+} hs_contextvar;
+
+/* Our ContextVar, or else a blank that never matches. */
+HS_INTERNAL const hs_contextvar *hs_frames_cache;
+
+static inline PyObject *
+hs_cached_value(const hs_contextvar *cache)
+{
+    PyThreadState *tstate = PyThreadState_Get();
+    int is_valid = cache->tstate_id == tstate->id && cache->context_version == tstate->context_ver;
+    return HS_LIKELY(is_valid) ? cache->value : NULL;
+}
+#else
+#  define hs_cached_value(cache) NULL
+#endif
+
 /* Borrowed from the context. Other code can reach the ContextVar, and put anything in it. */
 static inline hs_frame *
 hs_top_frame(void)
 {
-    PyObject *found;
-    (void)PyContextVar_Get(hs_frames, NULL, &found);  /* fails only if that is no ContextVar */
-    if (found == NULL) {
-        return hs_bottom_frame;
+    PyObject *found = hs_cached_value(hs_frames_cache);
+    if (HS_UNLIKELY(found == NULL)) {
+        found = hs_look_up_frames();
     }
-    int is_frame = Py_IS_TYPE(found, Py_TYPE(hs_bottom_frame));
-    Py_DECREF(found);
-    return is_frame ? (hs_frame *)found : hs_bottom_frame;
+    return Py_IS_TYPE(found, hs_frame_type) ? (hs_frame *)found : hs_bottom_frame;
 }
 
 /* The top frame if it is known to be quiet, else NULL. */

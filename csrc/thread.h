@@ -83,7 +83,7 @@ hs_hot_read(hs_var *var, hs_last_read *last)
         HS_ASSUME(last->value != NULL);
         return last->value;
     }
-    PyObject *value = hs_quick_read(var);
+    PyObject *value = var->store == HS_IN_CONTEXT ? NULL : hs_quick_read(var);
     if (value != NULL) {
         *last = (hs_last_read){hs_os_thread(), hs_last.epoch, value};
     }

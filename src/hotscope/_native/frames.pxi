@@ -211,6 +211,11 @@ cdef inline void abandon(ContextEntry entry) noexcept:
         HS_ADD(hs_context_drops, 1)
 
 
+cdef inline bint is_context_bare() noexcept:
+    """The bottom can then stand for a floor, which spares two changes to the ContextVar."""
+    return hs_top_frame() == hs_bottom_frame
+
+
 cdef ContextEntry enter_floor(list entries):
     cdef ContextEntry entry, floor = new_context_entry(())
     cdef bint is_skipped
@@ -230,7 +235,7 @@ cdef ContextEntry enter_floor(list entries):
 cdef list lift_from_context(ContextEntry floor):
     """Leaves `floor`, or with None the bottom. Returns the entries above it, or None."""
     if floor is None:
-        return upward.lift_in_context(None)
+        return None if is_context_bare() else upward.lift_in_context(None)
     cdef list entries = None
     cdef Frame top = <Frame>hs_top_frame()
     cdef Frame frame = top

@@ -113,19 +113,16 @@ cdef class Selection:
     cpdef read(self):
         cdef hs_thread *thread = hs_thread_for_reading()
         cdef PyObject *known
+        cdef hs_frame *frame
         if self.memo is not None:
             known = hs_memo_get_reported(thread, &self.memo.id)
             if known != NULL:
                 return <object>known
-        return self.read_slowly(thread)
-
-    cdef object read_slowly(self, hs_thread *thread):
-        cdef hs_frame *frame
-        if self.memo is not None and self.memo.is_in_context and not thread.hearing.recorded:
-            frame = hs_quiet_frame()
-            key = None if frame == NULL else self.memo.find_in_context(thread, frame.head)
-            if key is not None:
-                return key
+            if self.memo.is_in_context and not thread.hearing.recorded:
+                frame = hs_quiet_frame()
+                key = None if frame == NULL else self.memo.find_in_context(thread, frame.head)
+                if key is not None:
+                    return key
         return self.report(thread) if is_heard(thread) else self.current(thread)
 
     def peek(self):

@@ -65,7 +65,9 @@ cdef class Layer:
         except BaseException:
             self.running = False
             raise
-        if uses_contexts() and not self.leaves_context_alone:
+        if self.leaves_context_alone or not uses_contexts():
+            return 0
+        if self.context_entries or not is_context_bare():
             try:
                 self.context_floor = enter_floor(self.context_entries)
             except BaseException:

@@ -181,13 +181,16 @@ cdef class Scope:
             entry = self.context_entry
         if entry is None:
             raise common.not_open_error(self)
-        if not may_leave(entry) and common.needs_its_context(entry.steps):
+        top = <Frame>hs_top_frame()
+        if self.ticket == NULL and is_on_top(entry, top) and commit_frame(top, top.below):
+            entry.closed = True
+        elif not may_leave(entry) and common.needs_its_context(entry.steps):
             raise common.other_context_error(self)
         if self.ticket != NULL:
             self.close_on_thread()
         with cython.critical_section(self):
             self.context_entry = None
-        return leave_context(entry)
+        return 0 if entry.closed else leave_context(entry)
 
 
 cdef inline bint is_for_context(tuple step) except -1:

@@ -40,6 +40,9 @@ cdef class Snapshot:
     def __deepcopy__(self, memo, /):
         return self
 
+    cdef inline bint is_bare(self) noexcept:
+        return self._context_head is None and self._audience is None
+
     cdef inline int open(self, guard, hs_ticket **handle) except -1:
         cdef hs_entry entry
         fill_entry(&entry, NULL, HS_SNAPSHOT, <PyObject *>self)
@@ -56,7 +59,7 @@ cdef object run_in_snapshot(Snapshot snapshot, PyObject **args, Py_ssize_t nargs
         raise TypeError("run() needs a function to call")
     snapshot.open(snapshot, &ticket)
     try:
-        if uses_contexts():
+        if uses_contexts() and not (snapshot.is_bare() and is_context_bare()):
             entry = new_context_entry(snapshot)
             enter_context(entry)
         return PyObject_Vectorcall(<object>args[0], args + 1, nargs - 1, names)

@@ -164,6 +164,7 @@ cdef extern from "store.h":
     ctypedef struct hs_frame:
         hs_head *head
 
+    hs_frame *hs_bottom_frame
     uint64_t hs_contexts_in_use
     uint64_t hs_context_drops
     int hs_context_init(object bottom_frame) except -1
