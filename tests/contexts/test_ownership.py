@@ -8,7 +8,7 @@ import tracemalloc
 import weakref
 
 import pytest
-from support import Value, native_only, on_new_thread, run_python, unique_name
+from support import ROOT, Value, native_only, on_new_thread, run_python, unique_name
 
 import hotscope
 from hotscope import _pickling
@@ -287,6 +287,15 @@ def test_only_a_context_owned_variable_needs_format_2(var, threads):
     with var.scope(1), threads.scope(2):
         loaded = pickle.loads(pickle.dumps(hotscope.snapshot()))
     assert loaded.run(lambda: (in_child(var.get), threads.get())) == (1, 2)
+
+
+def test_a_stored_pickle_of_format_2_opens():
+    code = f"""
+        import pickle
+        variable, snapshot = pickle.load(open({str(ROOT / "tests/data/format_2.pickle")!r}, "rb"))
+        print(variable, variable.owner, variable.get(), snapshot.run(variable.get))
+    """
+    assert run_python(code).stdout == "<Var 'stored.context'> context 1 2\n"
 
 
 def stand_in(version, kind="Var", default=0):

@@ -121,6 +121,6 @@ hs_add_keyword_method(
 )
 snapshot = new_function(
     <hs_fastcall>take_snapshot, None, "hotscope", "snapshot",
-    "Return the bindings in force on this thread, to run other work under them.",
+    "Return the bindings in force here, to run other work under them.",
 )
 EMPTY_SNAPSHOT = Snapshot.__new__(Snapshot)

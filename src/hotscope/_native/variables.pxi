@@ -101,7 +101,7 @@ cdef class Variable:
 
     @property
     def value(self):
-        """The value in force on this thread."""
+        """The value in force here."""
         return hs_get(self, NULL, 0)
 
     def scope(self, value):
@@ -114,10 +114,10 @@ cdef class Variable:
         return new_scope(var_of(self), HS_BIND, value)
 
     def set(self, value):
-        """Change the value in force on this thread, until the innermost boundary ends.
+        """Change the value in force here, until the innermost boundary ends.
 
         That is a scope of this variable or of its `Config`, an entered snapshot, or an isolated
-        generator, task or greenlet. With none, it is the end of the thread. A value that `scope`
+        generator, task or greenlet. With none, it lasts as long as its owner. A value that `scope`
         would refuse raises as it does there, and changes nothing.
         """
         if self._is_ours:
@@ -328,7 +328,7 @@ hs_get_slowly = <hs_fastcall>get_slowly
 hs_add_method(
     <PyTypeObject *>Variable, "get", <hs_fastcall>hs_get,
     b"get($self, fallback=..., /)\n--\n\n"
-    b"Return the value in force on this thread; if there is none, `fallback` or LookupError.",
+    b"Return the value in force here; if there is none, `fallback` or LookupError.",
 )
 hs_add_method(
     <PyTypeObject *>StackVariable, "top", <hs_fastcall>stack_top,

@@ -133,7 +133,7 @@ class KeyBuilderBase:
     _selection: Selection
 
     def key(self) -> Any:
-        """Return the `ContextKey` of the values in force on this thread.
+        """Return the `ContextKey` of the values in force here.
 
         A value that is unhashable, after its variable's `key` function, is a `TypeError`.
         """

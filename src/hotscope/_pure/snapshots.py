@@ -93,7 +93,7 @@ snapshot = named(
     _take_snapshot,
     "hotscope",
     "snapshot",
-    "Return the bindings in force on this thread, to run other work under them.",
+    "Return the bindings in force here, to run other work under them.",
 )
 EMPTY_SNAPSHOT = _new_snapshot(None, 0, 0, ())
 

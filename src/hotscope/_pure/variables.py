@@ -99,7 +99,7 @@ class Variable(StoredVariable, Generic[T]):
 
     @property
     def value(self) -> T:
-        """The value in force on this thread."""
+        """The value in force here."""
         return Variable.get(self)
 
     @overload
@@ -107,7 +107,7 @@ class Variable(StoredVariable, Generic[T]):
     @overload
     def get(self, fallback: D, /) -> T | D: ...
     def get(self, fallback: Any = _NO_FALLBACK, /) -> Any:
-        """Return the value in force on this thread; if there is none, `fallback` or LookupError."""
+        """Return the value in force here; if there is none, `fallback` or LookupError."""
         try:
             return local.values[self]
         except (AttributeError, KeyError):
@@ -124,10 +124,10 @@ class Variable(StoredVariable, Generic[T]):
         return computed_scope(None, None, ((self, value, False),))
 
     def set(self, value: T) -> None:
-        """Change the value in force on this thread, until the innermost boundary ends.
+        """Change the value in force here, until the innermost boundary ends.
 
         That is a scope of this variable or of its `Config`, an entered snapshot, or an isolated
-        generator, task or greenlet. With none, it is the end of the thread. A value that `scope`
+        generator, task or greenlet. With none, it lasts as long as its owner. A value that `scope`
         would refuse raises as it does there, and changes nothing.
         """
         if self._is_ours:

@@ -39,7 +39,7 @@ class Source(Protocol):
         """
 
     def _peek(self) -> Any:
-        """Return the value in force on this thread, and tell nobody."""
+        """Return the value in force here, and tell nobody."""
 
     def _read(self) -> Any:
         """Return the same, and tell the recordings that listen."""
