@@ -35,7 +35,7 @@ test-frameworks-native: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-framew
 	HOTSCOPE_BACKEND=native $(PYTEST) tests/frameworks
 
 test-frameworks-pure: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-frameworks
-	HOTSCOPE_BACKEND=pure $(PYTEST) tests/frameworks -m "not either_core"
+	HOTSCOPE_BACKEND=pure $(PYTEST) tests/frameworks -m "not slow"
 
 # CPython keeps memory at exit, so leaks are left to the stress tests, which count bytes.
 sanitize: $(VENV)/.group-test

@@ -95,6 +95,7 @@ static PyMemberDef binding_members[] = {
     {"depth", T_PYSSIZET, offsetof(hs_binding, depth), READONLY, NULL},
     {"pushed", T_BOOL, offsetof(hs_binding, pushed), READONLY, NULL},
     {"level", T_PYSSIZET, offsetof(hs_binding, level), READONLY, NULL},
+    {"origin", T_UINT, offsetof(hs_binding, origin), READONLY, NULL},
     {NULL, 0, 0, 0, NULL},
 };
 

@@ -4,6 +4,8 @@
 
 #include "variable.h"
 
+#define HS_SET_BIT 1
+
 typedef struct hs_binding {
     PyObject_HEAD
     PyObject *quick_value;        /* `value` if it is all that a reader needs, else NULL */
@@ -13,6 +15,7 @@ typedef struct hs_binding {
     struct hs_binding *shadowed;  /* the previous binding of `var`; `parent` keeps it alive */
     Py_ssize_t depth;
     Py_ssize_t level;             /* its thread's when it was made; see hs_hearing */
+    uint32_t origin;              /* HS_SET_BIT, and under HOTSCOPE_DEBUG the number of a place */
     char pushed;                  /* `value` is one more item on a stack */
     char shared;                  /* seen outside its thread: tracked by the GC, never reused */
 } hs_binding;
@@ -32,7 +35,7 @@ HS_INTERNAL PyObject *hs_binding_items(hs_binding *top, PyObject *default_items)
 /* Steals the reference to `parent`. */
 static inline void
 hs_binding_fill(hs_binding *binding, hs_binding *parent, hs_binding *shadowed, hs_var *var,
-                PyObject *value, int pushed, Py_ssize_t level)
+                PyObject *value, int pushed, Py_ssize_t level, uint32_t origin)
 {
     binding->quick_value = pushed || value == hs_unset ? NULL : value;
     binding->value = Py_NewRef(value);
@@ -42,6 +45,7 @@ hs_binding_fill(hs_binding *binding, hs_binding *parent, hs_binding *shadowed, h
     binding->depth = parent ? parent->depth + 1 : 1;
     binding->pushed = (char)pushed;
     binding->level = level;
+    binding->origin = origin;
 }
 
 #endif /* HS_BINDING_H */

@@ -146,6 +146,7 @@ hs_apply(hs_thread *thread, const hs_entry *wanted, hs_ticket *ticket)
     entry->ticket = ticket;
     entry->var = wanted->var;
     entry->value = wanted->value;
+    entry->origin = wanted->origin;
     entry->action = wanted->action;
     thread->scope_count += entry->ticket != NULL;
 
@@ -153,7 +154,8 @@ hs_apply(hs_thread *thread, const hs_entry *wanted, hs_ticket *ticket)
         hs_var *var = entry->var;
         hs_binding *head = take_spare(thread);
         hs_binding_fill(head, thread->heads[var->chain], thread->slots[var->index].binding, var,
-                        entry->value, entry->action == HS_PUSH, thread->hearing.level);
+                        entry->value, entry->action == HS_PUSH, thread->hearing.level,
+                        entry->origin);
         thread->heads[var->chain] = head;
         set_slot(thread, var, head);
     }

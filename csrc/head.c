@@ -55,7 +55,8 @@ make_way(hs_head *head)
     if (link == NULL) {
         return -1;
     }
-    hs_binding_fill(link, own->parent, own->shadowed, own->var, own->value, own->pushed, own->level);
+    hs_binding_fill(link, own->parent, own->shadowed, own->var, own->value, own->pushed, own->level,
+                    own->origin);
     link->shared = 1;
     PyObject_GC_Track(link);
     *hs_head_cell(head, own->var) = own->parent = link;
@@ -64,7 +65,8 @@ make_way(hs_head *head)
 }
 
 int
-hs_head_bind(hs_head *head, hs_var *var, PyObject *value, int pushed, Py_ssize_t level)
+hs_head_bind(hs_head *head, hs_var *var, PyObject *value, int pushed, Py_ssize_t level,
+             uint32_t origin)
 {
     int is_first = head->binding.value == NULL;
     if (!is_first && make_way(head) < 0) {
@@ -72,7 +74,7 @@ hs_head_bind(hs_head *head, hs_var *var, PyObject *value, int pushed, Py_ssize_t
     }
     hs_binding **cell = hs_head_cell(head, var);
     head->count += *cell == NULL;
-    hs_binding_fill(&head->binding, head->binding.parent, *cell, var, value, pushed, level);
+    hs_binding_fill(&head->binding, head->binding.parent, *cell, var, value, pushed, level, origin);
     *cell = &head->binding;
     if (is_first) {
         PyObject_GC_Track(head);

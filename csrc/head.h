@@ -24,7 +24,7 @@ HS_INTERNAL int hs_head_init_type(void);
 HS_INTERNAL PyObject *hs_head_new(const hs_head *parent, size_t extra);
 /* Only for a head that nothing else has seen yet. */
 HS_INTERNAL int hs_head_bind(hs_head *head, hs_var *var, PyObject *value, int pushed,
-                             Py_ssize_t level);
+                             Py_ssize_t level, uint32_t origin);
 
 /* The variable's cell, or else an empty one. */
 static inline hs_binding **

@@ -22,10 +22,16 @@ let_go(hs_ticket *ticket, uint64_t holder)
     return 0;
 }
 
+int
+hs_is_abandoned(hs_ticket *ticket)
+{
+    return !(HS_LOAD(ticket->holders) & HELD);
+}
+
 static inline int
 is_abandoned(const hs_entry *entry)
 {
-    return entry->ticket != NULL && !(HS_LOAD(entry->ticket->holders) & HELD);
+    return entry->ticket != NULL && hs_is_abandoned(entry->ticket);
 }
 
 static inline void

@@ -19,6 +19,8 @@ HS_INTERNAL int hs_open(hs_thread *thread, PyObject *guard, hs_ticket **handle,
 HS_INTERNAL int hs_close(hs_thread *thread, PyObject *guard, hs_ticket **handle);
 /* Whether the scope is among those of this thread, and not in a layer. */
 HS_INTERNAL int hs_is_in_force(const hs_thread *thread, const hs_ticket *ticket);
+/* Whether a scope that is still listed has lost its handle. */
+HS_INTERNAL int hs_is_abandoned(hs_ticket *ticket);
 /* Gives a handle up, on any thread. Returns whether its scope was still in place. */
 HS_INTERNAL int hs_abandon(hs_thread *thread, hs_ticket **handle);
 /* Closes a scope of one entry, and with it its sets and all the scopes opened since. */

@@ -3,9 +3,10 @@
 
 /* No snapshot has seen the set's binding, so it need not stay as it is. */
 static inline PyObject *
-overwrite(hs_thread *thread, hs_entry *entry, hs_binding *binding, PyObject *value)
+overwrite(hs_thread *thread, hs_entry *entry, hs_binding *binding, hs_assignment wanted)
 {
-    PyObject *previous = entry->value;
+    PyObject *previous = entry->value, *value = wanted.value;
+    entry->origin = binding->origin = wanted.origin;
     entry->value = Py_NewRef(value);
     binding->quick_value = value;
     Py_SETREF(binding->value, Py_NewRef(value));
@@ -21,7 +22,7 @@ assign(hs_thread *thread, hs_assignment wanted, hs_entries *lifted)
     Py_ssize_t place = hs_place_of_set(thread, wanted.var, &exists);
     hs_binding *binding = hs_binding_of(thread, wanted.var);
     if (exists && wanted.value != NULL && !binding->shared) {
-        return overwrite(thread, &thread->entries.items[place], binding, wanted.value);
+        return overwrite(thread, &thread->entries.items[place], binding, wanted);
     }
     if (!exists && wanted.value == NULL) {
         return NULL;
@@ -29,6 +30,7 @@ assign(hs_thread *thread, hs_assignment wanted, hs_entries *lifted)
     hs_lift(thread, place, lifted);
     if (wanted.value != NULL) {
         hs_entry set = {.var = wanted.var, .value = Py_NewRef(wanted.value), .action = HS_SET};
+        set.origin = wanted.origin;
         hs_apply(thread, &set, NULL);
     }
     for (Py_ssize_t i = exists; i < lifted->count; i++) {
@@ -71,7 +73,7 @@ hs_assign(hs_thread *thread, hs_assignment *assignments, Py_ssize_t count)
         hs_binding *binding = hs_binding_of(thread, assignments->var);
         if (HS_LIKELY(exists && !binding->shared)) {
             hs_entry *entry = &thread->entries.items[place];
-            PyObject *previous = overwrite(thread, entry, binding, assignments->value);
+            PyObject *previous = overwrite(thread, entry, binding, *assignments);
             hs_settle(thread);
             Py_DECREF(previous);
             return 0;

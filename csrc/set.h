@@ -18,6 +18,7 @@
 typedef struct {
     hs_var *var;
     PyObject *value;  /* NULL to reset */
+    uint32_t origin;
 } hs_assignment;
 
 /* Where the variable's set is among the entries, or else where it would go. */

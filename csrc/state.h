@@ -36,6 +36,7 @@ typedef struct {
     hs_ticket *ticket;    /* on the first entry of each scope, NULL on its others */
     hs_var *var;
     PyObject *value;      /* what is bound or pushed, or else the group, snapshot or recording */
+    uint32_t origin;      /* for its binding */
     uint8_t action;       /* an hs_action */
 
     /* HS_SNAPSHOT: these two trade places with the thread's while the entry is applied. */

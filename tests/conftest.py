@@ -15,6 +15,8 @@ from support.distributions import checkout, sdist, wheel  # noqa: E402, F401
 
 import hotscope  # noqa: E402
 
+pytest_plugins = ["hotscope.testing", "pytester"]
+
 
 def pytest_report_header():
     gil = "on" if getattr(sys, "_is_gil_enabled", lambda: True)() else "off"
@@ -26,22 +28,6 @@ def pytest_report_header():
 def pytest_collection_modifyitems(items):
     """The first context-owned variable changes the process for good. Most have none."""
     items.sort(key=lambda item: item.path.parent.name == "contexts")
-
-
-@pytest.fixture(autouse=True)
-def restore_defaults(monkeypatch):
-    """Pickled snapshots carry changed defaults, which would tie each test to those before it."""
-    originals, put_default = {}, hotscope.Var._put_default
-
-    def remembering(variable, value):
-        previous = put_default(variable, value)
-        originals.setdefault(variable, previous)
-        return previous
-
-    monkeypatch.setattr(hotscope.Var, "_put_default", remembering)
-    yield
-    for variable, original in originals.items():
-        variable.set_default(original)
 
 
 @pytest.fixture

@@ -13,10 +13,10 @@ PACKAGE = ROOT / "src" / "hotscope"
 CSRC = ROOT / "csrc"
 # From the bottom up. What is not listed is public, and on top.
 LAYERS = [
-    {"_annotations", "_common", "_equality", "_identity", "_locks", "_types"},
+    {"_annotations", "_common", "_equality", "_identity", "_locks", "_places", "_types"},
     {"_pure", "_native_core"},
     {"_backend"},
-    {"_variables", "_context_edits", "_config", "_save_options"},
+    {"_variables", "_context_edits", "_config", "_listing", "_save_options"},
     {"_reads"},
     {"_carry"},
     {"_caches"},

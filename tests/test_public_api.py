@@ -18,7 +18,7 @@ from support import ROOT, run, run_python, tasks
 import hotscope
 
 DATA = Path(__file__).with_name("data")
-MODULES = ["", ".saving", ".tracing", ".concurrent", ".distributed", ".preemption"]
+MODULES = ["", ".saving", ".tracing", ".concurrent", ".external", ".distributed", ".preemption"]
 MODULES += [".integrations.jax", ".integrations.tensorflow", ".integrations.torch"]
 MADE_BY_HOTSCOPE = {"ContextKey", "Isolation", "Scope", "ScopeError", "Snapshot"}
 

@@ -36,6 +36,7 @@ __all__ = [
     "VariablePolicy",
     "async_metrics_context",
     "backend",
+    "describe",
     "get_include",
     "get_load_options",
     "get_save_options",
@@ -50,12 +51,14 @@ __all__ = [
     "option",
     "preemption_save_context",
     "propagate",
+    "record",
     "save_context",
     "scope",
     "snapshot",
     "specialize",
     "trace_cache",
     "untracked",
+    "variables",
 ]
 
 
@@ -72,6 +75,9 @@ _LAZY = {
     "option": "_config",
     "ContextKey": "_caches.keys",
     "KeyBuilder": "_caches.keys",
+    "record": "_caches.records",
+    "describe": "_listing",
+    "variables": "_listing",
     "SaveOptions": "_save_options",
     "specialize": "_caches.specialize",
     "trace_cache": "_caches.trace_cache",
@@ -96,11 +102,13 @@ _common.keep_importable(
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._caches.keys import ContextKey, KeyBuilder
+    from ._caches.records import record
     from ._caches.specialize import specialize
     from ._caches.trace_cache import trace_cache
     from ._carry.decorators import isolated
     from ._carry.snapshots import Snapshot, propagate, snapshot
     from ._config import Config, option
+    from ._listing import describe, variables
     from ._reads.recordings import untracked
     from ._save_options import SaveOptions, VariablePolicy
 else:

@@ -1,5 +1,6 @@
 """What the two cores share: a sentinel, their errors, and their calls to higher layers."""
 
+import os
 import sys
 
 TYPE_CHECKING = False
@@ -22,6 +23,14 @@ SHARED = 4  # what all threads share, such as defaults
 EFFECTS = 8  # what a cache hit must do in place of the call
 CONTEXT = 16  # the bindings of variables that belong to contexts
 EVERYTHING = CARRIED | LOCAL | SHARED | EFFECTS | CONTEXT
+
+# In a binding's `origin`. csrc/binding.h has the same number.
+SET_BIT = 1
+
+_debug = os.environ.get("HOTSCOPE_DEBUG", "")
+IS_DEBUGGING = _debug.strip().lower() in ("1", "true", "yes", "on")
+if not IS_DEBUGGING and _debug.strip().lower() not in ("", "0", "false", "no", "off"):
+    raise ImportError(f"HOTSCOPE_DEBUG must be 1, 0 or empty, not {_debug!r}")
 
 NO_ENTRY = "no entry for these arguments"
 
@@ -68,9 +77,11 @@ _UPWARD = {
     "bind_to_snapshot": "_carry.snapshots",
     "compact_context": "_context_edits",
     "compact_snapshot": "_carry.snapshots",
+    "confirm_externals": "_reads.externals",
     "core": "_backend",
     "decorate": "_carry.decorators",
     "describe_change": "_caches.explanations",
+    "digest_of": "_caches.digests",
     "is_open_here": "_context_edits",
     "kind_of": "_equality",
     "leave_in_context": "_context_edits",
@@ -78,9 +89,12 @@ _UPWARD = {
     "list_snapshot": "_carry.snapshots",
     "log_miss": "_caches.explanations",
     "options_of": "_config",
+    "place_of_caller": "_places",
+    "reduce_external": "_carry.pickles",
     "reduce_options": "_carry.pickles",
     "reduce_snapshot": "_carry.pickles",
     "reduce_variable": "_carry.pickles",
+    "reduce_with_externals": "_carry.pickles",
     "specialize": "_caches.specialize",
     "sweep_context": "_context_edits",
     "token_for_unhashable": "_caches.keys",
@@ -130,6 +144,17 @@ def resolve(binding: "Binding | None", default: "Any") -> "Any":
     return (*base, *reversed(pushes)) if pushes else base
 
 
+def origin_of_set() -> int:
+    return SET_BIT | (upward.place_of_caller() if IS_DEBUGGING else 0)
+
+
+def add_note(error: Exception, note: str) -> None:
+    if sys.version_info >= (3, 11):
+        error.add_note(note)
+    elif len(error.args) == 1 and isinstance(error.args[0], str):
+        error.args = (f"{error.args[0]} ({note})",)
+
+
 def unset_error(name: str) -> LookupError:
     return LookupError(f"{name!r} has no default, and no scope binds it here")
 
@@ -166,6 +191,13 @@ def needs_its_context(steps: "Any") -> bool:
     if isinstance(steps, tuple):
         return any(pushed is not None or isinstance(subject, str) for subject, _, pushed in steps)
     return getattr(steps, "_context_head", None) is not None
+
+
+def binding_scopes(entries: "Any") -> "list[tuple[Any, int]]":
+    """Return the steps and origin of each open scope among a context's entries, but for those that
+    are listed on the thread too."""
+    scopes = [e for e in entries if not (e.is_set or e.closed) and isinstance(e.steps, tuple)]
+    return [(entry.steps, entry.origin) for entry in scopes]
 
 
 def too_many_scopes_error(where: str) -> RecursionError:

@@ -74,7 +74,7 @@ def option(
             as they are.
         validate: Called with each value before it is used. It raises to refuse.
         key: Maps a value to what cache keys compare in its place.
-        help: A line for `help()`.
+        help: A line for `help()` and `describe()`.
 
     Raises:
         TypeError: `env` or `help` is not a string.
@@ -243,7 +243,7 @@ def _declare(
             f'`class {cls.__name__}(hotscope.Config, name="mylib")`, not {name!r}'
         )
     check_owner(name, owner, propagate)
-    plans, helps = {}, {}
+    plans, specs = {}, {}
     for attribute, kind in annotations.items():
         if attribute in _RESERVED:
             raise TypeError(f"{attribute!r} cannot be an option of {name!r}: Config itself has it")
@@ -258,12 +258,14 @@ def _declare(
         plans[attribute] = _plan(
             cls.__module__, f"{name}.{attribute}", kind, spec, propagate, owner
         )
-        helps[attribute] = spec.help
+        specs[attribute] = spec
     check_room(name, sum(f"{name}.{attribute}" not in core.registry for attribute in plans))
 
     variables = {attribute: declare() for attribute, declare in plans.items()}
     for attribute, variable in variables.items():
-        setattr(cls, attribute, _property_of(variable, helps[attribute]))
+        spec = specs[attribute]
+        variable._help, variable._env = spec.help, spec.env if _text_for(spec) else None
+        setattr(cls, attribute, _property_of(variable, spec.help))
     cls.__options__ = core.Options(name, variables)  # type: ignore[attr-defined]
 
 
@@ -283,7 +285,7 @@ def _plan(
     if spec.env is None:
         return declare
     parse = parser_of(name, kind) if spec.convert is None else str
-    if not (text := os.environ.get(spec.env, "").strip()):
+    if not (text := _text_for(spec)):
         return declare
     try:
         return plan(parse(text))
@@ -291,6 +293,10 @@ def _plan(
         raise ValueError(
             f"the environment variable {spec.env}={text!r} is no value for {name!r}: {error}"
         ) from error
+
+
+def _text_for(spec: _Option) -> str:
+    return "" if spec.env is None else os.environ.get(spec.env, "").strip()
 
 
 def _limited_to(

@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from ._backend import core
-from ._common import UNSET
+from ._common import UNSET, origin_of_set
 
 T = TypeVar("T")
 Entries = list[core.ContextEntry]
@@ -70,8 +70,9 @@ def assign_in_context(values: dict[Any, Any]) -> None:
     for variable, value in values.items():
         if variable._needs_key and value is not UNSET:
             core.require_key(variable, value, False)
-        steps = ((variable, value, False),)
-        sets[variable] = None if value is UNSET else core.ContextEntry(steps, True)
+        entry = core.ContextEntry(((variable, value, False),), True)
+        entry.origin = origin_of_set()
+        sets[variable] = None if value is UNSET else entry
 
     def assign(entries: Entries) -> None:
         for variable, entry in sets.items():

@@ -43,6 +43,7 @@ is_observed = _pure.is_observed
 is_recording = _pure.is_recording
 new_entry = _pure.new_entry
 note_fork = _pure.note_fork
+note_new_key_function = _pure.note_new_key_function
 note_shared_change = _pure.note_shared_change
 own_methods = _pure.own_methods
 reader = _pure.reader

@@ -4,7 +4,7 @@ import os
 import sys
 
 from ._backend import core
-from ._common import exported, upward
+from ._common import IS_DEBUGGING, exported, upward
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,7 +52,10 @@ class Var(core.Variable["T"]):
         "_declared_default",
         "_declared_key",
         "_default_followers",
+        "_default_place",
         "_default_set_in",
+        "_env",
+        "_help",
         "_is_stand_in",
         "_module",
         "_pickled_default",
@@ -70,6 +73,11 @@ class Var(core.Variable["T"]):
     _default_followers: "tuple[Callable[[], object], ...]"
     # The id of the process that last called `set_default`.
     _default_set_in: int | None
+    # Under HOTSCOPE_DEBUG, the number of the place where it did.
+    _default_place: int
+    # The environment variable that gave an option its declared default.
+    _env: str | None
+    _help: str
     # Made by unpickling, in a process that has no declaration yet.
     _is_stand_in: bool
     _module: str
@@ -108,6 +116,7 @@ class Var(core.Variable["T"]):
 
     def _put_default(self, value: object) -> "Any":
         self._default_set_in = os.getpid()
+        self._default_place = upward.place_of_caller() if IS_DEBUGGING else 0
         return self._replace_default(value)
 
     def _replace_default(self, value: object) -> "Any":
@@ -265,10 +274,7 @@ def plan_declaration(
     convert: "Check" = None,
 ) -> "Callable[[], V]":
     """Raise for a bad declaration, or return the function that makes it. Nothing changes yet."""
-    if not isinstance(name, str):
-        raise TypeError(f"a variable's name must be a str, not {name!r}")
-    if not name:
-        raise ValueError("a variable's name must not be empty")
+    check_name(name)
     for role, function in (("validate", validate), ("key", key), ("convert", convert)):
         if function is not None and not callable(function):
             raise TypeError(f"{role} of {name!r} must be callable or None, not {function!r}")
@@ -277,6 +283,8 @@ def plan_declaration(
     check_owner(name, owner, propagate)
 
     def is_ours_to_configure(declared: "V") -> bool:
+        if declared._kind == "External":
+            raise ValueError(f"cannot declare {name!r}: it is an External of {declared._module}")
         if stand_in and not declared._is_stand_in:
             return False
         may_redeclare = declared._module == module or declared._is_stand_in
@@ -299,7 +307,8 @@ def plan_declaration(
         variable._is_ours = module.startswith("hotscope.")
         variable._is_stand_in = stand_in
         variable._declared_default = stored_default
-        variable._default_set_in = variable._pickled_default = None
+        variable._default_set_in = variable._pickled_default = variable._env = None
+        variable._default_place, variable._help = 0, ""
         variable._validate, variable._convert = validate, convert
         if key is not variable._declared_key:
             variable._declared_key = key
@@ -327,6 +336,13 @@ def plan_declaration(
     fresh._default_followers = ()
     stored_default = fresh._accept(default, validate, convert)
     return declare
+
+
+def check_name(name: object) -> None:
+    if not isinstance(name, str):
+        raise TypeError(f"a variable's name must be a str, not {name!r}")
+    if not name:
+        raise ValueError("a variable's name must not be empty")
 
 
 def check_owner(name: str, owner: object, propagate: bool) -> None:
@@ -368,7 +384,7 @@ def reserve(variable: "V", bound_by: str) -> "V":
 
 @exported
 def lookup(name: str) -> "Var[Any]":
-    """Return the variable that was declared as `name`, or raise `LookupError`."""
+    """Return the variable or `External` that was declared as `name`, or raise `LookupError`."""
     variable: Var[Any] | None = core.registry.get(name)
     if variable is None:
         raise LookupError(

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import concurrent.futures
+import contextvars
 import weakref
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
 from ._backend import core
+from ._carry import extras
 from ._carry.snapshots import propagate, snapshot
 from ._variables import Flag
 
 if TYPE_CHECKING:
     import asyncio
+
+    from ._reads.externals import External
 
 __all__ = ["Isolation", "ThreadPoolExecutor", "isolate_greenlets", "isolate_tasks"]
 
@@ -23,16 +27,40 @@ _PROBE = Flag("hotscope.concurrent.probe", propagate=False)
 
 
 class ThreadPoolExecutor(concurrent.futures.ThreadPoolExecutor):
-    """A thread pool that runs each task under a snapshot of the thread that submitted it."""
+    """A thread pool that runs each task under a snapshot of the thread that submitted it.
+
+    `also` and `copy_context` are as for `propagate`, and raise as there. The other arguments are
+    the standard pool's.
+    """
+
+    _also: tuple[External[Any], ...] = ()
+    _copy_context = False
+
+    def __init__(
+        self,
+        *args: Any,
+        also: Iterable[External[Any]] = (),
+        copy_context: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        extras.check_copy_context(copy_context)
+        self._also, self._copy_context = extras.checked_externals(also), copy_context
+        super().__init__(*args, **kwargs)
 
     def submit(
         self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> concurrent.futures.Future[T]:
-        return super().submit(snapshot().run, fn, *args, **kwargs)
+        call: list[Any] = [snapshot().run, fn]
+        if self._also:
+            call[1:1] = extras.run_under, extras.capture(self._also)
+        if self._copy_context:
+            call.insert(0, contextvars.copy_context().run)
+        return super().submit(*call, *args, **kwargs)
 
     def map(self, fn: Callable[..., T], *iterables: Iterable[Any], **options: Any) -> Iterator[T]:
         # With `buffersize`, later tasks are submitted by whoever consumes the results.
-        return super().map(propagate(fn), *iterables, **options)
+        task = propagate(fn, also=self._also, copy_context=self._copy_context)
+        return super().map(task, *iterables, **options)
 
 
 class Isolation:

@@ -17,7 +17,7 @@ from hotscope.distributed import (
     write_filepath,
 )
 
-pytestmark = pytest.mark.either_core
+pytestmark = pytest.mark.slow
 
 ONE = Worker("worker", 1, 1, 2, False)
 

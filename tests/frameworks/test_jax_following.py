@@ -283,7 +283,7 @@ def test_a_trace_cache_around_a_warm_jit_needs_depends_on(followed):
     assert under_each(followed[0], hotscope.trace_cache(depends_on=followed)(bare)) == [1, 3, 1]
 
 
-@pytest.mark.either_core
+@pytest.mark.slow
 def test_a_jax_without_user_contexts_is_refused_clearly():
     code = """
         import jax, hotscope, hotscope.integrations.jax, pytest

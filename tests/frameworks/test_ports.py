@@ -135,9 +135,7 @@ KERAS = """
 """
 
 
-@pytest.mark.parametrize(
-    "back_end", ["jax", pytest.param("tensorflow", marks=pytest.mark.either_core)]
-)
+@pytest.mark.parametrize("back_end", ["jax", pytest.param("tensorflow", marks=pytest.mark.slow)])
 def test_a_keras_model_builds_fits_saves_and_survives_a_new_session(back_end, tmp_path):
     env = {"KERAS_BACKEND": back_end, "KERAS_HOME": str(tmp_path)}
     (home, ported), (_, stock) = (
@@ -191,7 +189,7 @@ REPLACED = {
 }
 
 
-@pytest.mark.either_core
+@pytest.mark.slow
 @pytest.mark.parametrize("port", REPLACED)
 def test_a_port_is_shorter_than_what_it_replaces_and_has_no_thread_local(port):
     package, files = REPLACED[port]

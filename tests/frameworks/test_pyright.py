@@ -8,7 +8,7 @@ import pytest
 from support import ROOT, run
 
 
-@pytest.mark.either_core
+@pytest.mark.slow
 def test_pyright_sees_users_types(tmp_path):
     shutil.copy(ROOT / "tests" / "data" / "users_types.py", tmp_path)
     settings = {"extraPaths": [str(ROOT / "src")], "reportUnnecessaryTypeIgnoreComment": "error"}

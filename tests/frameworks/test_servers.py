@@ -19,7 +19,7 @@ def test_each_request_to_the_model_server_gets_its_own_precision():
     ]
 
 
-@pytest.mark.either_core
+@pytest.mark.slow
 def test_the_model_server_would_mix_requests_up_if_the_thread_owned_its_options():
     source = (ROOT / "examples" / "model_server.py").read_text().replace('"context"', '"thread"')
     assert int(run_python(source).stdout.split()[0]) < 200

@@ -337,7 +337,7 @@ def test_the_backward_pass_sees_its_callers_variables_on_the_engines_thread(wher
     assert on_new_thread(scale.get) == 1
 
 
-@pytest.mark.either_core
+@pytest.mark.slow
 def test_a_pytorch_that_lacks_a_private_name_is_refused_and_left_alone():
     run_python("""
         import pytest, torch.utils.checkpoint, hotscope.integrations.torch

@@ -11,7 +11,7 @@ from support import ROOT, free_ports, run
 
 from hotscope.preemption import torch_agreement
 
-pytestmark = pytest.mark.either_core
+pytestmark = pytest.mark.slow
 
 
 def torchrun(script, *args, ranks=3):

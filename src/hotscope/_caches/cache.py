@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from hotscope._backend import core
 from hotscope._carry.decorators import runs_in_steps
+from hotscope._reads.externals import External
 from hotscope._variables import Var, with_options
 
 from .explanations import LOG_LEVELS
@@ -20,9 +21,16 @@ if TYPE_CHECKING:
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=core.note_fork)
 
-_NEEDED_BY_A_MISS = "ContextKey", "describe_change", "kind_of", "log_miss", "token_for_unhashable"
+_NEEDED_BY_A_MISS = (
+    "ContextKey",
+    "confirm_externals",
+    "describe_change",
+    "kind_of",
+    "log_miss",
+    "token_for_unhashable",
+)
 
-Dependency: TypeAlias = "Var[Any] | Config | KeyBuilder"
+Dependency: TypeAlias = "Var[Any] | Config | External[Any] | KeyBuilder"
 
 
 class CacheInfo(NamedTuple):
@@ -55,9 +63,10 @@ def checked_settings(
         raise TypeError(f"depends_on must be a list, not {depends_on!r}")
     dependencies = with_options(depends_on)
     for dependency in dependencies:
-        if not isinstance(dependency, (core.Variable, core.KeyBuilderBase)):
+        if not isinstance(dependency, (core.Variable, External, core.KeyBuilderBase)):
             raise TypeError(
-                f"depends_on takes variables, Configs and KeyBuilders, not {dependency!r}"
+                f"depends_on takes variables, Configs, Externals and KeyBuilders, "
+                f"not {dependency!r}"
             )
     return Settings(maxsize, dependencies, typed)
 

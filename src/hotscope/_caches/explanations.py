@@ -33,9 +33,18 @@ def describe_change(old: core.Key, new: core.Key) -> str:
         if before is not after:
             lines.append(f"{source.name}: declared again with another key")
         elif not are_same_tokens(old._tokens[i], new._tokens[i]):
-            before, after = _brief_of(old._values[i]), _brief_of(new._values[i])
-            lines.append(f"{source.name}: {before} -> {after}")
+            for name, before, after in _changes(source, old._values[i], new._values[i]):
+                lines.append(f"{name}: {_brief_of(before)} -> {_brief_of(after)}")
     return ", ".join(sorted(lines)) or "a value no longer compares equal to itself"
+
+
+def _changes(source: Any, before: Any, after: Any) -> list[tuple[str, object, object]]:
+    """Our own externals hold many settings, of which only those that differ are of interest."""
+    if source.name.startswith("hotscope.external.") and before and after:
+        old, new = dict(before), dict(after)
+        names = [name for name in old | new if not core.same(old.get(name), new.get(name))]
+        return [(f"{source.name}.{name}", old.get(name), new.get(name)) for name in names]
+    return [(source.name, before, after)]
 
 
 def _brief_of(value: object) -> str:

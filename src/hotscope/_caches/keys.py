@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from hotscope._backend import core
+from hotscope._common import upward
 from hotscope._equality import TUPLE, kind_of
 from hotscope._locks import RenewedLock
+from hotscope._reads.externals import External
 from hotscope._reads.sources import SharedSource, Source
 from hotscope._variables import UNSET, Var, with_options
 
@@ -22,6 +24,8 @@ class ContextKey(core.Key):
 
     __slots__ = ()
     __module__ = "hotscope"
+
+    _digest: str | None
 
     def __new__(cls) -> ContextKey:
         raise TypeError("a ContextKey comes from KeyBuilder.key()")
@@ -46,6 +50,17 @@ class ContextKey(core.Key):
                 changes[name] = old_value, new_value
         return changes
 
+    def digest(self) -> str:
+        """Return 64 hex digits that stand for these values in any process, and in later releases.
+
+        The order of the variables does not count. A value of a type that digests do not cover,
+        after its variable's `key` function, is a `TypeError`.
+        """
+        if self._digest is None:
+            names = [source.name for source in self._sources]
+            self._digest = upward.digest_of(zip(names, self._tokens, strict=True))
+        return self._digest
+
     def _by_name(self) -> dict[str, tuple[Any, Any]]:
         pairs = zip(self.items(), self._tokens, strict=True)
         return {name: (value, token) for (name, value), token in pairs}
@@ -57,28 +72,32 @@ class ContextKey(core.Key):
         raise TypeError("a ContextKey means nothing in another process; pickle its items()")
 
 
+class MembershipSource(SharedSource):
+    """How many variables a `KeyBuilder` has."""
+
+
 class KeyBuilder(core.KeyBuilderBase):
     """Makes `ContextKey`s from the values of `variables`, for a cache of your own.
 
-    A `Config` stands for its options. Anything else that is not a variable is a `TypeError`.
+    A `Config` stands for its options. All else but variables and `External`s is a `TypeError`.
     """
 
     __slots__ = ("__weakref__", "_origin", "_size")
     __module__ = "hotscope"
 
-    def __init__(self, *variables: Var[Any] | Config) -> None:
+    def __init__(self, *variables: Var[Any] | Config | External[Any]) -> None:
         unique = _unique(variables)
         # A call that has used this builder depends on what `add` does to it.
         self._size = size = [len(unique)]
-        self._origin = SharedSource(
+        self._origin = MembershipSource(
             "the number of variables in a KeyBuilder", lambda: size[0], core.tick()
         )
         self._selection = core.Selection(unique, self._origin)
 
-    def add(self, variable: Var[Any] | Config) -> None:
+    def add(self, variable: Var[Any] | Config | External[Any]) -> None:
         """Include `variable` in later keys, if it is not in them yet.
 
-        Raises `TypeError` unless it is a variable or a `Config`.
+        Raises `TypeError` unless it is a variable, a `Config` or an `External`.
         """
         with _adding.current:
             unique = _unique((*self._selection.sources, variable))
@@ -100,10 +119,10 @@ class KeyBuilder(core.KeyBuilderBase):
 core.own_methods(KeyBuilder, "key")
 
 
-def _unique(things: Iterable[Var[Any] | Config]) -> tuple[Var[Any], ...]:
+def _unique(things: Iterable[Var[Any] | Config | External[Any]]) -> tuple[Any, ...]:
     variables = with_options(things)
     for variable in variables:
-        if not isinstance(variable, core.Variable):
+        if not isinstance(variable, (core.Variable, External)):
             raise TypeError(f"a key is made from variables, not from {variable!r}")
     return tuple(dict.fromkeys(variables))
 

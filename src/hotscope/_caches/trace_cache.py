@@ -59,8 +59,8 @@ def trace_cache(
         maxsize: How many results to keep, counting every variant of every call. `None` lifts
             the bound.
         typed: Only reported by `cache_parameters()`. Types always count.
-        depends_on: Variables, `Config`s and `KeyBuilder`s that count as read, for reads that
-            the cache cannot see.
+        depends_on: Variables, `Config`s, `External`s and `KeyBuilder`s that count as read, for
+            reads that the cache cannot see.
 
     Raises:
         ValueError: `maxsize` is negative.

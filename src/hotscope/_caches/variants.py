@@ -14,6 +14,7 @@ from typing import Any
 
 from hotscope._backend import core
 from hotscope._common import CARRIED
+from hotscope._reads.externals import confirm_externals
 from hotscope._reads.recordings import has_bindings_inside, listening
 from hotscope._reads.sources import Source
 
@@ -97,6 +98,9 @@ class _Variant(core.Gate):
         effects = tuple(dict.fromkeys((*(old.effects if old else ()), *recording.effects())))
         new = core.new_entry(*recording.key(), self, effects)
         self.sources = new.selection.sources
+        # The compiler may have changed an external, so one that was read before it is trusted.
+        cache = self.dispatcher.cache
+        is_sound &= confirm_externals(cache, new.key, trusted=cache.dependencies)
 
         if self.state is _State.PRIVATE:
             self._share(new) if is_sound else self._retire()

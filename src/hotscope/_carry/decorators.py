@@ -7,13 +7,13 @@ import inspect
 import sys
 import types
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from hotscope._backend import core
 from hotscope._common import exported
 
 F = TypeVar("F", bound=Callable[..., Any])
-Wrap = Callable[[core.Scope | None, Any], Any]
+Wrap = Callable[[Any, Any], Any]
 
 
 @exported
@@ -46,6 +46,34 @@ def decorate(scope: core.Scope | None, function: Any) -> Any:
     return wrapper
 
 
+def around_steps(new_runner: Callable[[], Callable[..., Any]], function: Any) -> Any:
+    """Wrap a function that `runs_in_steps`. Each call gets a runner, which calls its steps."""
+    wrap = _wrap_for(function)
+    assert wrap is not None
+    return functools.update_wrapper(wrap(_Runners(new_runner), function), function)
+
+
+class _Runners(NamedTuple):
+    new: Callable[[], Callable[..., Any]]
+
+
+class _RunnerStepper:
+    """As `core.Stepper`, with a runner in place of a layer."""
+
+    def __init__(self, run: Callable[..., Any], inner: Any) -> None:
+        self.send = functools.partial(run, inner.send)
+        self.throw = functools.partial(run, inner.throw)
+        self.close = functools.partial(run, inner.close)
+
+    def __iter__(self) -> _RunnerStepper:
+        return self
+
+    __await__ = __iter__
+
+    def __next__(self) -> Any:
+        return self.send(None)
+
+
 def runs_in_steps(function: object) -> bool:
     """Return whether calling `function` only makes a generator or a coroutine."""
     return _wrap_for(function) is not None
@@ -63,15 +91,15 @@ def _wrap_for(function: object) -> Wrap | None:
 
 
 # cloudpickle copies a wrapper with the globals it names, so the core stays behind these two.
-def _layer_with(scope: core.Scope | None) -> core.Layer:
-    return core.Layer(scope)
+def _layer_with(scope: core.Scope | _Runners | None) -> Any:
+    return scope.new() if isinstance(scope, _Runners) else core.Layer(scope)
 
 
-def _inside(layer: core.Layer, inner: object) -> Any:
-    return core.Stepper(layer, inner)
+def _inside(layer: Any, inner: object) -> Any:
+    return (core.Stepper if isinstance(layer, core.Layer) else _RunnerStepper)(layer, inner)
 
 
-def _wrap_generator(scope: core.Scope | None, function: Any) -> Any:
+def _wrap_generator(scope: Any, function: Any) -> Any:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         return (yield from _inside(_layer_with(scope), function(*args, **kwargs)))
 
@@ -79,14 +107,14 @@ def _wrap_generator(scope: core.Scope | None, function: Any) -> Any:
     return types.coroutine(wrapper) if flags & inspect.CO_ITERABLE_COROUTINE else wrapper
 
 
-def _wrap_coroutine(scope: core.Scope | None, function: Any) -> Any:
+def _wrap_coroutine(scope: Any, function: Any) -> Any:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         return await _inside(_layer_with(scope), function(*args, **kwargs).__await__())
 
     return wrapper
 
 
-def _wrap_async_generator(scope: core.Scope | None, function: Any) -> Any:
+def _wrap_async_generator(scope: Any, function: Any) -> Any:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         layer, inner = _layer_with(scope), function(*args, **kwargs)
         step = _first_step(inner)

@@ -10,6 +10,8 @@ Format 1:
     load_overlaid(1, ((variable, value), ...), function)
     load_options(1, group, ((option's name, variable), ...))
     load_specialized(1, compiler, maxsize, depends_on, function)
+    load_external(1, name, declaring module)
+    load_with_externals(1, ((external, value), ...), function)
 
 Format 2 is for context-owned variables alone, so that earlier releases still load the rest:
     load_variable(2, the same five, owner)
@@ -27,9 +29,11 @@ from typing import Any
 from hotscope._backend import core
 from hotscope._common import upward
 from hotscope._reads.chains import changed_defaults, from_steps, values_of
+from hotscope._reads.externals import External
 from hotscope._reads.sources import CHANGED_DEFAULTS, listing, read_all_bindings, tell_of
 from hotscope._variables import UNSET, Flag, Stack, Var, plan_declaration
 
+from .extras import States, with_externals
 from .trials import check_picklable
 
 FORMAT = 1
@@ -81,14 +85,9 @@ def load_variable(version: int, *payload: Any) -> Var[Any]:
     _check_format("variable", version, _VARIABLE_FORMAT)
     name, module, kind, propagate, pickled_default = payload[:5]
     owner = "thread" if version == 1 else payload[5]
-    if name not in core.registry and module not in _MAIN:
-        try:
-            importlib.import_module(module)
-        except ModuleNotFoundError as error:
-            if not f"{module}.".startswith(f"{error.name}."):
-                raise
-
-    variable: Var[Any] | None = core.registry.get(name)
+    variable: Var[Any] | None = _declared(name, module)
+    if isinstance(variable, External):
+        raise pickle.UnpicklingError(f"{name!r} was pickled as a {kind}, but is an External here")
     if variable is None or _is_outdated_stand_in(variable, pickled_default):
         default = UNSET
         with contextlib.suppress(Exception):
@@ -108,6 +107,17 @@ def load_variable(version: int, *payload: Any) -> Var[Any]:
             f"propagate={variable.propagate}"
         )
     return variable
+
+
+def _declared(name: str, module: str) -> Any:
+    """Return what has that name once `module` is imported, where it can be; or None."""
+    if name not in core.registry and module not in _MAIN:
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            if not f"{module}.".startswith(f"{error.name}."):
+                raise
+    return core.registry.get(name)
 
 
 def _is_outdated_stand_in(variable: Var[Any], pickled_default: bytes | None) -> bool:
@@ -148,6 +158,31 @@ def load_overlaid(version: int, *payload: Any) -> Any:
     _check_format("function", version)
     values, function = payload
     return upward.bind_to_overlay(dict(values), function)
+
+
+def reduce_external(external: External[Any]) -> tuple[Any, ...]:
+    return load_external, (FORMAT, external.name, external._module)
+
+
+def load_external(version: int, *payload: Any) -> External[Any]:
+    _check_format("External", version)
+    name, module = payload
+    if not isinstance(external := _declared(name, module), External):
+        raise pickle.UnpicklingError(
+            f"this process has no External {name!r}, which {module} declared; declare it at the "
+            "top of a module that workers can import"
+        )
+    return external
+
+
+def reduce_with_externals(states: States, function: object) -> tuple[Any, ...]:
+    check_picklable(dict(states))
+    return load_with_externals, (FORMAT, states, function)
+
+
+def load_with_externals(version: int, *payload: Any) -> Any:
+    _check_format("function", version)
+    return with_externals(*payload)
 
 
 def reduce_options(options: core.Options) -> tuple[Any, ...]:

@@ -12,11 +12,12 @@ from hotscope._reads.chains import bindings_of, from_steps, values_of
 from hotscope._reads.sources import read_all_bindings, tell_of
 from hotscope._variables import Var, with_options
 
-from . import pickles
+from . import extras, pickles
 from .decorators import runs_in_steps
 
 if TYPE_CHECKING:
     from hotscope._config import Config
+    from hotscope._reads.externals import External
     from hotscope._types import Steps
 
 P = ParamSpec("P")
@@ -28,7 +29,11 @@ snapshot = core.snapshot
 
 @exported
 def propagate(
-    function: Callable[P, T], *, only: Iterable[Var[Any] | Config] | None = None
+    function: Callable[P, T],
+    *,
+    only: Iterable[Var[Any] | Config] | None = None,
+    also: Iterable[External[Any]] = (),
+    copy_context: bool = False,
 ) -> Callable[P, T]:
     """Return `function` bound to the context that is in force now.
 
@@ -38,15 +43,25 @@ def propagate(
         function: Any callable, a generator or coroutine function included.
         only: The variables and `Config`s to carry. Their values, defaults included, are laid over
             the worker's own state. Without it, a snapshot replaces that state.
+        also: Other libraries' state to carry, such as `hotscope.external.ALL`.
+        copy_context: Run each call in a copy of this `contextvars` context. The result then does
+            not pickle.
 
     Raises:
-        TypeError: `function` is not callable, or `only` is not a list of variables.
+        TypeError: `function` is not callable, `only` is not a list of variables, or `also` is
+            not one of `External`s.
         ValueError: `only` has a variable that was declared with `propagate=False`.
     """
     if not callable(function):
         raise TypeError(f"propagate takes a function, not {function!r}")
-    if only is None:
-        return bind_to_snapshot(snapshot(), function)
+    extras.check_copy_context(copy_context)
+    if also != () and (externals := extras.checked_externals(also)):
+        function = extras.with_externals(extras.capture(externals), function)
+    bound = bind_to_snapshot(snapshot(), function) if only is None else _overlaid(only, function)
+    return extras.in_copied_context(bound) if copy_context else bound
+
+
+def _overlaid(only: Iterable[Var[Any] | Config], function: Callable[P, T]) -> Callable[P, T]:
     values = {variable: variable._read() for variable in _carriable(only)}
     # A snapshot with no bindings keeps none alive, and still has the recordings.
     listeners = core.EMPTY_SNAPSHOT.run(snapshot) if core.is_recording() else None

@@ -35,9 +35,11 @@ def check_picklable(values: Mapping[Any, object]) -> None:
     for variable, value in values.items():
         error = _trial(pickle.Pickler(_Discard(), pickle.HIGHEST_PROTOCOL), value)
         if error is not None and (error := _second_opinion(value, error)) is not None:
+            is_external = variable._kind == "External"
+            remedy = "take it out of also=" if is_external else "declare it with propagate=False"
             raise pickle.PicklingError(
                 f"the value of {variable.name!r} cannot be pickled ({error}); "
-                "declare it with propagate=False to leave it behind"
+                f"{remedy} to leave it behind"
             ) from error
 
 

@@ -11,7 +11,8 @@ cdef class Cache:
     cdef readonly uint64_t hits
     cdef readonly uint64_t misses
     cdef Py_ssize_t limit  # -1 if there is none
-    cdef tuple dependencies
+    cdef tuple sources_to_read
+    cdef bint has_dependencies
     cdef dict log_levels
     cdef object reason
     cdef uint64_t stores
@@ -22,7 +23,8 @@ cdef class Cache:
     ):
         self.name = name
         self.limit = -1 if maxsize is None else min(maxsize, PY_SSIZE_T_MAX)
-        self.dependencies = dependencies
+        self.sources_to_read = dependencies
+        self.has_dependencies = len(dependencies) != 0
         self.log_levels = log_levels
 
     def __init__(self, name, maxsize, dependencies, log_levels):
@@ -36,6 +38,17 @@ cdef class Cache:
     @cython.critical_section
     def size(self):
         return self.index.size
+
+    @property
+    @cython.critical_section
+    def dependencies(self):
+        return self.sources_to_read
+
+    @dependencies.setter
+    @cython.critical_section
+    def dependencies(self, tuple dependencies not None):
+        self.sources_to_read = dependencies
+        self.has_dependencies = len(dependencies) != 0
 
     def clear(self):
         cdef hs_link *leaves
@@ -102,7 +115,11 @@ cdef class Cache:
                 return None
             entry = entry_at(hs_index_guess(&self.index, call.hash))
             is_root = entry is not None and entry.leaf.node.link.parent == NULL
-        if is_root or entry is None:
+        if entry is None:
+            is_right = False
+        elif entry.selection.memo is None:
+            is_right = has_tokens_in_force(entry.selection, entry.key)
+        elif is_root:
             is_right = False
         elif call == &NO_ARGUMENTS:
             # Several variants of `specialize` may hold, and only the last used is sure to be warm.

@@ -16,7 +16,7 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
 from cpython.weakref cimport PyWeakref_NewRef
 from libc.math cimport copysign, isnan
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint32_t, uint64_t
 
 from store cimport *
 
@@ -25,6 +25,7 @@ import hotscope._common
 cdef object common = hotscope._common
 cdef object unset = common.UNSET
 cdef object upward = common.upward
+cdef bint is_debugging = common.IS_DEBUGGING
 
 # Not a global of the module itself, which is emptied while finalizers still run.
 globals()["upward"] = upward

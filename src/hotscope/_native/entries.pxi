@@ -142,6 +142,23 @@ cdef bint holds_in_context(Selection selection, Key key, hs_thread *thread) noex
     return known is not None and are_known_equal(key, <Key>known)
 
 
+cdef bint has_tokens_in_force(Selection selection, Key key) except -1:
+    """Polls each source once, and makes no key. False may also mean that it cannot tell."""
+    cdef Py_ssize_t i
+    if not are_identical(selection.key_functions(), key._functions):
+        return False
+    try:
+        for i in range(len(key._tokens)):
+            token = selection.value_of(i, False)
+            if key._functions and key._functions[i] is not None and token is not unset:
+                token = call_guarded(key._functions[i], token)
+            if not are_same(token, key._tokens[i]):
+                return False
+    except Exception:
+        return False
+    return True
+
+
 cdef inline bint holds(CacheEntry entry) except -1:
     cdef hs_thread *thread = hs_thread_for_reading()
     if evidently_holds(<PyObject *>entry, thread, False):

@@ -15,6 +15,7 @@ cdef class ContextEntry:
     cdef readonly bint is_floor
     cdef readonly bint is_abandoned
     cdef public bint closed
+    cdef public uint32_t origin
 
     def __init__(self, steps, bint is_set=False):
         self.value = steps
@@ -82,7 +83,7 @@ cpdef Frame frame_over(Frame below, ContextEntry entry, owner):
 
     if entry.var != NULL:
         frame.head = hs_head_new(below.table, 1)
-        hs_head_bind(head_of(frame.head), entry.var, entry.value, entry.is_push, frame.level)
+        bind(frame.head, entry.var, entry.value, entry.is_push, frame)
     else:
         frame.head = below.head
         apply_steps(frame, entry.value)
@@ -95,6 +96,10 @@ cpdef Frame frame_over(Frame below, ContextEntry entry, owner):
 
 cdef inline hs_head *head_of(object head) noexcept:
     return NULL if head is None else <hs_head *><PyObject *>head
+
+
+cdef inline int bind(object head, hs_var *var, value, bint pushed, Frame frame) except -1:
+    return hs_head_bind(head_of(head), var, value, pushed, frame.level, frame.entry.origin)
 
 
 cdef int apply_steps(Frame frame, object steps) except -1:
@@ -113,9 +118,7 @@ cdef int apply_steps(Frame frame, object steps) except -1:
             if pushed is not None:
                 if head is None:
                     head = hs_head_new(head_of(frame.head), len(<tuple>steps))
-                hs_head_bind(
-                    head_of(head), &active_variable(subject).var, value, pushed is True, frame.level
-                )
+                bind(head, &active_variable(subject).var, value, pushed is True, frame)
             elif type(subject) is Snapshot:
                 add_listeners(frame, <Snapshot>subject, SHARED, EVERYTHING)
         if head is not None:

@@ -100,7 +100,7 @@ cdef object begin_miss(
         if entry is None:
             flight.recording.start_inside(hs_thread_for_reading())
             flight.recording.listen(flight, &flight.ticket)
-            if cache.dependencies:
+            if cache.has_dependencies:
                 cache.read_dependencies()
     except BaseException:
         end_call(flight, NULL, 0, NULL, NULL)
@@ -135,6 +135,8 @@ cdef int end_call(
 
 cdef inline int store_result(Flight flight, Call *call, result) except -1:
     entry = flight.cache.entry_from(flight.recording, flight.arguments, result)
+    if entry.selection.memo is None and not upward.confirm_externals(flight.cache, entry.key):
+        return 0
     if type(flight.reason) is tuple and (<tuple>flight.reason)[1] is entry.key:
         # The entry keeps the reason's values alive anyway. But one with a key function may change.
         if not entry.key._functions:

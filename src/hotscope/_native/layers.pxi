@@ -33,6 +33,34 @@ cdef class Layer:
         finally:
             self.suspend()
 
+    def __enter__(self):
+        self.resume()
+
+    def __exit__(self, *exc_info):
+        self.suspend()
+
+    def open_scopes(self):
+        cdef list scopes = []
+        cdef hs_entry entry
+        cdef Py_ssize_t i
+        steps = None
+        self.claim()
+        try:
+            for i in range(self.entries.count):
+                entry = self.entries.items[i]
+                if entry.ticket != NULL:
+                    steps = [] if entry.action < HS_SNAPSHOT else value_of(entry)
+                    if not hs_is_abandoned(entry.ticket):
+                        scopes.append((steps, entry.origin))
+                is_push = entry.action == HS_PUSH
+                if (is_push or entry.action == HS_BIND) and type(steps) is list:
+                    steps.append((<object>entry.var.object, value_of(entry), is_push))
+        finally:
+            self.running = False
+        return [
+            (tuple(steps) if type(steps) is list else steps, origin) for steps, origin in scopes
+        ] + common.binding_scopes(self.context_entries or ())
+
     def park(self):
         self.claim()
         try:
@@ -92,6 +120,10 @@ cdef class Layer:
         finally:
             with cython.critical_section(self):
                 self.running = False
+
+
+cdef inline object value_of(hs_entry entry):
+    return None if entry.value == NULL else <object>entry.value
 
 
 # Cython's GC support cannot see into the C array.

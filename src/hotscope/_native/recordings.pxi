@@ -67,6 +67,9 @@ cdef class Recording:
         selection = selection_of(tuple([(<Read>read).source for read in reads]))
         return selection, selection.key_of(tuple([(<Read>read).value for read in reads]))
 
+    def values(self):
+        return {(<Read>read).source: (<Read>read).value for read in self.reads(False)}
+
     @cython.critical_section
     def effects(self):
         return () if self.effects_heard is None else tuple(self.effects_heard)
@@ -216,6 +219,8 @@ cdef class Recording:
                     self.other_reads = spare
                 earlier = <Read>self.other_reads.setdefault(read.source, read)
         if earlier is read or (earlier.level == read.level and are_same(earlier.value, read.value)):
+            return True
+        if read.kind == SHARED and read.source._watched is None:
             return True
         self.was_spoiled = True
         return False

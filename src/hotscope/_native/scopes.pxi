@@ -77,6 +77,7 @@ cdef class Scope:
             half.var, half.is_push = self.var, self.action == HS_PUSH
             return self.open_in_context(half)
         fill_entry(&entry, self.var, self.action, <PyObject *>self.value)
+        entry.origin = place_of_caller()
         return self.check_opened(hs_open(hs_thread_for_opening(), self, &self.ticket, &entry, 1))
 
     cdef inline int check_opened(self, int status) except -1:
@@ -124,6 +125,7 @@ cdef class Scope:
         cdef hs_entry few[STEPS_ON_C_STACK]
         cdef hs_entry *entries = few
         cdef Py_ssize_t i, count = len(steps)
+        cdef uint32_t origin = place_of_caller()
         fill_entry(few, NULL, HS_NOTHING, NULL)  # stands if there are no steps
         if count > STEPS_ON_C_STACK:
             entries = <hs_entry *>PyMem_Malloc(count * sizeof(hs_entry))
@@ -132,6 +134,7 @@ cdef class Scope:
         try:
             for i in range(count):
                 fill_from_step(&entries[i], <tuple?>steps[i])
+                entries[i].origin = origin
             return hs_open(hs_thread_for_opening(), self, &self.ticket, entries, count or 1)
         finally:
             if entries != few:
@@ -147,6 +150,7 @@ cdef class Scope:
         try:
             if was_open:
                 raise common.already_open_error(self)
+            entry.origin = place_of_caller()
             return enter_context(entry)
         except BaseException:
             if not was_open:
@@ -211,9 +215,14 @@ cdef bint any_in_context(tuple steps) except -1:
     return False
 
 
+cdef inline uint32_t place_of_caller() except? 1:
+    return upward.place_of_caller() if is_debugging else 0
+
+
 cdef inline void fill_entry(
     hs_entry *entry, hs_var *var, hs_action action, PyObject *value
 ) noexcept:
+    entry.origin = 0
     entry.var = var
     entry.action = action
     entry.value = value

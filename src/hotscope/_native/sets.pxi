@@ -1,6 +1,7 @@
 cdef inline int assign(hs_assignment *assignments, Py_ssize_t count) except -1:
     cdef Py_ssize_t i
     for i in range(count):
+        assignments[i].origin = place_of_caller() | HS_SET_BIT
         if assignments[i].var.needs_key and assignments[i].value != NULL:
             require_key(<Variable>assignments[i].var.object, <object>assignments[i].value, False)
     if hs_thread_for_reading().hearing.listener != 0:

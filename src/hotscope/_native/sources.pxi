@@ -1,7 +1,7 @@
 @cython.final
 @cython.no_gc_clear
 cdef class DefaultOf:
-    cdef Variable variable
+    cdef readonly Variable variable
 
     def __cinit__(self, Variable variable not None):
         self.variable = variable
@@ -115,6 +115,10 @@ cdef object call_derived(home, PyObject **_args, Py_ssize_t nargs):
     if nargs != 0:
         raise TypeError(f"this function takes no arguments ({nargs} given)")
     return (<Derived>hs_function_target(home))._read()
+
+
+def note_new_key_function():
+    HS_ADD(key_functions_version, 1)
 
 
 def note_shared_change():

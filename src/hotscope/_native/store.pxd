@@ -1,7 +1,7 @@
 # The headers in csrc, where these are documented.
 
 from cpython.object cimport PyObject, PyTypeObject, visitproc
-from libc.stdint cimport int32_t, uint16_t, uint64_t
+from libc.stdint cimport int32_t, uint16_t, uint32_t, uint64_t
 
 
 cdef extern from "Python.h":
@@ -46,6 +46,8 @@ cdef extern from "store.h":
     object hs_var_default(hs_var *var)
     object hs_var_swap_default(hs_var *var, object value)
 
+    uint32_t HS_SET_BIT
+
     ctypedef struct hs_binding:
         PyObject *value
         hs_binding *shadowed
@@ -58,6 +60,7 @@ cdef extern from "store.h":
 
     ctypedef enum hs_action:
         HS_BIND
+        HS_SET
         HS_PUSH
         HS_NOTHING
         HS_FLOOR
@@ -81,6 +84,7 @@ cdef extern from "store.h":
         PyObject *value
         hs_binding *head
         hs_action action
+        uint32_t origin
         uint16_t generation
         hs_hearing brings
         hs_hearing outer
@@ -122,6 +126,7 @@ cdef extern from "store.h":
     ) except -1
     int hs_close(hs_thread *thread, object guard, hs_ticket **handle) except -1
     bint hs_is_in_force(hs_thread *thread, hs_ticket *ticket)
+    bint hs_is_abandoned(hs_ticket *ticket)
     bint hs_abandon(hs_thread *thread, hs_ticket **handle)
     int hs_discard(hs_thread *thread, hs_ticket **handle) except -1
     int hs_layer_resume(hs_thread *thread, hs_entries *layer, hs_ticket **floor) except -1
@@ -132,6 +137,7 @@ cdef extern from "store.h":
     ctypedef struct hs_assignment:
         hs_var *var
         PyObject *value
+        uint32_t origin
 
     Py_ssize_t hs_place_of_set(hs_thread *thread, hs_var *var, int *exists)
     int hs_assign(hs_thread *thread, hs_assignment *assignments, Py_ssize_t count) except -1
@@ -157,7 +163,7 @@ cdef extern from "store.h":
 
     object hs_head_new(hs_head *parent, size_t extra)
     int hs_head_bind(
-        hs_head *head, hs_var *var, object value, bint pushed, Py_ssize_t level
+        hs_head *head, hs_var *var, object value, bint pushed, Py_ssize_t level, uint32_t origin
     ) except -1
     hs_binding *hs_head_find(hs_head *head, hs_var *var)
 

@@ -79,6 +79,8 @@ def _keep(recording: Any, read: Read) -> bool:
     earlier = recording._reads.setdefault(read.source, read)
     if earlier is read or (earlier.level == read.level and same(earlier.value, read.value)):
         return bool(recording.is_running)
+    if read.kind == SHARED and read.source._watched is None:
+        return True  # An external, which the call may have changed for itself.
     recording.spoil()
     return False
 

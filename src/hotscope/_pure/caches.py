@@ -61,7 +61,7 @@ class Cache:
         self.name = name
         self.hits = self.misses = 0
         self._maxsize = maxsize
-        self._dependencies = dependencies
+        self.dependencies = dependencies
         self._log_levels = log_levels
         self._index = Index()
         self._flights: dict[int, Flight] = {}
@@ -71,7 +71,7 @@ class Cache:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # cloudpickle copies a cached function that it cannot import, since it is a plain one.
-        return Cache, (self.name, self._maxsize, self._dependencies, {})
+        return Cache, (self.name, self._maxsize, self.dependencies, {})
 
     @property
     def size(self) -> int:
@@ -111,7 +111,7 @@ class Cache:
         flight._reason = None
 
     def read_dependencies(self) -> None:
-        for dependency in self._dependencies:
+        for dependency in self.dependencies:
             sources = (dependency,)
             if isinstance(dependency, KeyBuilderBase):
                 selection = dependency._selection

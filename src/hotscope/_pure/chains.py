@@ -36,7 +36,7 @@ class StoredVariable:
 class Binding:
     """A link of an immutable chain."""
 
-    __slots__ = ("depth", "level", "parent", "pushed", "shadowed", "value", "variable")
+    __slots__ = ("depth", "level", "origin", "parent", "pushed", "shadowed", "value", "variable")
 
     parent: Binding | None
     shadowed: Binding | None
@@ -45,6 +45,8 @@ class Binding:
     pushed: bool
     depth: int
     level: int
+    # SET_BIT, and under HOTSCOPE_DEBUG the number of a place.
+    origin: int
 
 
 Slots = dict[StoredVariable, Binding | None]

@@ -21,7 +21,7 @@ from .frames import (
 )
 from .functions import cached_function
 from .gates import Gate, GatedCall
-from .keys import Key, KeyBuilderBase, Selection, selection_of
+from .keys import Key, KeyBuilderBase, Selection, note_new_key_function, selection_of
 from .layers import Layer, Stepper
 from .options import ConfigBase, Options
 from .recordings import Recording, tick
@@ -75,6 +75,7 @@ __all__ = [
     "is_recording",
     "new_entry",
     "note_fork",
+    "note_new_key_function",
     "note_shared_change",
     "own_methods",
     "reader",

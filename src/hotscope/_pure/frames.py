@@ -28,6 +28,7 @@ class Contexts:
 class ContextEntry:
     """One entering of a scope, or else a set. `steps` are as a thread's `Entry` has them."""
 
+    origin = 0
     is_floor = False
     closed = False
     # It was closed from outside, so each context that has it takes it out before its next read.
@@ -109,7 +110,7 @@ def _apply_steps(frame: Frame, steps: tuple[Any, ...]) -> None:
             head.variable, head.value, head.pushed = variable, value, pushed
             head.parent, head.shadowed = parent, newest.get(variable)
             head.depth = 1 if parent is None else parent.depth + 1
-            head.level = frame._level
+            head.level, head.origin = frame._level, frame.entry.origin
             newest[variable] = head
         elif isinstance(variable, StoredSnapshot):
             _add_listeners(frame, variable, SHARED, EVERYTHING)

@@ -66,6 +66,8 @@ def _store(cache: Cache, flight: Flight, result: Any) -> None:
     recordings.finish(recording)
     if not recording.is_spoiled:
         entry = new_entry(*recording.key(), result, recording.effects())
+        if entry.selection._memo is None and not upward.confirm_externals(cache, entry.key):
+            return
         entry._call = flight._call
         in_force = flight._reason[1] if isinstance(flight._reason, tuple) else None
         if in_force is not None and _have_very_same_values(in_force, entry.key):

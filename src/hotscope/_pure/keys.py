@@ -22,6 +22,7 @@ class Key:
 
     __slots__ = (
         "__weakref__",
+        "_digest",
         "_equal_to",
         "_functions",
         "_hash",
@@ -37,6 +38,7 @@ class Key:
     _functions: tuple[Any, ...]
     _hashes: tuple[int, ...]
     _hash: int
+    _digest: str | None
     _equal_to: weakref.ref[Key] | None
 
     def __hash__(self) -> int:
@@ -99,7 +101,7 @@ class Selection:
         key._sources, key._values, key._tokens = self.sources, values, tuple(tokens)
         key._functions = () if functions.count(None) == len(functions) else functions
         key._hashes = tuple(hashes)
-        key._hash, key._equal_to = hash(key._hashes), None
+        key._hash, key._equal_to, key._digest = hash(key._hashes), None, None
         return key
 
 
@@ -123,6 +125,10 @@ _shared: weakref.WeakValueDictionary[tuple[Any, ...], Selection] = weakref.WeakV
 def selection_of(sources: tuple[Any, ...]) -> Selection:
     """Return the selection that caches share for calls which read `sources` in this order."""
     return _shared.get(sources) or _shared.setdefault(sources, Selection(sources))
+
+
+def note_new_key_function() -> None:
+    """Say that a source other than a variable has another `_key`. Here none is remembered."""
 
 
 class KeyBuilderBase:

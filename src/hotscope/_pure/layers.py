@@ -37,7 +37,7 @@ class Layer:
         self._entries: list[Entry] = []
         self._context_entries: list[ContextEntry] = []
         self._leaves_context_alone = leaves_context_alone
-        self._idle = [True]
+        self._is_idle = True
         if scope is not None and leaves_context_alone:
             self._entries.append(Entry())
             self._entries[0].steps = scope._argument
@@ -47,6 +47,26 @@ class Layer:
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call `function` inside this layer, as one step."""
         return _run_inside(self, lambda: function(*args, **kwargs))
+
+    def __enter__(self) -> None:
+        """Begin a step that is no call."""
+        if not self._is_idle:
+            raise _common.already_running_error()
+        self._step = _Step(self)
+        try:
+            self._step.begin()
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._step.end()
+        del self._step
+
+    def open_scopes(self) -> list[tuple[Any, int]]:
+        """Return the steps and the origin of each scope that is open in this layer."""
+        on_thread = [(e.steps, e.origin) for e in self._entries if not (e.is_set or e.closed)]
+        return on_thread + _common.binding_scopes(self._context_entries)
 
     def park(self) -> None:
         """Move all of this thread's scopes into this layer, which is empty."""
@@ -65,26 +85,42 @@ def _lay_down(layer: Layer, thread: Thread, *below: Entry) -> None:
         entry.suspended_by = None
 
 
-def _run_inside(layer: Layer, function: Callable[..., Any], *args: Any) -> Any:
-    if not layer._idle:
-        raise _common.already_running_error()
-    thread, floor = current_thread(), Entry()
-    floor.steps, floor.is_floor = (), True
-    context_floor, was_in_use = None, Contexts.in_use
-    layer._idle.pop()
-    try:
-        _lay_down(layer, thread, floor)
+class _Step:
+    """One run inside a layer. `end` must follow `begin`, even if that fails."""
+
+    def __init__(self, layer: Layer) -> None:
+        self.layer, self.thread, self.floor = layer, current_thread(), Entry()
+        self.floor.steps, self.floor.is_floor = (), True
+        self.context_floor: ContextEntry | None = None
+        self.began_without_contexts = not (Contexts.in_use or layer._leaves_context_alone)
+
+    def begin(self) -> None:
+        layer = self.layer
+        layer._is_idle = False
+        _lay_down(layer, self.thread, self.floor)
         if Contexts.in_use and not layer._leaves_context_alone:
-            context_floor = ContextEntry(())
-            context_floor.is_floor = True
-            enter_context(context_floor, *still_open(layer._context_entries))
+            self.context_floor = floor = ContextEntry(())
+            floor.is_floor = True
+            enter_context(floor, *still_open(layer._context_entries))
             layer._context_entries = []
+
+    def end(self) -> None:
+        layer = self.layer
+        layer._entries += lift(self.thread, self.floor)
+        if self.context_floor or (Contexts.in_use and self.began_without_contexts):
+            layer._context_entries += lift_from_context(self.context_floor)
+        layer._is_idle = True
+
+
+def _run_inside(layer: Layer, function: Callable[..., Any], *args: Any) -> Any:
+    if not layer._is_idle:
+        raise _common.already_running_error()
+    step = _Step(layer)
+    try:
+        step.begin()
         return function(*args)
     finally:
-        layer._entries += lift(thread, floor)
-        if context_floor or (Contexts.in_use and not (was_in_use or layer._leaves_context_alone)):
-            layer._context_entries += lift_from_context(context_floor)
-        layer._idle.append(True)
+        step.end()
 
 
 @final

@@ -80,6 +80,10 @@ class Recording:
         selection = selection_of(tuple(reads))
         return selection, selection.key_of(tuple([read.value for read in reads.values()]))
 
+    def values(self) -> dict[Any, Any]:
+        """Return the same as a dict, without calling any key function."""
+        return {source: read.value for source, read in self._reads.copy().items()}
+
     def effects(self) -> tuple[Callable[[], object], ...]:
         return tuple(self._effects.copy())
 

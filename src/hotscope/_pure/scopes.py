@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, final
 
 from hotscope import _common
-from hotscope._common import upward
+from hotscope._common import IS_DEBUGGING, upward
 
 from .chains import StoredSnapshot
 from .frames import ContextEntry, Contexts, enter_context, leave_context, may_leave
@@ -41,6 +41,8 @@ class Scope:
         compute = self._compute
         entry = Entry()
         entry.steps = self._argument if compute is None else compute(self._argument)
+        if IS_DEBUGGING:
+            entry.origin = upward.place_of_caller()
         if state.setdefault("_entry", entry) is not entry:
             raise _common.already_open_error(self)
         thread = current_thread()
@@ -128,6 +130,7 @@ def _enter_both(state: dict[str, Any], entry: Entry, thread: Thread) -> None:
             if pushed is not None and variable._needs_key:
                 upward.core.require_key(variable, value, pushed)
     half = state["_half"] = _ContextHalf(ContextEntry(in_context), entry.steps != (), steps)
+    half.entry.origin = entry.origin
     if half.is_on_thread_too:
         thread.apply((entry,))
     enter_context(half.entry)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from hotscope._common import UNSET, upward
+from hotscope._common import UNSET, origin_of_set, upward
 
 from .audiences import running_part, spoil_all
 from .chains import StoredSnapshot, StoredVariable
@@ -72,5 +72,5 @@ def _spoil(entry: Entry) -> None:
 
 def _entry_of_set(variable: StoredVariable, value: Any) -> Entry:
     entry = Entry()
-    entry.steps, entry.is_set = ((variable, value, False),), True
+    entry.steps, entry.is_set, entry.origin = ((variable, value, False),), True, origin_of_set()
     return entry

@@ -40,6 +40,7 @@ class Entry:
     # Steps, a snapshot, a recording, or None to mute the recordings.
     steps: Any
     is_set = False
+    origin = 0
     # Its values were checked when it was first applied, so that no exit can raise.
     has_keys = False
     # It is a boundary for every variable.
@@ -216,6 +217,7 @@ class Thread:
             binding.parent = parent
             binding.depth = 1 if parent is None else parent.depth + 1
             binding.level = hearing.level
+            binding.origin = entry.origin
             changes[variable] = binding
         entry.has_keys = True
         frame.below, frame.entry, frame.count = below, entry, count

@@ -196,25 +196,25 @@ class DefaultOf:
     """A variable's default, as a source."""
 
     def __init__(self, variable: Variable[Any]) -> None:
-        self._variable = variable
+        self.variable = variable
 
     @property
     def name(self) -> str:
-        return f"the default of {self._variable.name}"
+        return f"the default of {self.variable.name}"
 
     @property
     def _key(self) -> Callable[[Any], object] | None:
-        return self._variable._key
+        return self.variable._key
 
     @property
     def _watched(self) -> tuple[Variable[Any], ...]:
-        return (self._variable,) if self._variable._may_be_in_context else ()
+        return (self.variable,) if self.variable._may_be_in_context else ()
 
     def _peek(self) -> Any:
-        return self._variable._default
+        return self.variable._default
 
     def _read(self) -> Any:
-        default = self._variable._default
+        default = self.variable._default
         report(self, default)
         return default
 

@@ -1,0 +1,103 @@
+"""Read tracking for those who build their own caches."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+from hotscope._backend import core
+from hotscope._common import exported
+from hotscope._reads.externals import External, is_in_force
+from hotscope._variables import Var
+
+from .keys import ContextKey, KeyBuilder, MembershipSource
+
+
+@exported
+def record() -> Reads:
+    """Return a context manager that finds out what its block reads from outside.
+
+        with hotscope.record() as reads:
+            result = trace()
+        store(result, reads.variables, reads.key())
+
+    The reads count for any cache around the block too.
+    """
+    return Reads()
+
+
+class Reads:
+    """What `record()` returns. Until its block has ended, using it is a `RuntimeError`."""
+
+    def __init__(self) -> None:
+        self._recording = core.Recording()
+        self._scope = self._recording.scope()
+        self._variables: tuple[Var[Any] | External[Any], ...] | None = None
+        self._key: ContextKey | Exception | None = None
+        self._externals_before: dict[External[Any], Any] = {}
+
+    def __enter__(self) -> Reads:
+        if self._recording.level:
+            raise core.ScopeError("a record() is for one block; call it again for another")
+        for source in list(core.registry.values()):
+            if isinstance(source, External):
+                with contextlib.suppress(Exception):  # The block need not even read it.
+                    self._externals_before[source] = source._peek()
+        self._recording.__enter__()
+        try:
+            self._scope.__enter__()
+        except BaseException:
+            self._recording.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._scope.__exit__(None, None, None)
+        try:
+            self._recording.catch_up()
+            self._settle()
+        finally:
+            self._recording.__exit__()
+
+    def _settle(self) -> None:
+        values: dict[Any, Any] = {}
+        is_enough = not (self._recording.is_spoiled or self._recording.effects())
+        for source, value in self._recording.values().items():
+            if isinstance(source, core.Variable):
+                values[source] = value
+            elif isinstance(source, External):
+                values[source] = self._externals_before.get(source, value)
+            elif isinstance(source, core.Derived):
+                values = {variable: variable._peek() for variable in source._watched} | values
+            elif not isinstance(source, MembershipSource):  # which, like code, is the caller's care
+                is_enough = False
+                if isinstance(source, core.DefaultOf):
+                    values.setdefault(source.variable, None)
+        self._variables = variables = tuple(sorted(values, key=lambda source: source.name))
+        try:
+            if is_enough and all(
+                is_in_force(v, values[v]) for v in values if isinstance(v, External)
+            ):
+                self._key = KeyBuilder(*variables)._selection.key_of(
+                    tuple(map(values.get, variables))
+                )
+        except Exception as error:
+            self._key = error
+
+    @property
+    def variables(self) -> tuple[Var[Any] | External[Any], ...]:
+        """The variables and externals that the block read from outside, sorted by name."""
+        if self._variables is None:
+            raise RuntimeError("what a record() block reads is known only after it has ended")
+        return self._variables
+
+    def key(self) -> ContextKey | None:
+        """Return the key that `KeyBuilder(*variables)` would have made outside the block.
+
+        It is `None` if the block's result cannot be kept on that key alone. An unhashable value
+        is a `TypeError`, as it is there.
+        """
+        _ = self.variables
+        if isinstance(self._key, Exception):
+            raise self._key
+        return self._key

@@ -1,0 +1,154 @@
+"""State that another library owns, as a source.
+
+Nothing tells us when it changes, so it is polled, and we cannot tell whether a cached call has
+changed it for itself. A recording therefore keeps the first value that it hears of, and
+`confirm_externals` checks afterwards that this was the value outside the call.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, Generic, TypeVar
+
+from hotscope._backend import core
+from hotscope._common import add_note, upward
+from hotscope._variables import check_name, check_room
+
+T = TypeVar("T")
+
+
+class External(Generic[T]):
+    """State that hotscope does not own, for `depends_on`, `KeyBuilder` and `also`.
+
+    Args:
+        name: Identifies it in the whole process, as a variable's name does.
+        get: Returns the state in force, as an immutable value that pickles.
+        scope: Takes such a value, and returns a context manager that puts it in force.
+        key: Maps a value to what cache keys compare in its place.
+
+    Raises:
+        ValueError: `name` is a variable's, or another module has declared it.
+        TypeError: An argument has the wrong type.
+    """
+
+    __slots__ = ("_get", "_key", "_module", "_name", "_scope")
+    __module__ = "hotscope.external"
+
+    _get: Callable[[], T]
+    _key: Callable[[Any], object] | None
+    _module: str
+    _name: str
+    _scope: Callable[[T], AbstractContextManager[object]]
+    _watched = None
+    # It shares the variables' registry, whose users ask for these.
+    _kind = "External"
+    _default_set_in = None
+
+    def __new__(
+        cls,
+        name: str,
+        get: Callable[[], T],
+        scope: Callable[[T], AbstractContextManager[object]],
+        *,
+        key: Callable[[T], object] | None = None,
+    ) -> External[T]:
+        check_name(name)
+        for role, function in (("get", get), ("scope", scope), ("key", key or get)):
+            if not callable(function):
+                raise TypeError(f"{role} of {name!r} must be callable, not {function!r}")
+        check_room(name, name not in core.registry)
+        frame = sys._getframe(1)
+        if frame.f_globals.get("__name__") == "typing":  # as in `External[int](...)`
+            frame = frame.f_back or frame
+        fresh = super().__new__(cls)
+        fresh._name, fresh._module = name, frame.f_globals.get("__name__", "__main__")
+        fresh._get, fresh._scope, fresh._key = get, scope, key
+        declared: External[T] = core.registry.setdefault(name, fresh)
+        if declared._kind != cls._kind or declared._module != fresh._module:
+            raise ValueError(
+                f"cannot declare {name!r} as an External in {fresh._module}: "
+                f"{declared._module} declared it first, as a {declared._kind}"
+            )
+        if declared is not fresh:
+            declared._get, declared._scope, declared._key = get, scope, key
+            core.note_new_key_function()
+        return declared
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def get(self) -> T:
+        """Return the state in force. A cached call that does so depends on it."""
+        value = self._peek()
+        core.report(self, value)
+        return value
+
+    _read = get
+
+    def _peek(self) -> T:
+        try:
+            return self._get()
+        except Exception as error:
+            add_note(error, f"while reading the external state {self._name!r}")
+            raise
+
+    def scope(self, value: T) -> AbstractContextManager[None]:
+        """Return a context manager that puts `value` in force."""
+        return _Scope(self, value)
+
+    def __repr__(self) -> str:
+        return f"<External {self._name!r}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        reduced: tuple[Any, ...] = upward.reduce_external(self)
+        return reduced
+
+
+class _Scope:
+    __slots__ = ("_entered", "_external", "_value")
+
+    def __init__(self, external: External[Any], value: object) -> None:
+        self._external = external
+        self._value = value
+        self._entered: list[AbstractContextManager[object]] = []
+
+    def __enter__(self) -> None:
+        if core.is_recording():
+            self._external.get()  # so that the first value that is heard of is the outer one
+        try:
+            manager = self._external._scope(self._value)
+            manager.__enter__()
+        except Exception as error:
+            add_note(error, f"while entering the external state {self._external.name!r}")
+            raise
+        self._entered.append(manager)
+
+    def __exit__(self, exc_type: Any, exc_value: Any, traceback: Any, /) -> None:
+        try:
+            self._entered.pop().__exit__(exc_type, exc_value, traceback)
+        except Exception as error:
+            if error is not exc_value:
+                add_note(error, f"while leaving the external state {self._external.name!r}")
+            raise
+
+
+def is_in_force(external: External[Any], value: object) -> bool:
+    now, key = external._peek(), external._key
+    return core.same(now, value) if key is None else core.same(key(now), key(value))
+
+
+def confirm_externals(cache: core.Cache, key: core.Key, trusted: tuple[object, ...] = ()) -> bool:
+    """Return whether a call that has just ended saw the externals of `key` as they are outside it.
+
+    If not, the cache reads them before each later call.
+    """
+    changed = tuple(
+        source
+        for source, value in zip(key._sources, key._values, strict=True)
+        if isinstance(source, External) and source not in trusted and not is_in_force(source, value)
+    )
+    cache.dependencies = tuple(dict.fromkeys((*cache.dependencies, *changed)))
+    return not changed

@@ -1,0 +1,112 @@
+"""A pytest plugin that keeps each test's changes to itself: `pytest -p hotscope.testing`.
+
+It undoes a test's `set` and `set_default`, and fails a test that leaves a scope open. What a
+fixture of a wider scope does is left alone.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import warnings
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import pytest
+
+from ._backend import core
+from ._common import describe_scope
+from ._places import text_of_place
+
+__all__: list[str] = []
+
+_DROPPED = " was dropped while open"
+
+
+def _set_defaults() -> dict[Any, Any]:
+    return {v: v._get_default() for v in list(core.registry.values()) if v._default_set_in}
+
+
+class _Test:
+    """A running test, inside a layer, which is a boundary for every variable."""
+
+    def __init__(self) -> None:
+        self.layer = core.Layer()
+        self.defaults = _set_defaults()
+        self.is_aside = False
+
+    @contextlib.contextmanager
+    def aside(self) -> Iterator[None]:
+        """Step out of the test, for a wider fixture that it asks for by name."""
+        before = _set_defaults()
+        self.layer.__exit__()
+        self.is_aside = True
+        try:
+            yield
+        finally:
+            self.is_aside = False
+            self.layer.__enter__()
+            changed = _set_defaults().items()
+            self.defaults |= {v: x for v, x in changed if v not in before or before[v] is not x}
+
+    def restore_defaults(self) -> None:
+        for variable, default in _set_defaults().items():
+            original = self.defaults.get(variable, variable._declared_default)
+            if default is not original:
+                variable._put_default(original)
+
+
+_RUNNING = pytest.StashKey["_Test | None"]()
+
+
+@contextlib.contextmanager
+def _noting_drops(dropped: list[str]) -> Iterator[None]:
+    """The native core unbinds a scope that is dropped, with a warning that the test may expect."""
+    previous_hook = sys.unraisablehook
+
+    def hook(unraisable: Any) -> None:
+        error = unraisable.exc_value
+        if isinstance(error, ResourceWarning) and _DROPPED in str(error):
+            dropped.append(str(error).partition(_DROPPED)[0])
+        else:
+            previous_hook(unraisable)
+
+    # pytest puts the filters back after each test.
+    warnings.filterwarnings("error", f".*{_DROPPED}", ResourceWarning)
+    sys.unraisablehook = hook
+    try:
+        yield
+    finally:
+        sys.unraisablehook = previous_hook
+
+
+@pytest.fixture(autouse=True)
+def _hotscope_isolation(request: pytest.FixtureRequest) -> Iterator[None]:
+    test = request.config.stash[_RUNNING] = _Test()
+    left_open: list[str] = []
+    with _noting_drops(left_open), test.layer:
+        yield
+    request.config.stash[_RUNNING] = None
+    test.restore_defaults()
+    for steps, origin in test.layer.open_scopes():
+        place = text_of_place(origin)
+        left_open.append(describe_scope(_label_of(steps), steps) + (place and f" at {place}"))
+    del test
+    if left_open:
+        pytest.fail(f"the test left open: {', '.join(left_open)}", pytrace=False)
+
+
+def _label_of(steps: object) -> str | None:
+    labels = {core.Snapshot: "snapshot", core.Recording: "record", type(None): "untracked"}
+    return labels.get(type(steps))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_fixture_setup(
+    fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
+) -> Generator[None, Any, Any]:
+    test = request.config.stash.get(_RUNNING, None)
+    if test is None or test.is_aside or fixturedef.scope == "function":
+        return (yield)
+    with test.aside():
+        return (yield)

@@ -1,0 +1,216 @@
+import asyncio
+import contextlib
+import contextvars
+import decimal
+import functools
+import inspect
+import pickle
+import threading
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import pytest
+from support import on_new_thread, run_python, unique_name
+from support.states import LEVEL, get_level, set_level, using_level
+
+import hotscope
+from hotscope import KeyBuilder, external, propagate, trace_cache
+from hotscope.concurrent import ThreadPoolExecutor
+from hotscope.external import External
+
+
+def under_levels(levels, function):
+    results = []
+    for level in levels:
+        with using_level(level):
+            results.append(function())
+    return results
+
+
+def said_of(error):
+    return " ".join([str(error), *getattr(error, "__notes__", ())])
+
+
+def test_it_shares_the_variables_names(var):
+    assert hotscope.lookup(LEVEL.name) is LEVEL and LEVEL not in hotscope.variables()
+    with pytest.raises(ValueError, match="as a Var"):
+        External(var.name, get_level, using_level)
+    with pytest.raises(ValueError, match="is an External"):
+        hotscope.Var(LEVEL.name)
+    with pytest.raises(ValueError, match=r"support\.states declared it first"):
+        External(LEVEL.name, get_level, using_level)
+    with pytest.raises(TypeError, match=r"scope of .* must be callable"):
+        External(unique_name(), get_level, None)
+
+
+def test_declaring_it_again_takes_the_new_key():
+    level = External(unique_name(), get_level, using_level, key=bool)
+    cached = trace_cache(depends_on=[level])(lambda: get_level())
+    assert under_levels([1, 2, 0], cached) == [1, 1, 0]
+    assert External[int](level.name, get_level, using_level) is level
+    assert under_levels([2, 1], cached) == [2, 1]
+
+
+@pytest.mark.parametrize("how", ["depends_on", "get", "a key", "also"])
+def test_a_cache_follows_it_and_so_does_one_around_that(how):
+    body = {
+        "depends_on": get_level,
+        "get": LEVEL.get,
+        "a key": lambda keys=KeyBuilder(LEVEL): keys.key().items()[0][1],  # noqa: B008
+        "also": lambda: on_new_thread(propagate(get_level, also=[LEVEL])),
+    }[how]
+    inner = trace_cache(depends_on=[LEVEL] * (how == "depends_on"))(body)
+    outer = trace_cache(lambda: inner())
+    for cached in (inner, outer):
+        assert under_levels([1, 2, 1, 2], cached) == [1, 2, 1, 2]
+        assert (cached.cache_info().misses, cached.explain()) == (2, f"{LEVEL.name}: 1 -> 2")
+
+
+@pytest.mark.parametrize("decorator", [trace_cache, hotscope.specialize(functools.cache)])
+@pytest.mark.parametrize(("change", "misses"), [(LEVEL.scope, 2), (using_level, 3)])
+def test_a_cache_keys_on_its_value_outside_the_call(decorator, change, misses):
+    calls = []
+
+    @decorator
+    def cached():
+        with change(get_level() + 1):
+            calls.append(LEVEL.get())
+        return calls[-1], LEVEL.get()
+
+    assert under_levels([1, 2, 1, 2, 1], cached) == [(2, 1), (3, 2)] * 2 + [(2, 1)]
+    assert len(calls) == misses
+
+
+def test_a_call_that_leaves_it_changed_is_not_kept():
+    cached = trace_cache(lambda: set_level(LEVEL.get() + 1))
+    with using_level(0):
+        cached(), cached(), set_level(0), cached()
+        assert (get_level(), cached.cache_info().currsize) == (1, 0)
+
+
+def test_a_key_that_holds_one_has_items_a_diff_and_a_digest(var):
+    old, new, again = under_levels([1, 2, 1], KeyBuilder(var, LEVEL).key)
+    assert old.items() == ((var.name, "default"), (LEVEL.name, 1))
+    assert new.diff(old) == {LEVEL.name: (1, 2)}
+    assert old == again and old.digest() == again.digest() != new.digest()
+
+
+def failing(*args):
+    raise OSError("broken")
+
+
+def test_an_error_in_get_names_it():
+    broken = External(unique_name(), failing, using_level)
+    cached = trace_cache(depends_on=[broken])(get_level)
+    for use in broken.get, KeyBuilder(broken).key, cached, lambda: propagate(id, also=[broken]):
+        with pytest.raises(OSError, match="broken") as caught:
+            use()
+        assert broken.name in said_of(caught.value)
+
+
+@contextlib.contextmanager
+def failing_on_exit(value):
+    yield
+    failing()
+
+
+@pytest.mark.parametrize("scope", [failing, contextlib.contextmanager(failing), failing_on_exit])
+def test_an_error_in_scope_names_it_and_leaves_nothing_entered(var, scope):
+    broken = External(unique_name(), get_level, scope)
+    with using_level(1), var.scope("bound"):
+        task = propagate(get_level, also=[LEVEL, broken])
+    with pytest.raises(OSError, match="broken") as caught:
+        task()
+    assert broken.name in said_of(caught.value) and LEVEL.name not in said_of(caught.value)
+    assert (get_level(), var.get()) == (0, "default")
+
+
+def test_also_refuses_what_is_no_list_of_externals(var):
+    for also in LEVEL, [var]:
+        for use in (lambda **options: propagate(id, **options), ThreadPoolExecutor):
+            with pytest.raises(TypeError, match="also"):
+                use(also=also)
+    with pytest.raises(TypeError, match="copy_context"):
+        propagate(id, copy_context="yes")
+
+
+def test_the_executor_carries_it_and_leaves_its_worker_as_it_was():
+    with ThreadPoolExecutor(1, also=[LEVEL]) as pool, using_level(1):
+        assert pool.submit(lambda function: function(), function=get_level).result() == 1
+        assert list(pool.map(lambda _: get_level(), "ab")) == [1, 1]
+        pool.submit(set_level, 2).result()
+        assert super(ThreadPoolExecutor, pool).submit(get_level).result() == 0
+
+
+def test_it_reaches_another_process_which_imports_its_module():
+    with using_level(1), decimal.localcontext(decimal.Context(prec=3)):
+        tasks = [
+            propagate(f, also=[LEVEL, external.DECIMAL]) for f in (get_level, decimal.getcontext)
+        ]
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        level, context, after = (pool.submit(f).result() for f in (*tasks, get_level))
+    assert (level, context.prec, after) == (1, 3, 0)
+
+
+def test_what_cannot_reach_another_process_says_why():
+    lock = External(unique_name(), threading.Lock, using_level)
+    with pytest.raises(pickle.PicklingError, match=f"{lock.name}.*out of also="):
+        pickle.dumps(propagate(id, also=[lock]))
+    code = "import hotscope._pickling as p; p.load_external(1, 'gone', '__main__')"
+    assert "a module that workers can import" in run_python(code, check=False).stderr
+
+
+def test_each_step_of_a_generator_or_coroutine_runs_under_it():
+    def generator():
+        yield get_level()
+        with using_level(2):
+            yield get_level()
+            yield get_level()
+
+    async def coroutine():
+        await asyncio.sleep(0)
+        return get_level()
+
+    with using_level(1):
+        generator, coroutine = (propagate(f, also=[LEVEL]) for f in (generator, coroutine))
+    assert [(seen, get_level()) for seen in generator()] == [(1, 0), (2, 0), (2, 0)]
+    assert inspect.iscoroutinefunction(coroutine) and asyncio.run(coroutine()) == 1
+
+
+def test_copy_context_gives_each_call_a_copy_and_refuses_to_pickle():
+    plain = contextvars.ContextVar("plain", default=0)
+
+    def increment():
+        plain.set(plain.get() + 1)
+        return plain.get()
+
+    def generator():
+        yield from (increment(), increment())
+
+    def capture():
+        plain.set(10)
+        with ThreadPoolExecutor(1, copy_context=True) as pool:
+            assert [pool.submit(increment).result(), *pool.map(lambda _: increment(), "a")] == [
+                11
+            ] * 2
+        return [propagate(function, copy_context=True) for function in (increment, generator)]
+
+    task, steps = contextvars.Context().run(capture)
+    assert (task(), on_new_thread(task), list(steps()), plain.get()) == (11, 11, [11, 12], 0)
+    with pytest.raises(pickle.PicklingError, match="copy_context=True is for threads"):
+        pickle.dumps(task)
+
+
+def test_nothing_is_imported_until_the_program_does_so():
+    code = """
+        import sys, hotscope
+        lazy = "external", "testing", "_listing", "_places", "_caches", "_reads", "_carry"
+        print([name for name in lazy if f"hotscope.{name}" in sys.modules])
+        from hotscope import external
+        cached = hotscope.trace_cache(depends_on=external.ALL)(external.DECIMAL.get)
+        print(hotscope.propagate(cached, also=external.ALL)())
+        print({"torch", "jax", "numpy", "sklearn", "decimal"} & set(sys.modules))
+        import decimal
+        print(dict(cached())["prec"])
+    """
+    assert run_python(code).stdout == "[]\nNone\nset()\n28\n"
