@@ -5,19 +5,28 @@ VERSIONS ?= 3.10 3.11 3.12 3.13 3.14 3.14t 3.15
 
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest
+# A marker expression that narrows any test target, such as "not slow".
+ONLY ?= slow or not slow
+CORES ?= native pure
+# These run again, with context-owned variables among the others.
+FOR_BOTH_OWNERS := $(foreach name,cache_properties concurrent decorators flights interrupts keys \
+    listing pickling recordings records scopes sets snapshots specialize state_machine trace_cache \
+    variables,tests/test_$(name).py)
 NATIVE_SOURCES := setup.py $(wildcard csrc/* src/hotscope/include/* src/hotscope/_native/*.p[xy][dix])
 SANITIZED := $(CURDIR)/build/sanitize
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
 .PHONY: demo test test-all test-subinterpreter test-frameworks sanitize lint bench bench-summary clean
-.PHONY: test-frameworks-native test-frameworks-pure
 
 demo: $(VENV)/.built
 	HOTSCOPE_BACKEND=native $(BIN)/python examples/demo.py
 
 test: $(VENV)/.built $(VENV)/.group-test
-	HOTSCOPE_BACKEND=native $(PYTEST)
-	HOTSCOPE_BACKEND=pure $(PYTEST) -m "not packaging"
+	set -e; for core in $(CORES); do \
+	    export HOTSCOPE_BACKEND=$$core; \
+	    $(PYTEST) -m "($(ONLY)) $$([ $$core = native ] || echo and not packaging)"; \
+	    TEST_OWNER=context PYTHON_THREAD_INHERIT_CONTEXT=0 $(PYTEST) -m "$(ONLY)" $(FOR_BOTH_OWNERS); \
+	done
 
 test-all:
 	set -e; for version in $(VERSIONS); do \
@@ -27,15 +36,10 @@ test-all:
 	python=$$(tools/find-python 3.15) && $(MAKE) test-subinterpreter PYTHON="$$python" VENV=.venv-3.15
 
 test-subinterpreter: $(VENV)/.built $(VENV)/.group-test
-	$(BIN)/python tools/test_in_subinterpreter.py
+	$(BIN)/python tools/test_in_subinterpreter.py -m "($(ONLY)) and not packaging"
 
-test-frameworks: test-frameworks-native test-frameworks-pure
-
-test-frameworks-native: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-frameworks
-	HOTSCOPE_BACKEND=native $(PYTEST) tests/frameworks
-
-test-frameworks-pure: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-frameworks
-	HOTSCOPE_BACKEND=pure $(PYTEST) tests/frameworks -m "not slow"
+test-frameworks: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-frameworks
+	set -e; for core in $(CORES); do HOTSCOPE_BACKEND=$$core $(PYTEST) tests/frameworks -m "$(ONLY)"; done
 
 # CPython keeps memory at exit, so leaks are left to the stress tests, which count bytes.
 sanitize: $(VENV)/.group-test
@@ -49,7 +53,7 @@ sanitize: $(VENV)/.group-test
 	    $(BIN)/python setup.py --quiet build --force --build-base $(SANITIZED) --build-lib $(SANITIZED)/lib
 	HOTSCOPE_BACKEND=native PYTHONPATH=$(SANITIZED)/lib PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
 	    LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
-	    $(PYTEST) --capture=sys -m "not packaging"
+	    $(PYTEST) --capture=sys -m "($(ONLY)) and not packaging"
 
 lint: $(VENV)/.built $(VENV)/.group-lint
 	$(BIN)/ruff check .

@@ -21,6 +21,7 @@ NAMES = [
     "options",
     "libraries",
     "carrying",
+    "external",
     "compilers",
     "checkpoints",
     "contexts",

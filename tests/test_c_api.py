@@ -63,6 +63,7 @@ def test_the_c_example(installation):
     assert "ImportError: hotscope's C API needs the native core" in on_pure.stderr
 
 
+@pytest.mark.slow
 def test_the_cython_example(installation, tmp_path_factory):
     source = tmp_path_factory.mktemp("source") / "cython_extension.pyx"
     source.write_text(docs.snippets(PAGE, "cython")[0])

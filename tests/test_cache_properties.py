@@ -2,6 +2,7 @@
 
 import contextlib
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import OWNER, on_new_thread
@@ -152,6 +153,7 @@ decorators = st.sampled_from(
 
 @settings(SEEDED, max_examples=400)
 @given(bodies, st.lists(calls, min_size=4, max_size=12), decorators)
+@pytest.mark.slow
 def test_a_cached_result_equals_the_uncached_one(bodies, steps, decorate):
     plain, cached = Interpreter(bodies, lambda f: f), Interpreter(bodies, decorate)
     for scopes, index, x in situations(steps * 2):

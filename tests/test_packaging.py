@@ -50,6 +50,7 @@ def test_the_sdist_has_no_generated_c(sdist):
     assert folders == {"csrc"}
 
 
+@pytest.mark.thorough
 def test_it_installs_from_a_git_url_in_an_isolated_build(checkout, tmp_path):
     repository = shutil.copytree(checkout, tmp_path / "repository")
     run("git", "init", cwd=repository)

@@ -13,6 +13,8 @@ from support.properties import SEEDED
 import hotscope
 from hotscope import UNSET
 
+pytestmark = [pytest.mark.slow, pytest.mark.stress]
+
 PLAIN = hotscope.Var("machine.plain", 0, owner=OWNER)
 BARE = hotscope.Var("machine.bare")
 LOCAL = hotscope.Var("machine.local", 0, propagate=False)

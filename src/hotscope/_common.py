@@ -90,6 +90,7 @@ _UPWARD = {
     "log_miss": "_caches.explanations",
     "options_of": "_config",
     "place_of_caller": "_places",
+    "prepare_contexts": "_context_edits",
     "reduce_external": "_carry.pickles",
     "reduce_options": "_carry.pickles",
     "reduce_snapshot": "_carry.pickles",
@@ -188,9 +189,9 @@ def other_context_error(scope: object) -> ScopeError:
 
 def needs_its_context(steps: "Any") -> bool:
     """Return whether only the context that entered a scope's half there may leave it."""
-    if isinstance(steps, tuple):
-        return any(pushed is not None or isinstance(subject, str) for subject, _, pushed in steps)
-    return getattr(steps, "_context_head", None) is not None
+    return isinstance(steps, tuple) and any(
+        pushed is not None or isinstance(subject, str) for subject, _, pushed in steps
+    )
 
 
 def binding_scopes(entries: "Any") -> "list[tuple[Any, int]]":

@@ -16,14 +16,25 @@ its own. So all from a context's oldest frame upward counts as that context's.
 
 from __future__ import annotations
 
+import gc
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from ._backend import core
-from ._common import UNSET, origin_of_set
+from ._common import UNSET, origin_of_set, upward
 
 T = TypeVar("T")
 Entries = list[core.ContextEntry]
+
+
+def prepare_contexts() -> None:
+    """Call before a variable comes to belong to contexts."""
+    if sys.version_info < (3, 12) and core.collection_callback not in gc.callbacks:
+        gc.callbacks.append(core.collection_callback)
+    # A finalizer may need these at shutdown, when nothing can be imported any more.
+    for needed in _FOR_THE_CORES:
+        getattr(upward, needed.__name__)
 
 
 def is_open_here(entry: core.ContextEntry) -> bool:
@@ -50,18 +61,15 @@ def leave_in_context(entry: core.ContextEntry | None) -> None:
 def lift_in_context(floor: core.ContextEntry | None) -> Entries:
     """Take out `floor` and all above it, and return the latter. None stands for the bottom."""
 
-    def lift(entries: Entries) -> Entries | None:
+    def lift(entries: Entries) -> Entries:
         if floor is not None and floor not in entries:
-            return None
+            return []
         start = 0 if floor is None else entries.index(floor)
         lifted = entries[start + (floor is not None) :]
         del entries[start:]
         return lifted
 
-    lifted = _edit(lift)
-    if lifted is not None and floor is not None:
-        floor.closed = True
-    return lifted or []
+    return _edit(lift)
 
 
 def assign_in_context(values: dict[Any, Any]) -> None:
@@ -106,7 +114,7 @@ def compact_context() -> None:
             is_needed = steps.is_running
             if is_needed:  # It may yet ask what was bound when it began.
                 rebound, is_replaced, is_muted = set(), False, False
-        elif not frame.entry.closed and frame.owner() is not None:
+        elif (not frame.entry.closed and frame.owner() is not None) or _brings_listeners(steps):
             is_needed = True
         elif is_replaced:
             is_needed = False
@@ -115,7 +123,7 @@ def compact_context() -> None:
         elif isinstance(steps, core.Snapshot):
             is_needed = is_replaced = True
         else:
-            is_needed = any(_has_effect(step, rebound) for step in steps)
+            is_needed = any(pushed is not None and v not in rebound for v, _, pushed in steps)
             rebound.update(variable for variable, _, pushed in steps if pushed is False)
         if is_needed:
             kept.append(frame)
@@ -124,11 +132,16 @@ def compact_context() -> None:
     core.commit_frame(top, compacted)
 
 
-def _has_effect(step: tuple[Any, Any, bool | None], rebound: set[object]) -> bool:
-    subject, _, pushed = step
-    if isinstance(subject, core.Snapshot):
-        return any(recording.is_running for recording, _ in core.audience())
-    return pushed is not None and subject not in rebound
+def _brings_listeners(steps: Any) -> bool:
+    if isinstance(steps, tuple):
+        return any(_brings_listeners(subject) for subject, _, pushed in steps if pushed is None)
+    if not isinstance(steps, core.Snapshot) or not steps._audience:
+        return False
+    heard: Any = steps._audience
+    todo = [recording for recording, _ in heard] if isinstance(heard, tuple) else [heard]
+    for recording in todo:
+        todo += [outer for outer, _ in recording.outer if outer not in todo]
+    return any(recording.is_running for recording in todo)
 
 
 def _frames(top: core.Frame) -> list[core.Frame]:
@@ -201,3 +214,13 @@ def _is_boundary(entry: core.ContextEntry, variable: Any) -> bool:
         subject is variable or (pushed is None and subject == variable._group)
         for subject, _, pushed in steps
     )
+
+
+_FOR_THE_CORES = (
+    assign_in_context,
+    compact_context,
+    is_open_here,
+    leave_in_context,
+    lift_in_context,
+    sweep_context,
+)

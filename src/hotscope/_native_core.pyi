@@ -31,6 +31,7 @@ announce_next_change = _pure.announce_next_change
 assign_all = _pure.assign_all
 audience = _pure.audience
 cached_function = _pure.cached_function
+collection_callback = _pure.collection_callback
 commit_frame = _pure.commit_frame
 computed_scope = _pure.computed_scope
 context_owner = _pure.context_owner

@@ -281,6 +281,8 @@ def plan_declaration(
     if not isinstance(propagate, bool):
         raise TypeError(f"propagate of {name!r} must be True or False, not {propagate!r}")
     check_owner(name, owner, propagate)
+    if owner == "context":
+        upward.prepare_contexts()
 
     def is_ours_to_configure(declared: "V") -> bool:
         if declared._kind == "External":

@@ -73,6 +73,22 @@ def test_a_read_in_an_unrelated_context_depends_on_the_default_alone(var, elsewh
     assert results_under(var, ["default"], cached) == ["changed"]
 
 
+def test_a_distant_descendant_of_a_worker_still_tells_of_the_defaults_it_reads(var, other):
+    unrelated = hotscope.snapshot()
+
+    def worker():
+        context = unrelated.run(contextvars.copy_context)
+        for i in range(100):
+            context = context.run(other.scope(i)(contextvars.copy_context))
+        return context
+
+    cached = trace_cache(
+        lambda: on_new_thread(on_new_thread(hotscope.propagate(worker)).run, var.get)
+    )
+    assert cached() == var.set_default("changed")
+    assert cached() == "changed"
+
+
 def test_a_set_in_a_child_of_the_call_does_not_keep_it_out_of_the_cache(var):
     cached = trace_cache(lambda: through_to_thread(lambda: var.set(1) or var.get()))
     assert (results_under(var, [2, 3], cached), cached.cache_info().hits) == ([1, 1], 1)

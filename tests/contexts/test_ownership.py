@@ -99,8 +99,8 @@ def test_a_context_takes_its_scopes_to_another_thread_unless_they_bind_the_threa
     assert (context.run(var.get), threads.get()) == ("default", "default")
 
 
-def test_a_scope_that_binds_no_context_variable_may_still_be_left_in_another_context(var, threads):
-    with threads.scope("taken"):
+def test_a_scope_that_names_no_context_variable_may_still_be_left_in_another_context(var, threads):
+    with threads.scope("taken"), var.scope("another library's"):
         taken = hotscope.snapshot()
     with var.scope("outer"):
         for scope in threads.scope(1), hotscope.untracked(), taken.scope():
@@ -215,6 +215,48 @@ def test_a_value_is_freed_with_its_scope_or_its_context(var, stack, threads):
         assert reference() is None
     finally:
         gc.enable()
+
+
+def test_a_context_that_was_copied_under_a_snapshot_keeps_none_of_the_threads_values(var, threads):
+    with threads.scope(value := Value()), var.scope(1):
+        taken = hotscope.snapshot()
+    contexts = [taken.run(contextvars.copy_context), taken.scope()(contextvars.copy_context)()]
+    reference = weakref.ref(value)
+    del value, taken
+    assert reference() is None and [context.run(var.get) for context in contexts] == [1, 1]
+
+
+def test_a_finalizer_may_close_a_generator_while_a_context_is_being_copied():
+    code = """
+        import contextvars, hotscope
+
+        @hotscope.Var("var", owner="context").scope(1)
+        def generator():
+            yield
+
+        plain, copies = contextvars.ContextVar("plain"), []
+        plain.set(1)
+        for i in range(4000):
+            cycle = [generator()]
+            cycle.append(cycle), next(cycle[0])
+            copies += [contextvars.copy_context() for _ in range(i % 7)]
+        print({copy[plain] for copy in copies})
+    """
+    assert run_python(code, env={"PYTHONMALLOC": "debug"}).stdout == "{1}\n"
+
+
+def test_a_finalizer_may_set_one_at_shutdown():
+    code = """
+        import os, hotscope
+
+        class Late:
+            def __del__(self, var=hotscope.Var("var", owner="context"), write=os.write):
+                var.set(b"set")
+                write(1, var.get())
+
+        late = Late()
+    """
+    assert run_python(code).stdout == "set"
 
 
 def test_a_cycle_through_a_context_is_collected(var):

@@ -200,6 +200,25 @@ def test_asgiref_copies_sets_back_and_scopes_still_end(twin):
     asyncio.run(middleware())
 
 
+@pytest.mark.parametrize("callers", ["default", "caller's"])
+def test_asgiref_brings_nothing_of_an_isolated_coroutine_to_its_caller(var, other, callers):
+    @var.scope("decorator's")
+    async def view():
+        await sync_to_async(other.set)("view's")
+        with var.scope("inner"):
+            await sync_to_async(int)()
+        return var.get(), other.get()
+
+    async def main():
+        with hotscope.scope({} if callers == "default" else {other: callers}):
+            for _ in range(2):
+                assert await view() == ("decorator's", "view's")
+                assert (var.get(), other.get()) == ("default", callers)
+        return hotscope.snapshot().items()
+
+    assert contextvars.Context().run(asyncio.run, main()) == ()
+
+
 def test_a_set_that_asgiref_copies_back_keeps_a_call_out_of_the_cache(var):
     async def change():
         var.set("changed")

@@ -249,6 +249,7 @@ print(len(versions), interrupted)
 
 
 @each_kind
+@pytest.mark.slow
 def test_200_kills_at_random_moments_leave_a_whole_checkpoint(kind):
     versions, interrupted = map(int, run(sys.executable, "-c", KILLS, kind).stdout.split())
     assert versions > 10

@@ -127,6 +127,7 @@ def test_the_copy_of_an_object_calls_its_own_method_as_with_jit(name, duplicate)
     assert twin.forward(0) == 2
 
 
+@pytest.mark.slow
 def test_the_example():
     assert run_example("jax_specialize.py").splitlines() == [
         "stock:    float32, then float32",

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 from jax import lax
-from support import Value, changes, run_python, unique_name
+from support import Value, changes, run_python, seeds, unique_name
 
 import hotscope
 from hotscope import specialize
@@ -296,7 +296,7 @@ def test_a_jax_without_user_contexts_is_refused_clearly():
     assert "specialize cannot see into inner jits" in run_python(code).stderr
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", seeds(12))
 @pytest.mark.parametrize("mode", ["specialize", "follow under jit", "follow alone"])
 def test_a_random_program_gives_what_it_does_uncompiled(followed, mode, seed):
     randomly = random.Random(seed)

@@ -20,6 +20,7 @@ def run_with(port, code, folder=None, **env):
     return run_python(prelude + textwrap.dedent(code), env=env, cwd=folder).stdout
 
 
+@pytest.mark.slow
 def test_scikit_learns_own_tests_pass(tmp_path):
     assert "hotscope" in run_with(
         "scikit_learn", "import sklearn; print(sklearn.get_config.__self__.__class__.__mro__)"
@@ -28,6 +29,7 @@ def test_scikit_learns_own_tests_pass(tmp_path):
     assert run_installed_tests("ports.scikit_learn", modules, tmp_path) == 25
 
 
+@pytest.mark.slow
 def test_scikit_learn_has_stocks_options_and_environment_variables():
     code = "import sklearn; sklearn.set_config(None, 7); print(sklearn.get_config())"
     env = {"SKLEARN_ASSUME_FINITE": "0", "SKLEARN_PAIRWISE_DIST_CHUNK_SIZE": "64"}
@@ -135,7 +137,10 @@ KERAS = """
 """
 
 
-@pytest.mark.parametrize("back_end", ["jax", pytest.param("tensorflow", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "back_end", ["jax", pytest.param("tensorflow", marks=pytest.mark.thorough)]
+)
+@pytest.mark.slow
 def test_a_keras_model_builds_fits_saves_and_survives_a_new_session(back_end, tmp_path):
     env = {"KERAS_BACKEND": back_end, "KERAS_HOME": str(tmp_path)}
     (home, ported), (_, stock) = (

@@ -4,7 +4,7 @@ import functools
 import random
 
 import pytest
-from support import ROOT, changes, run_python, unique_name
+from support import ROOT, changes, run_python, seeds, unique_name
 
 import hotscope
 from hotscope import specialize
@@ -186,7 +186,7 @@ def test_a_tensorflow_that_keys_its_functions_otherwise_is_refused(tf, scale, mo
     scale.scope([])(lambda: None)()
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", seeds(8))
 @pytest.mark.parametrize("mode", ["specialize", "follow"])
 def test_a_random_program_gives_what_it_does_uncompiled(tf, installed, scales, mode, seed):
     randomly = random.Random(seed)
@@ -200,6 +200,7 @@ def test_a_random_program_gives_what_it_does_uncompiled(tf, installed, scales, m
 
 
 @pytest.mark.parametrize("back_end", ["jax", "tensorflow"])
+@pytest.mark.slow
 def test_keras_predict_evaluate_and_fit_follow(back_end, tmp_path):
     code = f"""
         import keras, numpy as np, hotscope

@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from support import ROOT, run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def findings():

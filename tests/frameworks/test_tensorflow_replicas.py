@@ -78,6 +78,7 @@ def is_a_race(kind, operation):
 
 @pytest.mark.parametrize("operation", OPERATIONS)
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_no_export_that_stock_gets_right_goes_wrong(
     tf, integration, strategy, tmp_path, kind, operation
 ):
@@ -103,6 +104,7 @@ def test_no_export_that_stock_gets_right_goes_wrong(
     )
 
 
+@pytest.mark.slow
 def test_the_example():
     lines = run_example("tensorflow_replicas.py").splitlines()
     assert lines == ["live:     9.0", "stock:    18.0", "hotscope: 9.0"]

@@ -7,7 +7,7 @@ from typing import Literal
 
 import pytest
 import torch
-from support import changes, on_new_thread, run_python
+from support import changes, on_new_thread, run_python, seeds
 from torch.utils.checkpoint import checkpoint
 
 import hotscope
@@ -366,7 +366,7 @@ TRANSFORMS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", seeds(8))
 @pytest.mark.parametrize("mode", ["whole", "with breaks", "gradients"])
 def test_a_random_program_gives_what_it_does_uncompiled(mode, seed):
     randomly, variables = random.Random(seed), (scale, offset)

@@ -1,6 +1,7 @@
 """Each scenario takes a process for itself: `python scenarios.py <name>`."""
 
 import contextlib
+import contextvars
 import gc
 import importlib
 import os
@@ -331,6 +332,33 @@ def eight_threads_share_everything():
 
     run_threads(*[work] * 8)
     assert {len(variables) for variables in declared} == {1}
+
+
+@scenario
+def eight_threads_share_the_frames_of_one_context():
+    sys.setswitchinterval(1e-5)
+    inherited, own = (hotscope.Var(f"stress.{name}", 0, owner="context") for name in ("a", "b"))
+    shared_keys = hotscope.KeyBuilder(inherited, own, var)
+    cached = hotscope.trace_cache(maxsize=8)(lambda: (inherited.get(), own.get(), var.get()))
+    with inherited.scope(Value()):
+        parents = [contextvars.copy_context()]
+
+    def step(me):
+        value, before = inherited.get(), own.get()
+        with var.scope(me):
+            assert cached() == tuple(x for _, x in shared_keys.key().items()) == (value, before, me)
+        with own.scope(me):
+            inherited.set(value := Value())
+            assert hotscope.snapshot().run(cached) == (value, me, "default")
+            parents[0] = contextvars.copy_context()
+
+    def work():
+        for _ in range(1000):
+            parents[0].copy().run(step, threading.get_ident())
+
+    run_threads(*[work] * 8)
+    parents.clear(), cached.cache_clear(), gc.collect()
+    assert len(alive) == 0
 
 
 def cap_memory():

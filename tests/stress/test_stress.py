@@ -8,7 +8,11 @@ from support import ROOT, run
 
 import hotscope
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="written for Linux")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.stress,
+    pytest.mark.skipif(sys.platform != "linux", reason="written for Linux"),
+]
 
 SCRIPT = Path(__file__).with_name("scenarios.py")
 NAMES = [

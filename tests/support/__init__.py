@@ -27,6 +27,10 @@ thread_owner_only = pytest.mark.skipif(OWNER == "context", reason="holds for a t
 _numbers = itertools.count()
 
 
+def seeds(count):
+    return [pytest.param(i, marks=[pytest.mark.thorough] * (i >= 3)) for i in range(count)]
+
+
 def unique_name(stem="var"):
     """Variables live as long as the process, so each test declares its own."""
     return f"tests.{stem}{next(_numbers)}"

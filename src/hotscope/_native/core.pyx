@@ -60,4 +60,5 @@ include "layers.pxi"
 (<PyTypeObject *>Scope).tp_name = b"hotscope.Scope"
 (<PyTypeObject *>Snapshot).tp_name = b"hotscope.Snapshot"
 
+collection_callback = new_function(<hs_fastcall>note_collection, None, "hotscope", "on_gc", "")
 capsule = hs_new_capsule(Variable)

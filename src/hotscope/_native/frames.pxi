@@ -1,7 +1,11 @@
 cdef extern from "Python.h":
     Py_ssize_t Py_REFCNT(object)
+    object PyContext_CopyCurrent()
 
 cdef Py_ssize_t FIRST_COMPACTION = common.SHORT_CHAIN
+# `_pure/frames.py` says what these two are for.
+cdef bint is_collecting = False
+cdef list kept_contexts = []
 
 
 @cython.final
@@ -175,7 +179,16 @@ cpdef inline Frame frame_to_build_on(owner):
 
 
 cpdef inline bint commit_frame(Frame top, Frame frame) except -1:
+    if is_collecting:
+        kept_contexts.append(PyContext_CopyCurrent())
+    elif kept_contexts:
+        kept_contexts.clear()
     return hs_context_commit(hs_thread_for_closing(), top, frame)
+
+
+cdef object note_collection(_home, PyObject **args, Py_ssize_t nargs):
+    global is_collecting
+    is_collecting = nargs != 0 and <object>args[0] == "start"
 
 
 cdef inline int enter_context(ContextEntry entry) except -1:
@@ -219,40 +232,39 @@ cdef inline bint is_context_bare() noexcept:
     return hs_top_frame() == hs_bottom_frame
 
 
-cdef ContextEntry enter_floor(list entries):
-    cdef ContextEntry entry, floor = new_context_entry(())
+cdef int lay_in_context(ContextEntry floor, list entries) except -1:
+    """Applies `floor`, unless it is None, and then those of `entries` that are still open."""
+    cdef ContextEntry entry
     cdef bint is_skipped
-    floor.is_floor = True
     owner = context_owner()
     while True:
-        top = frame_to_build_on(owner)
-        frame, is_skipped = frame_over(top, floor, owner), False
+        frame = top = frame_to_build_on(owner)
+        if floor is not None:
+            frame = frame_over(top, floor, owner)
+        is_skipped = False
         for entry in entries or ():
             is_skipped = is_skipped if entry.is_set else entry.closed
             if not is_skipped:
                 frame = frame_over(frame, entry, owner)
         if commit_frame(top, frame):
-            return floor
+            return 0
 
 
 cdef list lift_from_context(ContextEntry floor):
     """Leaves `floor`, or with None the bottom. Returns the entries above it, or None."""
-    if floor is None:
-        return None if is_context_bare() else upward.lift_in_context(None)
+    if floor is None and is_context_bare():
+        return None
     cdef list entries = None
     cdef Frame top = <Frame>hs_top_frame()
     cdef Frame frame = top
-    try:
-        owner = context_owner()
-        while frame.owner is owner and frame.entry is not floor:
-            entries = entries or []
-            entries.append(frame.entry)
-            frame = frame.below
-        if not (frame.owner is owner and commit_frame(top, frame.below)):
-            return upward.lift_in_context(floor)
-        floor.closed = True
-    finally:
-        abandon(floor)
+    owner = context_owner()
+    while frame.owner is owner and frame.entry is not floor:
+        entries = entries or []
+        entries.append(frame.entry)
+        frame = frame.below
+    cdef bint is_all_own = frame.depth == 0 if floor is None else frame.owner is owner
+    if not (is_all_own and commit_frame(top, frame if floor is None else frame.below)):
+        return upward.lift_in_context(floor)
     if entries is not None:
         entries.reverse()
     return entries

@@ -8,6 +8,7 @@ cdef class Layer:
     cdef bint leaves_context_alone
     cdef list context_entries
     cdef ContextEntry context_floor
+    cdef bint is_on_context_floor
 
     def __cinit__(self, scope=None, bint leaves_context_alone=False):
         self.leaves_context_alone = leaves_context_alone
@@ -24,6 +25,8 @@ cdef class Layer:
 
     def __dealloc__(self):
         close_all(self.context_entries)
+        if self.context_floor is not None:
+            self.context_floor.closed = True
         hs_layer_free(&self.entries)
 
     def run(self, function, /, *args, **kwargs):
@@ -93,21 +96,30 @@ cdef class Layer:
         except BaseException:
             self.running = False
             raise
-        if self.leaves_context_alone or not uses_contexts():
-            return 0
-        if self.context_entries or not is_context_bare():
+        if uses_contexts() and not self.leaves_context_alone:
             try:
-                self.context_floor = enter_floor(self.context_entries)
+                self.resume_in_context()
             except BaseException:
                 self.suspend_on_thread()
                 raise
-            self.context_entries = None
+        return 0
+
+    cdef int resume_in_context(self) except -1:
+        self.is_on_context_floor = not is_context_bare()
+        if self.is_on_context_floor:
+            if self.context_floor is None:
+                self.context_floor = new_context_entry(())
+                self.context_floor.is_floor = True
+            lay_in_context(self.context_floor, self.context_entries)
+        elif self.context_entries:
+            lay_in_context(None, self.context_entries)
+        self.context_entries = None
         return 0
 
     cdef inline int suspend(self) except -1:
         if self.leaves_context_alone or not uses_contexts():
             return self.suspend_on_thread()
-        floor, self.context_floor = self.context_floor, None
+        floor = self.context_floor if self.is_on_context_floor else None
         try:
             self.context_entries = lift_from_context(floor)
         finally:

@@ -107,7 +107,10 @@ cdef class Scope:
         else:
             return self.open_with(self.value)
         self.check_opened(status)
-        return self.open_in_context(new_context_entry(self.value)) if with_context else 0
+        if not with_context:
+            return 0
+        half = (<Snapshot>self.value).context_half() if type(self.value) is Snapshot else self.value
+        return self.open_in_context(new_context_entry(half))
 
     cdef int open_with(self, tuple steps) except -1:
         cdef tuple step, on_thread = steps, in_context = ()

@@ -43,6 +43,14 @@ cdef class Snapshot:
     cdef inline bint is_bare(self) noexcept:
         return self._context_head is None and self._audience is None
 
+    cdef Snapshot context_half(self):
+        if self._head is None:
+            return self
+        cdef Snapshot half = Snapshot.__new__(Snapshot)
+        half._context_head, half._generation = self._context_head, self._generation
+        half._audience, half.hearing = self._audience, self.hearing
+        return half
+
     cdef inline int open(self, guard, hs_ticket **handle) except -1:
         cdef hs_entry entry
         fill_entry(&entry, NULL, HS_SNAPSHOT, <PyObject *>self)
@@ -60,7 +68,7 @@ cdef object run_in_snapshot(Snapshot snapshot, PyObject **args, Py_ssize_t nargs
     snapshot.open(snapshot, &ticket)
     try:
         if uses_contexts() and not (snapshot.is_bare() and is_context_bare()):
-            entry = new_context_entry(snapshot)
+            entry = new_context_entry(snapshot.context_half())
             enter_context(entry)
         return PyObject_Vectorcall(<object>args[0], args + 1, nargs - 1, names)
     finally:
@@ -72,7 +80,11 @@ cdef inline int end_run(hs_ticket **ticket, ContextEntry entry) except -1:
         return hs_discard(hs_thread_for_closing(), ticket)
     try:
         close_all(lift_from_context(entry))
+        if entry is not None:
+            entry.closed = True
     finally:
+        if entry is not None:
+            abandon(entry)
         hs_discard(hs_thread_for_closing(), ticket)
     return 0
 

@@ -81,6 +81,14 @@ class StoredSnapshot:
     _observed: bool
 
 
+def context_half(snapshot: StoredSnapshot) -> StoredSnapshot:
+    """What a context needs of it. The tasks that inherit it must not keep a thread's values."""
+    half = object.__new__(type(snapshot))
+    for name in StoredSnapshot.__slots__:
+        setattr(half, name, None if name == "_head" else getattr(snapshot, name))
+    return half
+
+
 def hearing_under(listener: Any, outer: Hearing) -> Hearing:
     if listener is None:
         return Hearing(outer.level, limited(outer.audience, EFFECTS), outer.observed)

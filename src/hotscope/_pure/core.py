@@ -13,6 +13,7 @@ from .followers import Follower, announce_next_change, is_bound_elsewhere, requi
 from .frames import (
     ContextEntry,
     Frame,
+    collection_callback,
     commit_frame,
     context_owner,
     frame_over,
@@ -63,6 +64,7 @@ __all__ = [
     "assign_all",
     "audience",
     "cached_function",
+    "collection_callback",
     "commit_frame",
     "computed_scope",
     "context_owner",

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextvars
 import gc
 import weakref
+from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any, final
 
 from hotscope import _common
@@ -69,6 +71,13 @@ class Frame:
 _BOTTOM = Frame()
 _top = contextvars.ContextVar[object]("hotscope", default=None)
 _probe = contextvars.ContextVar[None]("hotscope.probe")
+
+# Before Python 3.12 the collector can run a finalizer in the middle of `copy_context()`, which
+# then uses a mapping that a change of ours has freed. So we keep those alive for a while.
+_kept_contexts: list[contextvars.Context] = []
+_phases = OrderedDict(start=None, stop=None)
+# For `gc.callbacks`. A Python function there would swallow interrupts.
+collection_callback: Callable[..., object] = _phases.move_to_end
 
 
 def binding_in(head: Head | None, variable: StoredVariable) -> Binding | None:
@@ -163,8 +172,19 @@ def frame_to_build_on(owner: Owner) -> Frame:
     return current_frame()
 
 
+def _is_collecting() -> bool:
+    try:
+        return next(reversed(_phases)) == "start"
+    except RuntimeError:  # A whole collection has come between the two calls.
+        return True
+
+
 def commit_frame(top: Frame, frame: Frame) -> bool:
     """Make `frame` the top one. Return False if `top` is out of date."""
+    if gc.callbacks and _is_collecting():
+        _kept_contexts.append(contextvars.copy_context())
+    else:
+        _kept_contexts.clear()
     if top_frame() is not top:
         return False
     token = _top.set(frame)
@@ -212,9 +232,8 @@ def leave_context(entry: ContextEntry) -> None:
 
 def lift_from_context(floor: ContextEntry | None) -> list[ContextEntry]:
     """Leave `floor`, and return the entries above it. None is the bottom."""
-    try:
-        is_bare = floor is not None and _is_on_top(floor, top_frame())
-        return [] if is_bare else upward.lift_in_context(floor)
-    finally:
-        if floor is not None:
-            leave_context(floor)
+    top = top_frame()
+    if floor is not None and _is_on_top(floor, top) and commit_frame(top, top.below):
+        return []
+    lifted: list[ContextEntry] = upward.lift_in_context(floor)
+    return lifted

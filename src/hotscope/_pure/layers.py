@@ -36,6 +36,9 @@ class Layer:
     def __init__(self, scope: Scope | None = None, leaves_context_alone: bool = False) -> None:
         self._entries: list[Entry] = []
         self._context_entries: list[ContextEntry] = []
+        # One for all steps, since asgiref brings an earlier step's frames back into a later one.
+        self._context_floor = ContextEntry(())
+        self._context_floor.is_floor = True
         self._leaves_context_alone = leaves_context_alone
         self._is_idle = True
         if scope is not None and leaves_context_alone:
@@ -99,8 +102,7 @@ class _Step:
         layer._is_idle = False
         _lay_down(layer, self.thread, self.floor)
         if Contexts.in_use and not layer._leaves_context_alone:
-            self.context_floor = floor = ContextEntry(())
-            floor.is_floor = True
+            self.context_floor = floor = layer._context_floor
             enter_context(floor, *still_open(layer._context_entries))
             layer._context_entries = []
 

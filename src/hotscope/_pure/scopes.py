@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, final
 from hotscope import _common
 from hotscope._common import IS_DEBUGGING, upward
 
-from .chains import StoredSnapshot
+from .chains import StoredSnapshot, context_half
 from .frames import ContextEntry, Contexts, enter_context, leave_context, may_leave
 from .store import BOTTOM, Entry, Thread, current_thread, still_open
 
@@ -118,8 +118,11 @@ def _reaches_context(steps: Any) -> bool:
 
 def _enter_both(state: dict[str, Any], entry: Entry, thread: Thread) -> None:
     """Whatever changes who listens has a half on each side. A binding goes to its owner."""
+    in_context: Any
     in_context = steps = entry.steps
-    if isinstance(steps, tuple):
+    if isinstance(steps, StoredSnapshot):
+        in_context = context_half(steps)
+    elif isinstance(steps, tuple):
         in_context = tuple(filter(_is_for_context, steps))
         entry.steps = tuple(
             step

@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar, final
 from hotscope._common import MAX_GENERATIONS, SHORT_CHAIN, upward
 
 from .audiences import audience
-from .chains import Audience, Binding, StoredSnapshot
+from .chains import Audience, Binding, StoredSnapshot, context_half
 from .frames import ContextEntry, Contexts, current_frame, enter_context, lift_from_context
 from .layers import lift
 from .scopes import Scope, computed_scope
@@ -37,7 +37,7 @@ class Snapshot(StoredSnapshot):
         """Call `function` under these bindings. Scopes that it leaves open end with the call."""
         thread, entry = current_thread(), Entry()
         entry.steps = self
-        half = ContextEntry(self) if Contexts.in_use else None
+        half = ContextEntry(context_half(self)) if Contexts.in_use else None
         try:
             thread.apply((entry,))
             if half is not None:
@@ -46,8 +46,8 @@ class Snapshot(StoredSnapshot):
         finally:
             lift(thread, entry)
             if Contexts.in_use:
-                for left_open in lift_from_context(half):
-                    left_open.closed = True
+                for ended in filter(None, (*lift_from_context(half), half)):
+                    ended.closed = True
 
     def items(self) -> tuple[tuple[str, Any], ...]:
         """Return a (name, value) pair for each variable that was bound."""
