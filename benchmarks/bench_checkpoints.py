@@ -32,14 +32,14 @@ def guard_target():
     )
 
 
-def agreement_target():
+def agreement_targets():
     command = [sys.executable, Path(__file__).with_name("agreement_job.py")]
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     ranks = []
 
-    def time_steps(kind):
+    def ask(kind):
         for rank in range(len(ranks), 2):
-            arguments = [str(rank), (folder / "rendezvous").as_uri()]
+            arguments = [str(rank), folder]
             ranks.append(subprocess.Popen(command + arguments, **options))
             cleanup.callback(ranks[-1].terminate)
             cleanup.callback(ranks[-1].stdin.close)
@@ -47,11 +47,17 @@ def agreement_target():
             print(kind, file=rank.stdin)
         return max(int(rank.stdout.readline()) for rank in ranks)
 
-    return Target(
-        Measurement("10 ms step, `torch_agreement()`", lambda: time_steps("guarded")),
-        Measurement("the step alone", lambda: time_steps("bare")),
+    yield Target(
+        Measurement("10 ms step, `torch_agreement()`", lambda: ask("guarded")),
+        Measurement("the step alone", lambda: ask("bare")),
         at_most=1.01,
         max_rounds=9,
+    )
+    yield Target(
+        Measurement("a shared save, 2 ranks of 50 MB", lambda: ask("shared")),
+        Measurement("written and synced in place", lambda: ask("in place")),
+        at_most=1.1,
+        max_rounds=41,
     )
 
 
@@ -87,5 +93,5 @@ def write_target():
 def targets():
     yield guard_target()
     if optional("torch"):
-        yield agreement_target()
+        yield from agreement_targets()
     yield write_target()

@@ -46,6 +46,7 @@ new_entry = _pure.new_entry
 note_fork = _pure.note_fork
 note_new_key_function = _pure.note_new_key_function
 note_shared_change = _pure.note_shared_change
+obey_sigterm_only_from = _pure.obey_sigterm_only_from
 own_methods = _pure.own_methods
 reader = _pure.reader
 registry = _pure.registry

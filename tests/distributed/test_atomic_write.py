@@ -1,18 +1,23 @@
+import ctypes
 import errno
 import os
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support import run, run_python, tree
 
 from hotscope.distributed import Worker, _syscalls, atomic_write
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs links, locks and exchange")
+IS_WINDOWS = sys.platform == "win32"
+posix_only = pytest.mark.skipif(
+    IS_WINDOWS, reason="needs links, fork or an exchange of directories"
+)
 
 ONE = Worker("worker", 1, 1, 2, False)
-each_kind = pytest.mark.parametrize("kind", ["file", "directory"])
+each_kind = pytest.mark.parametrize("kind", ["file", pytest.param("directory", marks=posix_only)])
 
 
 @pytest.fixture(autouse=True)
@@ -46,15 +51,14 @@ def contents():
         "real/../ckpt",
         "my ckpt",
         "\u51fa\u529b",
-        "link/ckpt",
-        "link/../ckpt",
-        "x" * 250 + ".pt",
+        *["link/ckpt", "link/../ckpt", "x" * 250 + ".pt"] * (not IS_WINDOWS),
     ],
     ids=lambda path: ascii(path[-20:]),
 )
 def test_the_chiefs_write_replaces_the_old_one_at_the_end(path, kind):
     os.makedirs("real/inner")
-    os.symlink("real/inner", "link")
+    if not IS_WINDOWS:
+        os.symlink("real/inner", "link")
     write(path, kind, "old")
     with atomic_write(Path(path)) as staging:
         assert staging.parent.samefile(Path(path).parent)
@@ -120,6 +124,7 @@ def test_a_companion_file_is_not_silently_lost():
     assert contents() == ["old"]
 
 
+@posix_only
 def test_a_writer_that_was_swept_does_not_commit_the_rest(monkeypatch):
     monkeypatch.setattr(_syscalls, "try_lock", lambda descriptor: True)  # locks of each node's own
     write("ckpt", "directory", "old")
@@ -130,6 +135,7 @@ def test_a_writer_that_was_swept_does_not_commit_the_rest(monkeypatch):
     assert sorted(contents()) == ["old", "other job's"]
 
 
+@posix_only
 def test_a_child_that_is_forked_in_the_body_leaves_the_write_alone():
     run_python("""
         import os, sys
@@ -144,17 +150,54 @@ def test_a_child_that_is_forked_in_the_body_leaves_the_write_alone():
     assert contents() == ["first, second"]
 
 
+@posix_only
 def test_a_special_file_is_not_replaced():
     os.mkfifo("pipe")
     with pytest.raises(OSError, match="neither a file nor"), atomic_write("pipe"):
         pytest.fail("the body ran")
 
 
+def test_a_second_writer_of_one_path_leaves_the_first_whole():
+    with atomic_write("ckpt") as staging:
+        fill(staging, "directory", "first shard")
+        code = "import hotscope.distributed as d\nwith d.atomic_write('ckpt'): exit()"
+        run_python(code)
+        Path(staging, "second").write_text("second shard")
+    assert sorted(contents()) == ["first shard", "second shard"]
+
+
+def test_a_directory_takes_a_new_name_or_replaces_an_empty_one():
+    os.mkdir("empty")
+    for name in ("empty", "new"):
+        write(name, "directory", name)
+    assert sorted(os.listdir()) == sorted(contents()) == ["empty", "new"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="makes a system call of Linux")
+def test_a_libc_without_renameat2_still_exchanges(monkeypatch):
+    libc = SimpleNamespace(syscall=ctypes.CDLL(None, use_errno=True).syscall)
+    monkeypatch.setattr(ctypes, "CDLL", lambda *args, **options: libc)
+    for text in ("old", "new"):
+        write("ckpt", "directory", text)
+    assert contents() == ["new"]
+
+
+def test_a_mount_without_rename_is_refused_before_the_body(monkeypatch):
+    def unsupported(a, b):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(os, "replace", unsupported)
+    with pytest.raises(OSError, match=r"cannot rename.*its URL"), atomic_write("ckpt"):
+        pytest.fail("the body ran")
+    assert os.listdir() == []
+
+
 def test_a_file_system_without_exchange_refuses_before_the_body(monkeypatch):
     def unsupported(a, b):
         raise OSError(errno.EINVAL, "Invalid argument")
 
-    monkeypatch.setattr(_syscalls, "exchange", unsupported)
+    if not IS_WINDOWS:
+        monkeypatch.setattr(_syscalls, "exchange", unsupported)
     os.mkdir("ckpt")
     write("ckpt", "directory", "old")
     with pytest.raises(OSError, match="under a new name"), atomic_write("ckpt"):
@@ -163,6 +206,7 @@ def test_a_file_system_without_exchange_refuses_before_the_body(monkeypatch):
 
 
 @each_kind
+@posix_only
 def test_a_link_is_replaced_and_its_target_kept(kind):
     write("step-1", kind, "old")
     os.symlink("step-1", "latest")
@@ -170,6 +214,7 @@ def test_a_link_is_replaced_and_its_target_kept(kind):
     assert (sorted(os.listdir()), sorted(contents())) == (["latest", "step-1"], ["new", "old"])
 
 
+@posix_only
 def test_permissions_and_the_folder_stay_what_they_were():
     write("ckpt", "file", "old")
     os.chmod("ckpt", 0o600)
@@ -250,6 +295,7 @@ print(len(versions), interrupted)
 
 @each_kind
 @pytest.mark.slow
+@posix_only
 def test_200_kills_at_random_moments_leave_a_whole_checkpoint(kind):
     versions, interrupted = map(int, run(sys.executable, "-c", KILLS, kind).stdout.split())
     assert versions > 10

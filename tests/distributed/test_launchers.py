@@ -2,6 +2,7 @@ import json
 import os
 
 import pytest
+from support.jobs import ranked
 
 from hotscope.distributed import Worker, current_worker
 
@@ -23,10 +24,6 @@ def worker_under(monkeypatch):
 
 def tf_config(cluster, role, index, **options):
     return json.dumps({"cluster": cluster, "task": {"type": role, "index": index}}, **options)
-
-
-def ranked(rank, size):
-    return Worker("worker", rank, rank, size, rank == 0)
 
 
 @pytest.mark.parametrize(
@@ -123,6 +120,52 @@ def test_torchruns_processes_do_not_all_become_the_chief_of_a_shared_tf_config(w
     environment = {"TF_CONFIG": tf_config(CLUSTER, "chief", 0), "RANK": "1", "WORLD_SIZE": "2"}
     assert worker_under(**environment).role == "chief"
     assert worker_under(**environment, TORCHELASTIC_RUN_ID="none") == ranked(1, 2)
+
+
+@pytest.mark.parametrize(
+    "outer", [{}, {"RANK": "0"}, {"TF_CONFIG": tf_config(CLUSTER, "chief", 0)}]
+)
+def test_lightnings_ranks_have_one_chief_and_scratch_names_of_their_own(worker_under, outer):
+    nodes = "0" if outer else "012"
+    workers = [
+        worker_under(**outer, WORLD_SIZE="6", NODE_RANK=node, LOCAL_RANK=local)
+        for node in nodes
+        for local in "01"
+    ]
+    assert workers[:2] == [ranked(0, 6), ranked(1, 6)]
+    assert len({worker.index for worker in workers}) == len(workers)
+    assert sum(worker.is_chief for worker in workers) == 1
+
+
+@pytest.mark.parametrize(("rank", "size"), LAUNCHERS[1:3])
+@pytest.mark.parametrize(("cluster", "role"), [(CLUSTER, "chief"), (WORKERS, "worker")])
+def test_mpis_ranks_do_not_all_become_the_chief_of_a_shared_tf_config(
+    worker_under, rank, size, cluster, role
+):
+    shared = {"TF_CONFIG": tf_config(cluster, role, 0), size: "2"}
+    assert [worker_under(**shared, **{rank: r}) for r in "01"] == [ranked(0, 2), ranked(1, 2)]
+
+
+def test_a_tf_config_that_was_made_for_each_of_mpis_ranks_counts(worker_under):
+    tasks = [("ps", 0), ("chief", 0), ("worker", 0), ("worker", 1)]
+    workers = [
+        worker_under(TF_CONFIG=tf_config(CLUSTER, *task), PMI_RANK=str(rank), PMI_SIZE="4")
+        for rank, task in enumerate(tasks)
+    ]
+    assert [(worker.role, worker.index) for worker in workers] == tasks
+
+
+def test_kubeflows_sparse_cluster_has_one_chief(worker_under):
+    def under(role, index, **jobs):
+        text = tf_config({"worker": {}, "ps": None} | jobs, role, index)
+        return worker_under(TF_CONFIG=text.replace('"cluster"', '"sparseCluster"'))
+
+    assert under("worker", 0, worker={"0": "a:1"}, ps=["p:1"]) == ranked(0, 1)
+    assert under("worker", 2, worker={"2": "c:1"}) == ranked(2, 3)
+    assert under("ps", 1, ps=["q:1"]) == Worker("ps", 1, None, 1, False)
+    # Worker 0 would not know of it, and would be a second chief.
+    with pytest.raises(ValueError, match=r"TF_CONFIG.*no 'chief' 0"):
+        under("chief", 0)
 
 
 def test_a_slurm_batch_script_is_a_lone_process(worker_under):

@@ -4,6 +4,7 @@ import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support import free_ports, run, tree
@@ -86,3 +87,41 @@ def test_real_strategies_of_one_worker_are_the_chief(tf, tmp_path):
     assert write_dirpath(tmp_path) == write_dirpath(
         tmp_path, tf.distribute.OneDeviceStrategy("CPU:0")
     )
+
+
+def strategy_of(role, index, is_multi_worker, should_checkpoint):
+    extended = SimpleNamespace(_task_type=role, _task_id=index, should_checkpoint=should_checkpoint)
+    extended._in_multi_worker_mode = lambda: is_multi_worker
+    return SimpleNamespace(extended=extended)
+
+
+@pytest.mark.parametrize("path", ["./", "out/ck/", "out/ck.h5", "ck", "out/workertemp_1/ck"])
+@pytest.mark.parametrize(
+    "task", [("worker", 0, True, True), ("worker", 1, True, False), ("evaluator", 0, False, True)]
+)
+def test_tf_keras_writes_where_it_does_on_stock(integration, tmp_path, monkeypatch, path, task):
+    from tf_keras.src.distribute import distributed_file_utils as utils
+
+    def places():
+        strategy = strategy_of(*task)
+        found = utils.write_filepath(path, strategy), utils.write_dirpath(path, strategy)
+        utils.remove_temp_dir_with_filepath(found[0], strategy)
+        utils.remove_temp_dirpath(path, strategy)
+        return found, sorted(map(str, Path().rglob("workertemp*")))
+
+    monkeypatch.chdir(tmp_path)
+    stock = places()
+    integration.install()
+    ours = places()
+    assert ours[0] == stock[0] and (ours[1] == stock[1] or "workertemp" in path)
+
+
+def test_model_checkpoint_takes_a_folder(file_utils, tmp_path, monkeypatch):
+    import tf_keras
+
+    monkeypatch.chdir(tmp_path)
+    model = tf_keras.Sequential([tf_keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    callback = tf_keras.callbacks.ModelCheckpoint("./", save_weights_only=True)
+    model.fit([[1.0]], [[1.0]], callbacks=[callback], verbose=0)
+    assert ".index" in os.listdir()

@@ -1,5 +1,6 @@
 import socket
 import threading
+from types import SimpleNamespace
 
 import pytest
 from support import clouds, wait_until
@@ -8,6 +9,7 @@ from support.clouds import DROP, HANG
 from hotscope.preemption import (
     PreemptionGuard,
     _aws,
+    _gcp,
     _metadata,
     on_gcp,
     support_on_demand_checkpoint_callback,
@@ -18,6 +20,8 @@ from hotscope.preemption import (
 def quick(monkeypatch):
     monkeypatch.setattr(_metadata, "RETRY_SECONDS", 0.01)
     monkeypatch.setattr(_aws, "POLL_SECONDS", 0.01)
+    yield
+    wait_until(lambda: not watcher_threads())
 
 
 @pytest.fixture
@@ -62,8 +66,9 @@ def test_nothing_waits_on_a_slow_resolver(google, monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", lambda *args: release.wait(60) and [])
     with guard_on("gcp") as guard:
         assert (on_gcp(), guard.step(0)) == (False, False)
-        assert len(watcher_threads()) == 3
-        release.set()
+        monkeypatch.setattr(_metadata, "TIMEOUT_SECONDS", 120)
+    assert len(watcher_threads()) == 3
+    release.set()
     wait_until(lambda: not watcher_threads())
 
 
@@ -126,7 +131,7 @@ def test_googles_notices_are_seen_by_long_polling(google, caplog, cloud, key, va
         google.set(key, value)
         await_notice(guard)
     assert f"instance/{key} is {value}" in caplog.text
-    assert watcher_threads() == []
+    wait_until(lambda: not watcher_threads())
 
 
 def test_a_watcher_survives_errors_and_time_outs(google, aws, monkeypatch):
@@ -138,7 +143,6 @@ def test_a_watcher_survives_errors_and_time_outs(google, aws, monkeypatch):
         with guard_on(cloud) as guard:
             await_notice(guard)
         assert len(service.requests) > 4
-    assert None not in aws.tokens_sent
 
 
 def test_an_impostors_answer_is_no_notice(google):
@@ -165,3 +169,33 @@ def test_aws_is_asked_without_a_token_where_it_gives_none(aws, status):
     with guard_on("aws") as guard:
         await_notice(guard)
     assert aws.tokens_sent == [None]
+
+
+def test_aws_is_asked_without_a_token_when_that_request_times_out(aws, monkeypatch):
+    monkeypatch.setattr(_metadata, "TIMEOUT_SECONDS", 0.5)
+    aws.faults, aws.token_status, aws.action = [HANG], 500, "stop"
+    with guard_on("aws") as guard:
+        await_notice(guard)
+    assert aws.tokens_sent[-1] is None
+
+
+def test_awss_endpoint_mode_picks_the_default_address(aws, monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE", "IPv6")
+    assert _aws.endpoint().host == "127.0.0.1"
+    with monkeypatch.context() as patch:
+        patch.delenv("AWS_EC2_METADATA_SERVICE_ENDPOINT")
+        assert _aws.endpoint() == ("http", "fd00:ec2::254", None)
+    monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE", "v6")
+    with pytest.raises(ValueError, match="ENDPOINT_MODE must be IPv4 or IPv6"):
+        _aws.endpoint()
+
+
+def test_a_restart_under_a_standing_notice_trains_on_and_then_saves(google, monkeypatch, caplog):
+    clock = [0]
+    monkeypatch.setattr(_gcp, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    google.set("maintenance-event", "TERMINATE_ON_HOST_MAINTENANCE")
+    with guard_on("gcp") as guard:
+        wait_until(lambda: len(google.requests) > 8)
+        assert guard.step(0) is False and "saving in 300 s" in caplog.text
+        clock[0] = 300
+        await_notice(guard)

@@ -22,10 +22,10 @@ _adding = RenewedLock()
 class ContextKey(core.Key):
     """The values that some variables had. Hashable, and equal to keys of the same values."""
 
-    __slots__ = ()
+    __slots__ = ("_digest",)
     __module__ = "hotscope"
 
-    _digest: str | None
+    _digest: str
 
     def __new__(cls) -> ContextKey:
         raise TypeError("a ContextKey comes from KeyBuilder.key()")
@@ -56,10 +56,13 @@ class ContextKey(core.Key):
         The order of the variables does not count. A value of a type that digests do not cover,
         after its variable's `key` function, is a `TypeError`.
         """
-        if self._digest is None:
+        try:
+            return self._digest
+        except AttributeError:
             names = [source.name for source in self._sources]
-            self._digest = upward.digest_of(zip(names, self._tokens, strict=True))
-        return self._digest
+        digest: str = upward.digest_of(zip(names, self._tokens, strict=True))
+        self._digest = digest
+        return digest
 
     def _by_name(self) -> dict[str, tuple[Any, Any]]:
         pairs = zip(self.items(), self._tokens, strict=True)

@@ -55,6 +55,7 @@ include "functions.pxi"
 include "gates.pxi"
 include "snapshots.pxi"
 include "layers.pxi"
+include "signals.pxi"
 
 # Pickles and help() name these by their public home.
 (<PyTypeObject *>Scope).tp_name = b"hotscope.Scope"

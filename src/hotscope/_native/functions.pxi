@@ -1,6 +1,7 @@
 cdef extern from "Python.h":
     ctypedef void *vectorcallfunc
     int PyObject_GenericSetDict(object instance, object value, void *context) except -1
+    object PyObject_GenericGetDict(object instance, void *context)
     object PyMethod_New(object function, object instance)
 
 
@@ -26,8 +27,11 @@ cdef class CachedFunction:
         pass
 
     def __dealloc__(self):
-        # Cython would empty the dict, which others may still hold.
-        PyObject_GenericSetDict(self, {}, NULL)
+        # Cython would empty the dict, which others may still hold. Without the GIL, one that is
+        # replaced is freed late.
+        attributes = PyObject_GenericGetDict(self, NULL)
+        if Py_REFCNT(attributes) > 2:
+            PyObject_GenericSetDict(self, {}, NULL)
 
     def __call__(self, /, *args, **kwargs):
         cdef tuple values = args + tuple(kwargs.values())

@@ -23,7 +23,6 @@ cdef class Key:
     cdef readonly tuple _values
     cdef readonly tuple _tokens
     cdef readonly tuple _functions
-    cdef public object _digest
     cdef Py_hash_t hash
     cdef Py_hash_t *hashes  # of each token; the only one's is `hash` itself
     cdef uint64_t serial

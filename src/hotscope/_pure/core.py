@@ -28,6 +28,7 @@ from .options import ConfigBase, Options
 from .recordings import Recording, tick
 from .scopes import Scope, computed_scope
 from .sets import assign_all
+from .signals import obey_sigterm_only_from
 from .snapshots import EMPTY_SNAPSHOT, Snapshot, heads, snapshot
 from .store import note_shared_change
 from .values import hash_value, same
@@ -79,6 +80,7 @@ __all__ = [
     "note_fork",
     "note_new_key_function",
     "note_shared_change",
+    "obey_sigterm_only_from",
     "own_methods",
     "reader",
     "registry",

@@ -22,7 +22,6 @@ class Key:
 
     __slots__ = (
         "__weakref__",
-        "_digest",
         "_equal_to",
         "_functions",
         "_hash",
@@ -38,7 +37,6 @@ class Key:
     _functions: tuple[Any, ...]
     _hashes: tuple[int, ...]
     _hash: int
-    _digest: str | None
     _equal_to: weakref.ref[Key] | None
 
     def __hash__(self) -> int:
@@ -101,7 +99,7 @@ class Selection:
         key._sources, key._values, key._tokens = self.sources, values, tuple(tokens)
         key._functions = () if functions.count(None) == len(functions) else functions
         key._hashes = tuple(hashes)
-        key._hash, key._equal_to, key._digest = hash(key._hashes), None, None
+        key._hash, key._equal_to = hash(key._hashes), None
         return key
 
 

@@ -6,45 +6,114 @@ import contextlib
 import os
 import pathlib
 from collections.abc import Iterator
-from typing import Any, TypeVar, overload
+from typing import Any, Literal, TypeVar, overload
 
-from ._atomic_local import write_local
-from ._atomic_remote import write_remote
+from . import _staging
+from ._atomic_local import LocalTarget
+from ._atomic_remote import RemoteTarget
+from ._rounds import Agreement, Phase, Rounds
 from ._storage import RemoteStorage, StrPath, as_text, is_url, like, split
-from ._worker import worker_of
+from ._worker import Worker, worker_of
 
 P = TypeVar("P", bound=pathlib.PurePath)
+Agree = Agreement | Literal[False] | None
 
 
-@overload
-def atomic_write(path: P, strategy: Any = None) -> contextlib.AbstractContextManager[P]: ...
-@overload
-def atomic_write(path: str, strategy: Any = None) -> contextlib.AbstractContextManager[str]: ...
 @overload
 def atomic_write(
-    path: StrPath, strategy: Any = None
+    path: P, strategy: Any = None, *, agree: Agree = None
+) -> contextlib.AbstractContextManager[P]: ...
+@overload
+def atomic_write(
+    path: str, strategy: Any = None, *, agree: Agree = None
+) -> contextlib.AbstractContextManager[str]: ...
+@overload
+def atomic_write(
+    path: StrPath, strategy: Any = None, *, agree: Agree = None
 ) -> contextlib.AbstractContextManager[StrPath]: ...
-def atomic_write(path: StrPath, strategy: Any = None) -> contextlib.AbstractContextManager[Any]:
+def atomic_write(
+    path: StrPath, strategy: Any = None, *, agree: Agree = None
+) -> contextlib.AbstractContextManager[Any]:
     """Return a context manager that gives a staging path, at which to create a file or directory.
 
     That path lies beside `path` and keeps its suffix. On success the chief's is synced and put in
-    place, and other workers' are discarded. `strategy` is as for `write_dirpath`.
+    place, and other workers' are discarded.
+
+    Args:
+        path: A local path or a URL.
+        strategy: Who is writing, as for `write_dirpath`.
+        agree: An agreement, such as `torch_agreement()`, for a checkpoint that all workers write
+            parts of. They then get one staging directory, which the chief commits once all have
+            succeeded. If one fails before that, all raise.
+
+    Raises:
+        OSError: The storage cannot take the checkpoint, or what was written is incomplete.
+        ValueError: `path` has no name, or workers that agree do not have exactly one chief.
+        RuntimeError: Another worker failed.
     """
-    return _atomic_write(path, strategy)
+    if agree is None or agree is False:
+        return _write_alone(path, strategy)
+    if not callable(agree):
+        raise TypeError(f"agree must be an agreement or False, not {agree!r}")
+    return _write_together(path, strategy, agree)
 
 
-@contextlib.contextmanager
-def _atomic_write(path: StrPath, strategy: Any) -> Iterator[Any]:
-    text, worker = as_text(path), worker_of(strategy)
+def _target_of(path: StrPath) -> LocalTarget | RemoteTarget:
+    text = as_text(path)
     remote = RemoteStorage(text) if is_url(text) else None
     if remote is not None and remote.is_local:
-        text, remote = remote.inner_path(text), None
+        text = remote.inner_path(text)
     folder, name = split(text)
     if name in ("", os.curdir, os.pardir) or folder.endswith("://"):
         raise ValueError(f"{text!r} does not end in the name of a file or a directory to write")
-    if remote is None:
-        writing = write_local(folder, name, worker)
-    else:
-        writing = write_remote(remote, folder, name, worker)
-    with writing as staging:
-        yield like(path, staging)
+    if remote is None or remote.is_local:
+        return LocalTarget(folder, name, remote.forget_copies if remote else None)
+    return RemoteTarget(remote, folder, name)
+
+
+@contextlib.contextmanager
+def _write_alone(path: StrPath, strategy: Any) -> Iterator[Any]:
+    target = _target_of(path)
+    with target.write(worker_of(strategy)) as prefix:
+        yield like(path, target.staging(prefix))
+
+
+@contextlib.contextmanager
+def _write_together(path: StrPath, strategy: Any, agree: Agreement) -> Iterator[Any]:
+    phases = Phase.STAGED, Phase.FOUND, Phase.WRITTEN, Phase.COMMITTED
+    rounds, process = Rounds(agree, f"write {str(path)!r}", *phases), os.getpid()
+    with rounds.reporting_failure(), contextlib.ExitStack() as commit:
+        target, token = _target_of(path), None
+        if worker_of(strategy).is_chief:
+            # Under one name whatever the chief's role, so that the token is all that others need.
+            token = _staging.token_of(commit.enter_context(target.write(Worker(), is_shared=True)))
+        # Again, so that the others have stopped writing before the chief discards their files.
+        with rounds.reporting_failure():
+            prefix = _staging.prefix_of(Worker(), _token_of_sole_chief(rounds, token))
+            if not target.has_shared_staging(prefix):
+                raise OSError(
+                    f"this worker cannot see the chief's staging directory for {str(path)!r}; "
+                    "with agree=, all must write one path on storage that they share"
+                )
+            rounds.confer()
+            yield like(path, target.staging(prefix))
+            if os.getpid() != process:  # A child that was forked in the body leaves the rest to us.
+                return
+            target.sync(prefix)
+            rounds.confer()
+        commit.close()
+        rounds.confer()
+
+
+def _token_of_sole_chief(rounds: Rounds, token: int | None) -> int:
+    limit = _staging.TOKEN_LIMIT
+    # The largest token, and the smallest. Both come to 0 if there is none.
+    highest, lowest = rounds.confer(*((0, 0) if token is None else (token + 1, limit - token)))
+    if highest - 1 != limit - lowest:
+        rounds.end()
+        count = "several" if highest else "none"
+        raise ValueError(
+            f"workers that agree need exactly one chief, but have {count}; "
+            "pass each its own Worker, such as current_worker()"
+        )
+    return highest - 1

@@ -6,7 +6,9 @@ import contextlib
 import logging
 import os
 import shutil
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from . import _staging, _syscalls
 from ._storage import is_real_directory, remove_local
@@ -15,37 +17,67 @@ from ._worker import Worker
 _logger = logging.getLogger("hotscope")
 
 
-@contextlib.contextmanager
-def write_local(folder: str, name: str, worker: Worker) -> Iterator[str]:
-    with contextlib.ExitStack() as cleanup:
-        try:
-            folder = _make_folder(folder or os.curdir)
-            _sweep(folder, name, worker)
-            prefix = cleanup.enter_context(_claim_prefix(folder, worker))
-        except OSError as error:
-            path = os.path.join(folder, name)
-            raise OSError(error.errno, f"cannot write here ({error.strerror})", path) from error
-        path = os.path.join(folder, name)
-        if worker.is_chief:
-            _check_replaceable(os.path.join(folder, prefix), path)
+class LocalTarget:
+    """The place of a checkpoint. `on_commit` is called with its path once it has changed."""
 
-        staging, process = os.path.join(folder, _staging.staging_name(prefix, name)), os.getpid()
-        yield staging
-        # A child that was forked in the body leaves the write to its parent.
-        if worker.is_chief and os.getpid() == process:
-            if _sync_tree(staging) == 0:
-                raise _staging.nothing_written(path, staging)
-            names = set(_own_names(folder, worker, prefix))
-            if f"{prefix}.lock" not in names:
-                raise OSError(f"another job swept {staging!r} away, so {path!r} is unchanged")
-            _staging.check_no_companions(
-                path, os.path.basename(staging), names - {f"{prefix}.lock"}
-            )
-            _put_in_place(staging, path)
+    def __init__(self, folder: str, name: str, on_commit: Callable[[str], None] | None) -> None:
+        self._given_folder = folder or os.curdir
+        # The real path outlasts a change of directory or of a link.
+        self._folder = os.path.realpath(self._given_folder)
+        self._name = name
+        self._path = os.path.join(self._folder, name)
+        self._on_commit = on_commit
+
+    def staging(self, prefix: str) -> str:
+        return os.path.join(self._folder, _staging.staging_name(prefix, self._name))
+
+    def has_shared_staging(self, prefix: str) -> bool:
+        return os.path.isdir(self.staging(prefix))
+
+    def sync(self, prefix: str) -> None:
+        """A worker cannot tell its own files from the others', which may come and go meanwhile."""
+        _sync_tree(self.staging(prefix))
+
+    @contextlib.contextmanager
+    def write(self, worker: Worker, is_shared: bool = False) -> Iterator[str]:
+        """Give the prefix of a staging path, which is committed if `worker` is the chief."""
+        folder, path = self._folder, self._path
+        with contextlib.ExitStack() as cleanup:
+            try:
+                _make_folder(self._given_folder)
+                _sweep(folder, self._name, worker)
+                prefix = cleanup.enter_context(_claim_prefix(folder, worker))
+            except OSError as error:
+                raise OSError(error.errno, f"cannot write here ({error.strerror})", path) from error
+            if worker.is_chief:
+                _check_replaceable(os.path.join(folder, prefix), path)
+            if is_shared:
+                if os.path.isfile(path):
+                    raise _staging.wrong_kind(path, is_directory=False)
+                os.mkdir(self.staging(prefix))
+
+            process = os.getpid()
+            yield prefix
+            # A child that was forked in the body leaves the write to its parent.
+            if worker.is_chief and os.getpid() == process:
+                self._commit(worker, prefix)
+
+    def _commit(self, worker: Worker, prefix: str) -> None:
+        path, staging = self._path, self.staging(prefix)
+        sizes = _sync_tree(staging)
+        if not any(sizes.values()):
+            raise _staging.nothing_written(path, staging)
+        names = set(_own_names(self._folder, worker, prefix))
+        if f"{prefix}.lock" not in names:
+            raise OSError(f"another job swept {staging!r} away, so {path!r} is unchanged")
+        _staging.check_no_companions(path, os.path.basename(staging), names - {f"{prefix}.lock"})
+        _staging.check_shards(path, sizes, lambda file: Path(file).read_bytes())
+        _put_in_place(staging, path)
+        if self._on_commit is not None:
+            self._on_commit(os.path.join(self._given_folder, self._name))
 
 
-def _make_folder(folder: str) -> str:
-    """Return its real path, which outlasts a change of directory or of a link."""
+def _make_folder(folder: str) -> None:
     missing, ancestor = [], os.path.realpath(folder)
     while not os.path.exists(ancestor) and ancestor not in missing:
         missing.append(ancestor)
@@ -53,7 +85,6 @@ def _make_folder(folder: str) -> str:
     os.makedirs(folder, exist_ok=True)
     for created in missing:
         _syscalls.sync(os.path.dirname(created))
-    return os.path.realpath(folder)
 
 
 @contextlib.contextmanager
@@ -88,23 +119,27 @@ def _discard(folder: str, names: list[str]) -> None:
             remove_local(os.path.join(folder, name))
         except OSError as error:
             _logger.warning("could not remove %s: %s", os.path.join(folder, name), error)
+            if name.endswith(".lock"):
+                return
 
 
 def _sweep(folder: str, name: str, worker: Worker) -> None:
     """Remove what this worker's dead predecessors left. Independent jobs may share a folder."""
     for prefix, names in _staging.by_prefix(worker, os.listdir(folder)).items():
+        lock_path = os.path.join(folder, f"{prefix}.lock")
         try:
-            with open(os.path.join(folder, f"{prefix}.lock"), "r+b") as lock:
+            if sys.platform == "win32":
+                os.unlink(lock_path)  # which fails for as long as its writer has it open
+                _discard(folder, names)
+                continue
+            with open(lock_path, "r+b") as lock:
                 is_dead = _syscalls.try_lock(lock.fileno())
-                if is_dead:
+                if is_dead or (is_dead is None and _staging.staging_name(prefix, name) in names):
                     _discard(folder, names)
         except FileNotFoundError:
             _discard(folder, names)
         except OSError:
-            continue  # another user's
-        else:
-            if is_dead is None and _staging.staging_name(prefix, name) in names:
-                _discard(folder, names)
+            continue  # another user's, or a live writer's
 
 
 def _needs_exchange(path: str) -> bool:
@@ -114,32 +149,43 @@ def _needs_exchange(path: str) -> bool:
 def _check_replaceable(prefix: str, path: str) -> None:
     if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
         raise OSError(f"{path!r} is neither a file nor a directory")
-    if not _needs_exchange(path):
-        return
+    if _needs_exchange(path):
+        _probe(prefix, os.mkdir, _syscalls.exchange, _staging.cannot_replace_directory(path))
+    else:
+        # Some mounts of object stores have no rename.
+        problem = f"the file system of {path!r} cannot rename; for an object store, pass its URL"
+        _probe(prefix, lambda probe: open(probe, "xb").close(), os.replace, OSError(problem))
+
+
+def _probe(
+    prefix: str, make: Callable[[str], None], move: Callable[[str, str], None], refusal: OSError
+) -> None:
     probes = f"{prefix}-probe1", f"{prefix}-probe2"
     for probe in probes:
-        os.mkdir(probe)
+        make(probe)
     try:
-        _syscalls.exchange(*probes)
+        move(*probes)
     except OSError as error:
         if error.errno in _syscalls.UNSUPPORTED:
-            raise _staging.cannot_replace_directory(path) from error
+            raise refusal from error
         raise
     finally:
         for probe in probes:
-            os.rmdir(probe)
+            remove_local(probe)
 
 
-def _sync_tree(path: str) -> int:
-    """Flush everything at and below `path`, and return how many bytes its files hold."""
-    if is_real_directory(path):
-        size = sum(_sync_tree(os.path.join(path, name)) for name in os.listdir(path))
-    elif os.path.isfile(path) and not os.path.islink(path):
-        size = os.path.getsize(path)
-    else:
-        return 0
-    _syscalls.sync(path)
-    return size
+def _sync_tree(path: str) -> dict[str, int]:
+    """Flush everything at and below `path`, and return the size of each file. A link has none."""
+    sizes = {}
+    with contextlib.suppress(FileNotFoundError):
+        if is_real_directory(path):
+            for name in os.listdir(path):
+                sizes.update(_sync_tree(os.path.join(path, name)))
+        elif os.path.isfile(path):
+            sizes[path] = 0 if os.path.islink(path) else os.path.getsize(path)
+        if not os.path.islink(path) and (os.path.isdir(path) or sizes):
+            _syscalls.sync(path)
+    return sizes
 
 
 def _put_in_place(staging: str, path: str) -> None:
@@ -152,6 +198,8 @@ def _put_in_place(staging: str, path: str) -> None:
     if is_directory and (os.path.islink(path) or _needs_exchange(path)):
         _syscalls.exchange(staging, path)
     else:
+        if sys.platform == "win32" and is_real_directory(path):
+            os.rmdir(path)  # It is empty, and Windows renames over no directory.
         os.replace(staging, path)
     # The old checkpoint may go only once the new name is on the disk.
     _syscalls.sync(os.path.dirname(path))

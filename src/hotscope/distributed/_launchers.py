@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import sys
 from typing import Any
 
 from ._worker import Worker
@@ -13,20 +14,21 @@ _TF_CONFIG_WORDS = {"cluster", "task", "chief", "master", "worker", "ps", "evalu
 
 
 def current_worker() -> Worker:
-    """Return this process's `Worker`, from `TF_CONFIG`, torchrun, Open MPI, Hydra or SLURM.
+    """Return this process's `Worker`, from `TF_CONFIG`, torchrun, Lightning, MPI or SLURM.
 
-    The innermost launcher wins. With none, a lone process is the chief. A malformed value is a
-    `ValueError` that names its variable.
+    The innermost launcher wins. With none, `torch.distributed` is asked if it is set up, and else
+    a lone process is the chief. A malformed value is a `ValueError` that names its variable.
     """
-    # A platform may give a whole machine one TF_CONFIG, which torchrun's processes would share.
+    # A platform may give a whole machine one TF_CONFIG, which a launcher's processes would share.
     is_torchrun = bool(_text("TORCHELASTIC_RUN_ID"))
     return (
-        (_from_rank("RANK", "WORLD_SIZE") if is_torchrun else None)
+        _from_lightning()
+        or (_from_rank("RANK", "WORLD_SIZE") if is_torchrun else None)
         or _from_tf_config()
         or _from_rank("RANK", "WORLD_SIZE")
-        or _from_rank("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")
-        or _from_rank("PMI_RANK", "PMI_SIZE")
+        or _from_mpi()
         or _from_slurm()
+        or _from_torch()
         or Worker()
     )
 
@@ -43,13 +45,45 @@ def _whole_number(value: object, what: str) -> int:
     raise ValueError(f"{what} must be a whole number from 0 up, not {value!r}")
 
 
+def _number(variable: str) -> int:
+    return _whole_number(_text(variable), variable)
+
+
 def _from_rank(rank_variable: str, size_variable: str) -> Worker | None:
     if not (_text(rank_variable) and _text(size_variable)):
         return None
-    rank, size = (_whole_number(_text(name), name) for name in (rank_variable, size_variable))
+    rank, size = _number(rank_variable), _number(size_variable)
     if rank >= size:
         raise ValueError(f"{rank_variable} is {rank}, but {size_variable} is only {size}")
     return Worker("worker", rank, rank, size, rank == 0)
+
+
+def _from_mpi() -> Worker | None:
+    open_mpi = _from_rank("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")
+    return open_mpi or _from_rank("PMI_RANK", "PMI_SIZE")
+
+
+def _from_torch() -> Worker | None:
+    distributed = sys.modules.get("torch.distributed")
+    if not (distributed and distributed.is_available() and distributed.is_initialized()):
+        return None
+    rank = distributed.get_rank()
+    return Worker("worker", rank, rank, distributed.get_world_size(), rank == 0)
+
+
+def _from_lightning() -> Worker | None:
+    if not (_text("NODE_RANK") and _text("LOCAL_RANK") and _text("WORLD_SIZE")):
+        return None
+    # It sets no RANK. One that is too low to be this process's was left by an outer launcher.
+    if _text("RANK") and _number("RANK") >= _number("LOCAL_RANK"):
+        return None
+    node, local = (_from_rank(name, "WORLD_SIZE") for name in ("NODE_RANK", "LOCAL_RANK"))
+    assert node is not None and local is not None
+    if node.index == 0:
+        return local
+    # The environment does not say how many ranks a node has, but the index must be unique.
+    index = node.index * local.world_size + local.index
+    return _from_torch() or Worker("worker", index, None, local.world_size, False)
 
 
 def _from_slurm() -> Worker | None:
@@ -66,11 +100,26 @@ def _from_tf_config() -> Worker | None:
     if not (text := _text("TF_CONFIG")):
         return None
     try:
-        return _parse_tf_config(_object(json.loads(text, object_pairs_hook=_unique_keys), "it"))
+        config = _object(json.loads(text, object_pairs_hook=_unique_keys), "it")
+        cluster = _cluster_of(config)
+        worker = _task_of(config, cluster)
     except json.JSONDecodeError as error:
         raise ValueError(f"TF_CONFIG is not valid JSON: {error}") from None
     except ValueError as error:
         raise ValueError(f"TF_CONFIG is malformed: {error}") from None
+    return worker and _unless_shared_by_ranks(worker, cluster)
+
+
+def _unless_shared_by_ranks(worker: Worker, cluster: dict[str, list[int]]) -> Worker:
+    """Under MPI, TF_CONFIG counts only if it was evidently made for each rank."""
+    mpi = _from_mpi()
+    if mpi is None or mpi.world_size == 1:
+        return worker
+    if sum(map(len, cluster.values())) != mpi.world_size:
+        return mpi
+    # MPI's rank 0 may be a task that never saves, such as a parameter server.
+    has_other_tasks = worker.world_size < mpi.world_size
+    return worker if has_other_tasks or worker.rank == mpi.rank else mpi
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -94,12 +143,22 @@ def _indices(job: str, tasks: object) -> list[int]:
     return list(range(len(tasks)))
 
 
-def _parse_tf_config(config: dict[str, Any]) -> Worker | None:
-    jobs = _object(config.get("cluster"), "its cluster")
+def _is_sparse(config: dict[str, Any]) -> bool:
+    """Kubeflow's dynamic workers are each told of only a part of their cluster."""
+    return "sparseCluster" in config and not config.get("cluster")
+
+
+def _cluster_of(config: dict[str, Any]) -> dict[str, list[int]]:
+    jobs = _object(config.get("sparseCluster" if _is_sparse(config) else "cluster"), "its cluster")
     for key in (*config, *jobs):
         if key != (usual := key.strip().lower()) and usual in _TF_CONFIG_WORDS:
             raise ValueError(f"its key {key!r} must be spelled {usual!r}")
-    cluster = {job: indices for job in jobs if (indices := _indices(job, jobs[job]))}
+    if _is_sparse(config):
+        jobs = {job: tasks for job, tasks in jobs.items() if tasks is not None}
+    return {job: indices for job in jobs if (indices := _indices(job, jobs[job]))}
+
+
+def _task_of(config: dict[str, Any], cluster: dict[str, list[int]]) -> Worker | None:
     task = _object(config.get("task"), "its task")
     role = task.get("type")
     if role is None:
@@ -109,6 +168,8 @@ def _parse_tf_config(config: dict[str, Any]) -> Worker | None:
     if not isinstance(role, str):
         raise ValueError(f"its task's type must be a string, not {role!r}")
 
+    if _is_sparse(config):
+        return _sparse_task(role, _whole_number(task.get("index"), "its task's index"), cluster)
     own_job = cluster.get(role, [0] if role == "evaluator" or not cluster else [])
     index = _whole_number(task.get("index", 0 if own_job == [0] else None), "its task's index")
     if index not in own_job:
@@ -123,3 +184,19 @@ def _parse_tf_config(config: dict[str, Any]) -> Worker | None:
         raise ValueError("its cluster has no 'chief', 'master' or 'worker'")
     rank = trainers.index((role, index)) if (role, index) in trainers else None
     return Worker(role, index, rank, max(len(trainers), 1), rank == 0 and index == 0)
+
+
+def _sparse_task(role: str, index: int, cluster: dict[str, list[int]]) -> Worker:
+    """Its `world_size` is the least that the job can have."""
+    chiefs = len(cluster.get("chief", []) + cluster.get("master", []))
+    size = chiefs + max(cluster.get("worker", [-1])) + 1
+    if role in ("ps", "evaluator"):
+        return Worker(role, index, None, max(size, 1), False)
+    if (
+        index not in cluster.get(role, ())
+        or role not in ("chief", "master", "worker")
+        or chiefs > 1
+    ):
+        raise ValueError(f"its sparseCluster has no {role!r} {index}, or has several chiefs")
+    rank = chiefs + index if role == "worker" else 0
+    return Worker(role, index, rank, size, rank == 0)

@@ -40,20 +40,10 @@ def prepare(directory: str, strategy: Any, find_storage: FindStorage) -> str | N
     return scratch
 
 
-def prepare_for_file(file: str, strategy: Any, find_storage: FindStorage) -> str | None:
-    directory, name = _directory_of(file)
-    scratch = prepare(directory, strategy, find_storage)
-    return None if scratch is None else join(scratch, name)
-
-
 def remove(directory: str, strategy: Any, find_storage: FindStorage) -> None:
     worker = worker_of(strategy)
     if not worker.is_chief:
         find_storage(directory).remove_directory(_scratch_of(directory, scratch_name(worker)))
-
-
-def remove_for_file(file: str, strategy: Any, find_storage: FindStorage) -> None:
-    remove(_directory_of(file)[0], strategy, find_storage)
 
 
 @overload
@@ -85,8 +75,9 @@ def write_filepath(filepath: StrPath, strategy: Any = None) -> Any:
     `filepath` is a path or a URL, and `strategy` is as for `write_dirpath`. The storage's own
     errors, such as `PermissionError`, pass through.
     """
-    scratch = prepare_for_file(as_text(filepath), strategy, storage_for)
-    return filepath if scratch is None else like(filepath, scratch)
+    directory, name = _directory_of(as_text(filepath))
+    scratch = prepare(directory, strategy, storage_for)
+    return filepath if scratch is None else like(filepath, join(scratch, name))
 
 
 def remove_temp_dirpath(dirpath: StrPath, strategy: Any = None) -> None:
@@ -104,4 +95,4 @@ def remove_temp_dir_with_filepath(filepath: StrPath, strategy: Any = None) -> No
     `filepath` is a path or a URL, and `strategy` is as for `write_dirpath`. The storage's own
     errors, such as `PermissionError`, pass through.
     """
-    remove_for_file(as_text(filepath), strategy, storage_for)
+    remove(_directory_of(as_text(filepath))[0], strategy, storage_for)

@@ -2,6 +2,7 @@
 
     .<scratch name>.<token>-<the checkpoint's name>     the staging path
     .<scratch name>.<token>.lock                        locked while its writer lives
+    <the staging path>.probe, .probe2                   what a URL's storage is tried with
 
 A later release must go on recognizing these, or what a kill left behind would stay for good.
 """
@@ -12,15 +13,26 @@ import hashlib
 import os
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from ._worker import Worker, scratch_name
 
 _MAX_NAME_BYTES = 160
+# A token must pass through an agreement, as a signed 64-bit int.
+TOKEN_LIMIT = 2**62
+_SHARD = re.compile(rb"__[0-9]+_[0-9]+\.distcp")
 
 
 def new_prefix(worker: Worker) -> str:
-    return f".{scratch_name(worker)}.{secrets.token_hex(8)}"
+    return prefix_of(worker, secrets.randbelow(TOKEN_LIMIT))
+
+
+def prefix_of(worker: Worker, token: int) -> str:
+    return f".{scratch_name(worker)}.{token:016x}"
+
+
+def token_of(prefix: str) -> int:
+    return int(prefix.rpartition(".")[2], 16)
 
 
 def staging_name(prefix: str, name: str) -> str:
@@ -56,6 +68,21 @@ def check_no_companions(path: str, staging_name: str, names: Iterable[str]) -> N
             f"{companions[0]!r} was written beside the staging path, so {path!r} is unchanged. "
             "For a checkpoint of several files, make the staging path a directory"
         )
+
+
+def check_shards(path: str, files: Iterable[str], read: Callable[[str], bytes]) -> None:
+    """Raise if a `torch.distributed.checkpoint` among `files` lacks one that its index names."""
+    present = {file.replace(os.sep, "/"): file for file in files}
+    for index in present:
+        folder, slash, name = index.rpartition("/")
+        # The index is a pickle, which would run code if it were loaded.
+        for shard in _SHARD.findall(read(present[index])) if name == ".metadata" else ():
+            if f"{folder}{slash}{shard.decode()}" not in present:
+                raise FileNotFoundError(
+                    f"the checkpoint's .metadata names {shard.decode()!r}, which is not at the "
+                    f"chief's staging path, so {path!r} is unchanged. For a checkpoint that "
+                    "several workers write parts of, pass agree= on each"
+                )
 
 
 def cannot_replace_directory(path: str) -> OSError:

@@ -102,6 +102,8 @@ def _make_writable(directory: str) -> None:
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
                 _make_writable(entry.path)
+            elif os.name == "nt" and not entry.is_symlink():
+                os.chmod(entry.path, stat.S_IWRITE)
 
 
 class RemoteStorage:
@@ -113,6 +115,11 @@ class RemoteStorage:
         except ImportError as error:
             raise ImportError(f"the URL {url!r} needs the extra hotscope[fsspec]") from error
         self.fs = self._url_to_fs(url)[0]
+        # A cache, as in `filecache::s3://`, would answer for the store, and out of date.
+        self._caches = []
+        while hasattr(type(self.fs), "pop_from_cache"):
+            self._caches.append(self.fs)
+            self.fs = self.fs.fs
 
     def inner_path(self, url: str) -> str:
         path: str = self._url_to_fs(url)[1]
@@ -120,10 +127,25 @@ class RemoteStorage:
 
     @property
     def is_local(self) -> bool:
-        return bool(getattr(self.fs, "local_file", False)) and "file" in self.fs.protocol
+        protocol = self.fs.protocol
+        return "file" in ((protocol,) if isinstance(protocol, str) else protocol)
+
+    def forget_copies(self, inner: str) -> None:
+        """Drop what this machine's caches hold of a checkpoint that was replaced."""
+        for cache in self._caches:
+            for file in self.fs.find(inner):
+                cache.pop_from_cache(file)
 
     def make_directory(self, path: str) -> None:
-        self.fs.makedirs(self.inner_path(path), exist_ok=True)
+        self.make_inner_directory(self.inner_path(path))
+
+    def make_inner_directory(self, inner: str) -> None:
+        try:
+            self.fs.makedirs(inner, exist_ok=True)
+        except PermissionError:
+            # An object store needs none, and rights to a prefix do not reach the bucket.
+            if not hasattr(self.fs, "split_path"):
+                raise
 
     def is_link(self, path: str) -> bool:
         return self.is_local and os.path.islink(self.inner_path(path))

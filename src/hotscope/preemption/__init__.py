@@ -3,9 +3,11 @@
 from ._agreements import tensorflow_agreement, torch_agreement
 from ._gcp import on_gcp, support_on_demand_checkpoint_callback
 from ._guard import PreemptionGuard
+from ._workers import ignore_notices
 
 __all__ = [
     "PreemptionGuard",
+    "ignore_notices",
     "on_gcp",
     "support_on_demand_checkpoint_callback",
     "tensorflow_agreement",

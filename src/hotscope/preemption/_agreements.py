@@ -1,16 +1,11 @@
-"""How workers agree, on the job's own engine.
-
-An agreement is one blocking collective: each worker passes a list of ints, and all get the
-largest that any passed in each position.
-"""
+"""How workers agree, on the job's own engine."""
 
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable
 from typing import Any
 
-Agreement = Callable[[list[int]], list[int]]
+from hotscope.distributed._rounds import Agreement
 
 
 def torch_agreement(group: Any = None) -> Agreement:

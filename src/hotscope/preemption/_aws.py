@@ -11,6 +11,8 @@ from ._metadata import Response, Watcher
 
 POLL_SECONDS = 5.0
 _ENDPOINT_VARIABLE = "AWS_EC2_METADATA_SERVICE_ENDPOINT"
+_MODE_VARIABLE = "AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE"
+_ADDRESSES = {"": None, "ipv4": None, "ipv6": "[fd00:ec2::254]"}
 _DISABLED_VARIABLE = "AWS_EC2_METADATA_DISABLED"
 
 
@@ -49,7 +51,10 @@ class _SpotWatcher(Watcher):
 
     def _authenticate(self) -> dict[str, str]:
         headers = {"X-aws-ec2-metadata-token-ttl-seconds": "21600"}
-        response = self.client.request("PUT", "/latest/api/token", headers)
+        try:
+            response = self.client.request("PUT", "/latest/api/token", headers)
+        except TimeoutError:  # The answer does not get past a container's hop limit.
+            return {}
         if response.status in (403, 404, 405):
             return {}
         if response.status != 200:
@@ -57,8 +62,15 @@ class _SpotWatcher(Watcher):
         return {"X-aws-ec2-metadata-token": response.text}
 
 
+def endpoint() -> _metadata.Endpoint:
+    mode = _metadata.setting(_MODE_VARIABLE)
+    if mode.lower() not in _ADDRESSES:
+        raise ValueError(f"{_MODE_VARIABLE} must be IPv4 or IPv6, not {mode!r}")
+    return _metadata.endpoint(_ENDPOINT_VARIABLE, default=_ADDRESSES[mode.lower()])
+
+
 def watchers() -> list[Watcher]:
     if _metadata.is_true(_DISABLED_VARIABLE):
         logging.getLogger("hotscope").warning("not watching AWS: %s is set", _DISABLED_VARIABLE)
         return []
-    return [_SpotWatcher(_metadata.endpoint(_ENDPOINT_VARIABLE))]
+    return [_SpotWatcher(endpoint())]

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import http.client
+import logging
 import sys
 import threading
+import time
 import urllib.parse
 
 from . import _metadata
@@ -13,6 +15,9 @@ from ._metadata import Client, Endpoint, Response, Watcher
 
 _HOST_VARIABLES = "GCE_METADATA_HOST", "GCE_METADATA_IP"
 _LONG_POLL_SECONDS = 60
+# A GPU host's notice of maintenance stands for an hour. A job that starts under one, as the restart
+# of one that it stopped does, trains this long before it acts on it.
+STANDING_NOTICE_SECONDS = 300.0
 
 
 def _get(client: Client, path: str, wait: float = 0) -> Response:
@@ -91,10 +96,30 @@ class _KeyWatcher(Watcher):
         return None
 
 
+class _MaintenanceWatcher(_KeyWatcher):
+    _has_seen_no_notice = False
+    _act_at: float | None = None
+
+    def poll(self) -> str | None:
+        notice = super().poll()
+        self._has_seen_no_notice |= notice is None
+        if self._has_seen_no_notice:
+            return notice
+        if self._act_at is None:
+            self._act_at = time.monotonic() + STANDING_NOTICE_SECONDS
+            logging.getLogger("hotscope").warning(
+                "%s was %s already; saving in %.0f s", self.name, notice, STANDING_NOTICE_SECONDS
+            )
+        if time.monotonic() >= self._act_at:
+            return notice
+        self.client.closed.wait(_metadata.RETRY_SECONDS)
+        return None
+
+
 def watchers() -> list[Watcher]:
     where = _metadata.endpoint(*_HOST_VARIABLES)
     return [
         _KeyWatcher(where, "preempted", "TRUE"),
         # The VM survives the other kind of maintenance, a migration.
-        _KeyWatcher(where, "maintenance-event", "TERMINATE_ON_HOST_MAINTENANCE"),
+        _MaintenanceWatcher(where, "maintenance-event", "TERMINATE_ON_HOST_MAINTENANCE"),
     ]

@@ -2,29 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import os
 import signal
-import threading
 import time
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from hotscope.distributed import current_worker
+from hotscope.distributed._rounds import Agreement, Phase, Rounds
 from hotscope.saving import preemption_save_context
 
 from . import _aws, _gcp
-from ._agreements import Agreement
-from ._metadata import Watcher
+from ._metadata import Watcher, stop_all
 from ._signals import SignalTrap
 
 # Workers confer about this often, which keeps the cost low for short steps.
 CONFER_SECONDS = 0.5
 MAX_STEPS_BETWEEN = 64
-# After its own save failed, a worker waits this long for the others. They may be stuck in a
-# collective of that save, which only its exit will end.
-FAILURE_WAIT_SECONDS = 10.0
 
 _CLOUDS = {"gcp": _gcp, "aws": _aws}
 _logger = logging.getLogger("hotscope")
@@ -102,9 +97,14 @@ class PreemptionGuard:
         if os.getpid() != self._process:
             return
         try:
-            for watcher in self._watchers:
-                watcher.stop()
+            stop_all(self._watchers)
         finally:
+            if (
+                self._notice is not None
+                and isinstance(error, Exception)
+                and not self._has_begun_saving
+            ):
+                _log_why_unsaved(self._notice, error)
             if error is not None and error is self._own_exit:
                 self._trap.pending.clear()  # The signal has had its effect.
             elif self._trap.pending and isinstance(error, Exception):
@@ -151,8 +151,9 @@ class PreemptionGuard:
         if self._steps_to_go > 0:
             return False
         elapsed = time.monotonic() - self._last_conferred
-        own = [int(self._notice is not None), int(elapsed / self._steps_between * 1e6)]
-        has_notice, slowest_step_microseconds = agree(own)
+        has_notice, slowest_step_microseconds = Rounds(agree, "go on", Phase.NOTICE).confer(
+            int(self._notice is not None), int(elapsed / self._steps_between * 1e6)
+        )
         # All get the same numbers, and so pick the same step to confer at next.
         steps = int(CONFER_SECONDS * 1e6) // max(slowest_step_microseconds, 1)
         # One quick step says little about the next, so the gap at most doubles.
@@ -164,27 +165,29 @@ class PreemptionGuard:
     def _save_together(self, step: Any) -> None:
         self._has_begun_saving = True
         _logger.warning("saving step %s for %s", step, self._notice or "another worker's notice")
+        if self._agree is None:
+            self._save_alone(step)
+        else:
+            rounds = Rounds(self._agree, f"save step {step}", Phase.SAVED)
+            with rounds.reporting_failure():
+                self._save_alone(step)
+            rounds.confer()
+        self._trap.pending.clear()
+        self._has_saved = True
+
+    def _save_alone(self, step: Any) -> None:
         started = time.monotonic()
         try:
             with preemption_save_context():
                 self._save(step)
         except BaseException:
             _logger.error("saving step %s failed after %.3f s", step, time.monotonic() - started)
-            if self._agree is not None:
-                _report_failure(self._agree)
             raise
         _logger.warning("saved step %s in %.3f s", step, time.monotonic() - started)
-        if self._agree is not None and self._agree([0, 0])[0]:
-            raise RuntimeError(f"another worker failed to save step {step}")
-        self._trap.pending.clear()
-        self._has_saved = True
 
 
-def _report_failure(agree: Agreement) -> None:
-    def report() -> None:
-        with contextlib.suppress(Exception):
-            agree([1, 0])
-
-    thread = threading.Thread(target=report, name="hotscope: a failed save", daemon=True)
-    thread.start()
-    thread.join(FAILURE_WAIT_SECONDS)
+def _log_why_unsaved(notice: str, error: Exception) -> None:
+    advice = ""
+    if "DataLoader worker" in str(error):
+        advice = ". Give the DataLoader worker_init_fn=hotscope.preemption.ignore_notices"
+    _logger.error("nothing was saved for %s, since the job raised %r%s", notice, error, advice)

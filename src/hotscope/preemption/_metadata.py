@@ -18,6 +18,7 @@ DEFAULT_ADDRESS = "169.254.169.254"
 DMI_FOLDER = Path("/sys/class/dmi/id")
 TIMEOUT_SECONDS = 2.0
 RETRY_SECONDS = 1.0
+_STOP_SECONDS = 0.05
 
 _logger = logging.getLogger("hotscope")
 
@@ -44,10 +45,10 @@ class Endpoint(NamedTuple):
     port: int | None
 
 
-def endpoint(*variables: str) -> Endpoint:
+def endpoint(*variables: str, default: str | None = None) -> Endpoint:
     """Return where the first of `variables` that is set points, or else the default."""
     variable = next((name for name in variables if setting(name)), None)
-    text = setting(variable) if variable else DEFAULT_ADDRESS
+    text = setting(variable) if variable else default or DEFAULT_ADDRESS
     with contextlib.suppress(ValueError):
         url = urllib.parse.urlsplit(text if "://" in text else f"http://{text}")
         is_plain = url.path in ("", "/") and not any(map(str.isspace, text))
@@ -111,10 +112,9 @@ class Watcher:
         self._thread = threading.Thread(target=self._run, args=(notify,), name=name, daemon=True)
         self._thread.start()
 
-    def stop(self) -> None:
-        self.client.close()
+    def join(self, seconds: float) -> None:
         if self._thread is not None:
-            self._thread.join(TIMEOUT_SECONDS + 1)
+            self._thread.join(seconds)
 
     def _run(self, notify: Callable[[str], None]) -> None:
         is_failing = False
@@ -130,3 +130,11 @@ class Watcher:
                 if notice is not None:
                     notify(f"{self.name} is {notice}")
                     return
+
+
+def stop_all(watchers: list[Watcher]) -> None:
+    """A thread that is stuck in the resolver, or in a read on Windows, is left to end by itself."""
+    for watcher in watchers:
+        watcher.client.close()
+    for watcher in watchers:
+        watcher.join(_STOP_SECONDS)

@@ -8,8 +8,8 @@ import os
 import sys
 from typing import Any
 
-from hotscope.distributed import _paths
-from hotscope.distributed._storage import LocalStorage, Storage, StrPath, as_text, is_url
+from hotscope.distributed import Worker, _paths
+from hotscope.distributed._storage import LocalStorage, Storage, StrPath, is_url, join
 from hotscope.preemption import on_gcp, support_on_demand_checkpoint_callback
 
 from ._patches import Patch, replace, unsupported, with_copies
@@ -45,20 +45,33 @@ def _storage_for(path: str) -> Storage:
     return _GFileStorage() if is_url(path) else LocalStorage()
 
 
+def _worker_of(strategy: Any) -> Worker:
+    """As tf_keras has it: an evaluator writes in place, and no role is in a scratch name."""
+    if isinstance(strategy, Worker):
+        return strategy
+    extended = (strategy or sys.modules["tensorflow"].distribute.get_strategy()).extended
+    if not extended._in_multi_worker_mode() or extended.should_checkpoint:
+        return Worker()
+    return Worker("worker", int(extended._task_id), rank=None, is_chief=False)
+
+
 def write_dirpath(dirpath: StrPath, strategy: Any) -> StrPath:
-    return _paths.prepare(as_text(dirpath), strategy, _storage_for) or dirpath
+    return _paths.prepare(os.fspath(dirpath), _worker_of(strategy), _storage_for) or dirpath
 
 
 def write_filepath(filepath: StrPath, strategy: Any) -> str:
-    return _paths.prepare_for_file(as_text(filepath), strategy, _storage_for) or as_text(filepath)
+    # Keras also passes folders, such as "./", whose last name is empty.
+    folder, name = os.path.split(filepath)
+    scratch = _paths.prepare(folder, _worker_of(strategy), _storage_for)
+    return os.fspath(filepath) if scratch is None else join(scratch, name)
 
 
 def remove_temp_dirpath(dirpath: StrPath, strategy: Any) -> None:
-    _paths.remove(as_text(dirpath), strategy, _storage_for)
+    _paths.remove(os.fspath(dirpath), _worker_of(strategy), _storage_for)
 
 
 def remove_temp_dir_with_filepath(filepath: StrPath, strategy: Any) -> None:
-    _paths.remove_for_file(as_text(filepath), strategy, _storage_for)
+    remove_temp_dirpath(os.path.dirname(filepath), strategy)
 
 
 def plan() -> list[Patch]:
