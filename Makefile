@@ -13,9 +13,11 @@ FOR_BOTH_OWNERS := $(foreach name,cache_properties concurrent decorators flights
     listing pickling recordings records scopes sets snapshots specialize state_machine trace_cache \
     variables,tests/test_$(name).py)
 NATIVE_SOURCES := setup.py $(wildcard csrc/* src/hotscope/include/* src/hotscope/_native/*.p[xy][dix])
+CLANG := $(CURDIR)/build/clang
 SANITIZED := $(CURDIR)/build/sanitize
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
+.PHONY: test-clang test-windows test-arm build-macos
 .PHONY: demo test test-all test-subinterpreter test-frameworks sanitize lint bench bench-summary clean
 
 demo: $(VENV)/.built
@@ -40,6 +42,17 @@ test-subinterpreter: $(VENV)/.built $(VENV)/.group-test
 
 test-frameworks: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-frameworks
 	set -e; for core in $(CORES); do HOTSCOPE_BACKEND=$$core $(PYTEST) tests/frameworks -m "$(ONLY)"; done
+
+# With the read path of the other systems, which gcc's builds on Linux never take.
+test-clang: $(VENV)/.group-test
+	HOTSCOPE_BACKEND=native CC=clang LDSHARED="clang -shared" \
+	    CFLAGS="-O1 -DHS_PORTABLE_READS -DHS_PUBLIC_API_ONLY" \
+	    $(BIN)/python setup.py --quiet build --force --build-base $(CLANG) --build-lib $(CLANG)/lib
+	HOTSCOPE_BACKEND=native PYTHONPATH=$(CLANG)/lib $(PYTEST) -m "($(ONLY)) and not packaging"
+
+test-windows test-arm build-macos: $(VENV)/.group-cross
+	PATH="$(abspath $(BIN)):$$PATH" CORES="$(CORES)" \
+	    tools/cross-test $(lastword $(subst -, ,$@)) -m "($(ONLY)) and not packaging" $(TESTS)
 
 # CPython keeps memory at exit, so leaks are left to the stress tests, which count bytes.
 sanitize: $(VENV)/.group-test

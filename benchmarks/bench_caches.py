@@ -55,7 +55,7 @@ def reading(*read):
 
 def cache_targets():
     one = hit("`trace_cache` hit", reading(var))
-    yield Target(one, hit("`lru_cache` hit", functools.lru_cache(lambda x: x)), at_most=1.25)
+    yield Target(one, hit("`lru_cache` hit", functools.lru_cache(lambda x: x)), at_most=1)
     if jax_util:
         yield Target(one, hit("JAX `util.cache` hit", jax_util.cache()(lambda x: x)), faster=10)
 

@@ -6,13 +6,20 @@ import functools
 import os
 import subprocess
 import sys
-import sysconfig
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from extensions import import_extension
-from harness import Case, Measurement, Target, context_vars_set, import_pure_copy, nested, optional
+from harness import (
+    Case,
+    Measurement,
+    Target,
+    context_vars_set,
+    has_gil,
+    import_pure_copy,
+    nested,
+    optional,
+    timed,
+)
 
 import hotscope
 
@@ -59,7 +66,7 @@ scope = Case("`with var.scope(x)`", "with var.scope(1): pass", {"var": var})
 
 
 def read_targets():
-    yield Target(unbound, empty, at_most=1.15)
+    yield Target(unbound, empty, at_most=1.1 if has_gil() else 1.2)
     yield Target(call("stored `flag.get`", flag.get), empty, at_most=1.15)
     yield Target(method, empty_method, at_most=1.15)
     yield Target(method, empty, at_most=1.15)
@@ -67,7 +74,7 @@ def read_targets():
     yield Target(bound_method, empty, at_most=1.5)
     yield Target(unbound, context_var_get, faster=1)
     yield Target(method, context_var_get, faster=1)
-    yield Target(bound_method, bound_context_var_get, faster=1)
+    yield Target(bound_method, bound_context_var_get, faster=1.2)
     peers = [bound_context_var_get]
     if jax_config:
         state = jax_config.bool_state("bench_flag", False, "")
@@ -95,6 +102,35 @@ def scope_targets():
         yield Target(save_scope("pure `with save_context(o)`", pure), peer, at_most=2)
 
 
+def checked_scope_targets():
+    def validate(value):
+        pass
+
+    checked = {"var": hotscope.Var("bench.checked", 0, validate=validate)}
+    names = {"var": var, "validate": validate}
+    yield Target(
+        Case("a scope with `validate=`", "with var.scope(1): pass", checked),
+        Case("a plain one and the call", "with var.scope(1): validate(1)", names),
+        at_most=1.1,
+    )
+    three = {name: hotscope.Var(f"bench.{name}", 0) for name in "abc"} | {"scope": hotscope.scope}
+    yield Target(
+        Case("`scope({...})` of three", "with scope({a: 1, b: 2, c: 3}): pass", three),
+        Case("three scopes", "with a.scope(1), b.scope(2), c.scope(3): pass", three),
+        at_most=1.2,
+    )
+
+
+def leaving_oldest_first(count):
+    def prepare():
+        scopes = [(var, flag)[i % 2].scope(True) for i in range(count)]
+        for scope in scopes:
+            scope.__enter__()
+        return lambda: [(scope.__exit__(None, None, None), var.get()) for scope in scopes]
+
+    return timed(f"leaving {count:,} scopes oldest first", prepare)
+
+
 def scaling_targets():
     last = [hotscope.Flag(f"bench.many{i}") for i in range(10_000)][-1]
     deep = nested(*[functools.partial(var.scope, 0)] * 999, flag.scope)
@@ -108,31 +144,8 @@ def scaling_targets():
         yield Target(enter, scope, at_most=1.2)
 
 
-def calls_on(threads, name, function, calls=2_000_000):
-    """The time for each call when `threads` call at once, each inside a scope."""
-
-    def work(timer, barrier):
-        with hotscope.save_context(None):
-            barrier.wait()
-            return timer.timeit(calls // 20)
-
-    def sample():
-        barrier = threading.Barrier(threads)
-        timers = [call(name, function).timer for _ in range(threads)]
-        with ThreadPoolExecutor(threads) as pool:
-            return max(pool.map(work, timers, [barrier] * threads)) * 1e9 / calls / threads
-
-    return Measurement(f"{name}, on {threads} thread{'s' * (threads > 1)}", sample)
-
-
-def thread_targets():
-    # The empty builtin shows how well the machine itself scales.
-    for name, function in [("a read", hotscope.in_save_context), ("empty builtin", floor.empty)]:
-        yield Target(calls_on(2, name, function), calls_on(1, name, function), faster=1.8)
-
-
-def import_time(statement):
-    code = f"import os, time\nt = time.perf_counter_ns()\n{statement}\n"
+def import_time(statement, before=""):
+    code = f"import os, time\n{before}\nt = time.perf_counter_ns()\n{statement}\n"
     code += "print(time.perf_counter_ns() - t)"
     env = {**os.environ, "PYTHONPATH": str(Path(hotscope.__file__).parents[1])}
     env.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -144,7 +157,13 @@ def targets():
     yield from read_targets()
     yield from scope_targets()
     yield from scaling_targets()
-    if sysconfig.get_config_var("Py_GIL_DISABLED"):
-        yield from thread_targets()
+    yield from checked_scope_targets()
+    yield Target(
+        leaving_oldest_first(10_000), leaving_oldest_first(1_000), at_most=15, max_rounds=15
+    )
     ours = import_time("from hotscope import in_save_context")
-    yield Target(ours, import_time("import contextlib, threading"), at_most=0.4)
+    yield Target(ours, import_time("import contextlib, threading"), at_most=0.35)
+    functools_time = import_time("import functools")
+    allowance = Measurement("`import functools` and 3 ms", lambda: functools_time.sample() + 3e6)
+    for use in ("hotscope.trace_cache(lambda: 1)()", "hotscope.snapshot().run(int)"):
+        yield Target(import_time(use, "import hotscope"), allowance, at_most=1, max_rounds=21)

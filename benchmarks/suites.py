@@ -21,6 +21,7 @@ NAMES = [
     "options",
     "libraries",
     "carrying",
+    "threads",
     "external",
     "compilers",
     "checkpoints",

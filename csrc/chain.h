@@ -156,7 +156,7 @@ hs_apply(hs_thread *thread, const hs_entry *wanted, hs_ticket *ticket)
         hs_binding_fill(head, thread->heads[var->chain], thread->slots[var->index].binding, var,
                         entry->value, entry->action == HS_PUSH, thread->hearing.level,
                         entry->origin);
-        thread->heads[var->chain] = head;
+        thread->heads[var->chain] = entry->head = head;
         set_slot(thread, var, head);
     }
     else if (entry->action >= HS_SNAPSHOT) {
@@ -207,6 +207,34 @@ hs_undo(hs_thread *thread)
         }
     }
     return entry;
+}
+
+/* Takes the binding of the entry at `index` out of the middle of its chain, and returns the entry's
+ * value. Nothing else may have seen that binding, and no snapshot may be entered. */
+static inline PyObject *
+hs_unlink(hs_thread *thread, Py_ssize_t index)
+{
+    hs_entry *entry = &thread->entries.items[index];
+    hs_binding *binding = entry->head, *newest = thread->slots[entry->var->index].binding;
+    hs_binding **from_child = &thread->heads[entry->var->chain], **from_shadower = &newest;
+    for (hs_entry *above = entry + 1; *from_child != binding || *from_shadower != binding; above++) {
+        if (above->action <= HS_PUSH && above->head->parent == binding) {
+            from_child = &above->head->parent;
+        }
+        if (above->action <= HS_PUSH && above->head->shadowed == binding) {
+            from_shadower = &above->head->shadowed;
+        }
+    }
+    *from_child = binding->parent;
+    *from_shadower = binding->shadowed;
+    set_slot(thread, entry->var, newest);
+    binding->parent = NULL;
+    Py_CLEAR(binding->value);
+    add_spare(thread, binding);
+
+    PyObject *value = entry->value;
+    *entry = (hs_entry){.ticket = entry->ticket, .action = HS_NOTHING};
+    return value;
 }
 
 /* Undoes the entries from `start` on into `layer`, which is empty and has room. */

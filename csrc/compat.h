@@ -55,12 +55,26 @@ hs_fetch_add(uint64_t *word, uint64_t amount)
 }
 #endif
 
-/* Where one instruction names the OS thread, the GIL lets us remember the last TSS lookup. */
-#if !defined(Py_GIL_DISABLED) && defined(__linux__) \
+/* The GIL lets us remember the last TSS lookup, and whose it was. Where one instruction names the
+ * OS thread we go by that, and elsewhere by the PyThreadState. No caller's mark is 0.
+ * HS_PORTABLE_READS builds on Linux what other systems get. */
+#ifndef Py_GIL_DISABLED
+#  define HS_REMEMBER_THREAD 1
+#endif
+#if defined(HS_REMEMBER_THREAD) && defined(__linux__) && !defined(HS_PORTABLE_READS) \
     && (defined(__x86_64__) || defined(__aarch64__)) \
     && ((defined(__clang__) && __clang_major__ >= 14) || (!defined(__clang__) && __GNUC__ >= 11))
-#  define HS_REMEMBER_THREAD 1
-#  define hs_os_thread() __builtin_thread_pointer()
+#  define HS_MARKS_OS_THREADS 1
+#  define hs_caller_mark() ((uint64_t)(uintptr_t)__builtin_thread_pointer())
+#else
+#  define hs_caller_mark() (PyThreadState_Get()->id)
+#endif
+
+/* Without the GIL, each thread keeps a copy of its TSS value, which is faster to read. */
+#if defined(Py_GIL_DISABLED) && defined(_MSC_VER)
+#  define HS_THREAD_LOCAL __declspec(thread)
+#elif defined(Py_GIL_DISABLED)
+#  define HS_THREAD_LOCAL _Thread_local
 #endif
 
 /* Before 3.12 any allocation of a container may collect, and so run finalizers. */
@@ -98,6 +112,13 @@ hs_refers_to(PyObject *reference, PyObject *object)
     return PyWeakref_GET_OBJECT(reference) == object;
 #endif
 }
+
+/* Whether this thread can count references to `object` without contending with its maker. */
+#ifdef Py_GIL_DISABLED
+#  define hs_is_callers(object) _Py_IsOwnedByCurrentThread(object)
+#else
+#  define hs_is_callers(object) 1
+#endif
 
 /* Spares threads that share `object` from contending for its reference count. */
 static inline void

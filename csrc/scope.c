@@ -2,6 +2,8 @@
 #include "chain.h"
 
 #define SMALL_SCOPE 8
+/* A scope that has more entries than this above it leaves a hole, to be swept later. */
+#define FAR_DOWN 16
 
 /* The handle and the first entry each hold one bit. Whoever lets go last frees the ticket. */
 enum { HELD = 1, LISTED = 2 };
@@ -9,6 +11,7 @@ enum { HELD = 1, LISTED = 2 };
 struct hs_ticket {
     uint64_t holders;
     uint64_t suspended_by;  /* a PyThreadState's id while the scope is in a layer, else 0 */
+    uint64_t hint;          /* where its entry was last applied, but for later sets beneath it */
 };
 
 /* Returns whether the other side still holds the ticket. */
@@ -55,6 +58,10 @@ static inline Py_ssize_t
 find_scope(const hs_thread *thread, const hs_ticket *ticket)
 {
     Py_ssize_t start = thread->entries.count - 1;
+    if (HS_UNLIKELY(start > FAR_DOWN) && ticket != NULL) {
+        Py_ssize_t hint = (Py_ssize_t)HS_LOAD(ticket->hint);
+        start = hint < start && thread->entries.items[hint].ticket == ticket ? hint : start;
+    }
     while (start >= 0 && thread->entries.items[start].ticket != ticket) {
         start--;
     }
@@ -77,6 +84,7 @@ lay_down(hs_thread *thread, hs_entries *layer)
         hs_entry *entry = &layer->items[i];
         if (entry->ticket != NULL) {
             HS_STORE(entry->ticket->suspended_by, 0);
+            HS_STORE(entry->ticket->hint, (uint64_t)thread->entries.count);
             abandoned = is_abandoned(entry);
         }
         if (abandoned) {
@@ -111,6 +119,7 @@ remove_abandoned(hs_thread *thread, Py_ssize_t start)
 void
 hs_sweep(hs_thread *thread)
 {
+    thread->holes = 0;
     for (Py_ssize_t start = 0; start < thread->entries.count; start++) {
         if (is_abandoned(&thread->entries.items[start])) {
             if (remove_abandoned(thread, start) < 0) {
@@ -130,6 +139,34 @@ request_sweep(void)
     hs_forget_thread();
 }
 
+static inline void
+sweep_if_mostly_holes(hs_thread *thread)
+{
+    if (HS_UNLIKELY(2 * thread->holes > thread->entries.count)) {
+        hs_sweep(thread);
+    }
+}
+
+/* Rebuilding all above each of many scopes that are left oldest first would take quadratic time. */
+static HS_NOINLINE int
+remove_from_beneath_others(hs_thread *thread, Py_ssize_t start)
+{
+    const hs_entry *entry = &thread->entries.items[start];
+    if (thread->entries.count - start > FAR_DOWN && entry->action <= HS_PUSH
+        && entry[1].ticket != NULL && !entry->head->shared && thread->generation == 0) {
+        PyObject *value = hs_unlink(thread, start);
+        thread->holes++;
+        hs_settle(thread);
+        sweep_if_mostly_holes(thread);
+        Py_DECREF(value);
+    }
+    else if (remove_abandoned(thread, start) < 0) {
+        request_sweep();
+        return -1;
+    }
+    return 0;
+}
+
 /* Takes out the scope at `start`, whose handle has let go. */
 static inline int
 remove_scope(hs_thread *thread, Py_ssize_t start)
@@ -140,11 +177,7 @@ remove_scope(hs_thread *thread, Py_ssize_t start)
         is_small_and_on_top = thread->entries.items[start + i].ticket == NULL;
     }
     if (HS_UNLIKELY(!is_small_and_on_top)) {
-        if (remove_abandoned(thread, start) < 0) {
-            request_sweep();
-            return -1;
-        }
-        return 0;
+        return remove_from_beneath_others(thread, start);
     }
     hs_ticket *ticket = thread->entries.items[start].ticket;
     PyObject *values[SMALL_SCOPE];
@@ -161,12 +194,16 @@ remove_scope(hs_thread *thread, Py_ssize_t start)
     for (Py_ssize_t i = 0; i < count; i++) {
         Py_XDECREF(values[i]);
     }
+    sweep_if_mostly_holes(thread);
     return 0;
 }
 
 static int
-check_room(const hs_thread *thread, Py_ssize_t scopes)
+check_room(hs_thread *thread, Py_ssize_t scopes)
 {
+    if (HS_UNLIKELY(thread->scope_count + scopes > HS_MAX_SCOPES) && thread->holes != 0) {
+        hs_sweep(thread);
+    }
     if (HS_UNLIKELY(thread->scope_count + scopes > HS_MAX_SCOPES)) {
         PyErr_SetString(PyExc_RecursionError,
                         "cannot open more than 100,000 scopes on one thread; "
@@ -185,7 +222,7 @@ new_ticket(hs_thread *thread)
         PyErr_NoMemory();
         return NULL;
     }
-    *ticket = (hs_ticket){HELD | LISTED, 0};
+    *ticket = (hs_ticket){HELD | LISTED, 0, (uint64_t)thread->entries.count};
     return ticket;
 }
 

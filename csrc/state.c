@@ -91,7 +91,7 @@ check_entries(const hs_thread *thread)
             const hs_binding *head = heads[entry->var->chain];
             HS_REQUIRE(head != NULL && head->var == entry->var && head->value == entry->value);
             HS_REQUIRE(head->pushed == (entry->action == HS_PUSH));
-            HS_REQUIRE(head->level == hearing.level);
+            HS_REQUIRE(head == entry->head && head->level == hearing.level);
             heads[entry->var->chain] = head->parent;
         }
         else if (entry->action >= HS_SNAPSHOT) {
@@ -126,7 +126,7 @@ check_chain(const hs_thread *thread, const hs_binding *head)
         }
         HS_REQUIRE(link->shadowed == older);
         HS_REQUIRE(hs_binding_of(thread, link->var) == newest);
-        HS_REQUIRE(link->depth == (parent ? parent->depth + 1 : 1));
+        HS_REQUIRE(link->depth > (parent ? parent->depth : 0));
         HS_REQUIRE(link->level <= thread->hearing.level);
         HS_REQUIRE(!parent || (parent->level <= link->level && parent->shared >= link->shared));
         variables += older == NULL;

@@ -41,7 +41,7 @@ typedef struct {
 
     /* HS_SNAPSHOT: these two trade places with the thread's while the entry is applied. */
     uint16_t generation;
-    hs_binding *head;     /* the snapshot keeps its own alive */
+    hs_binding *head;     /* the snapshot keeps its own alive; other entries borrow their binding */
 
     hs_hearing brings;    /* a snapshot's or a recording's; `listener` only says if there is one */
     hs_hearing outer;     /* while applied: the thread's before it */
@@ -79,6 +79,7 @@ typedef struct hs_thread {
     hs_binding *heads[2];
     hs_entries entries;
     Py_ssize_t scope_count;
+    Py_ssize_t holes;        /* at least how many of those scopes were left, but are still listed */
     hs_binding *spare;       /* blank bindings, linked through `shadowed` */
     Py_ssize_t spare_count;
     hs_ticket *spare_ticket;
@@ -122,7 +123,7 @@ HS_INTERNAL void hs_check_thread(const hs_thread *thread);
 
 #ifdef HS_REMEMBER_THREAD
 typedef struct {
-    void *os_thread;
+    uint64_t mark;
     hs_thread *thread;
     uint64_t epoch;
 } hs_remembered_thread;
@@ -134,9 +135,12 @@ HS_INTERNAL hs_remembered_thread hs_last;
 static inline void
 hs_forget_thread(void)
 {
-#ifdef HS_REMEMBER_THREAD
-    hs_last.os_thread = NULL;
-    __atomic_fetch_add(&hs_last.epoch, 1, __ATOMIC_RELAXED);
+#if defined(HS_MARKS_OS_THREADS)
+    hs_last.mark = 0;
+    __atomic_fetch_add(&hs_last.epoch, 1, __ATOMIC_RELAXED);  /* an exiting thread adds too */
+#elif defined(HS_REMEMBER_THREAD)
+    hs_last.mark = 0;
+    hs_last.epoch++;
 #endif
 }
 

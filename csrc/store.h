@@ -11,7 +11,7 @@
  * suspending a generator both undo the entries above a point, and later apply them again.
  *
  *   read, enter, exit        O(1)
- *   exit out of order        O(scopes opened since)
+ *   exit out of order        O(scopes opened since); far down, it leaves a hole in O(1) if it can
  *   set, reset               O(entries since its boundary)
  *   take a snapshot          O(1), amortized
  *   enter or leave one       O(bindings that the two chains do not share)

@@ -30,7 +30,7 @@ clear_thread(hs_thread *thread, int is_callers)
     hs_forget_thread();
 }
 
-#ifdef HS_REMEMBER_THREAD
+#ifdef HS_MARKS_OS_THREADS
 #  include <pthread.h>
 
 static pthread_key_t exit_key;
@@ -41,7 +41,7 @@ static hs_thread *orphans;
 static void
 orphan_thread(void *state)
 {
-    __atomic_store_n(&hs_last.os_thread, NULL, __ATOMIC_RELAXED);
+    __atomic_store_n(&hs_last.mark, 0, __ATOMIC_RELAXED);
     __atomic_fetch_add(&hs_last.epoch, 1, __ATOMIC_RELAXED);
 
     hs_thread *thread = state, *next = __atomic_load_n(&orphans, __ATOMIC_RELAXED);
@@ -74,21 +74,38 @@ watch_for_exit(hs_thread *thread)
 {
     return pthread_setspecific(exit_key, thread);
 }
-
-static void
-remember(hs_thread *thread)
-{
-    if (!thread->hearing.recorded && (thread == &hs_blank_thread || thread->drops_seen == hs_drops)) {
-        hs_last.os_thread = hs_os_thread();
-        hs_last.thread = thread;
-    }
-}
 #else
 #  define clear_orphans() ((void)0)
 #  define prepare_remembering() 0
 #  define watch_for_exit(thread) 0
+#endif
+
+#ifdef HS_REMEMBER_THREAD
+static void
+remember(hs_thread *thread)
+{
+    if (!thread->hearing.recorded && (thread == &hs_blank_thread || thread->drops_seen == hs_drops)) {
+        hs_last.mark = hs_caller_mark();
+        hs_last.thread = thread;
+    }
+}
+#else
 #  define remember(thread) ((void)0)
 #endif
+
+#ifdef HS_THREAD_LOCAL
+HS_THREAD_LOCAL hs_thread *hs_tss_copy;
+#endif
+
+static int
+attach(hs_thread *thread)
+{
+    int status = PyThread_tss_set(&hs_tss, thread);
+#ifdef HS_THREAD_LOCAL
+    hs_tss_copy = PyThread_tss_get(&hs_tss);
+#endif
+    return status;
+}
 
 static void
 destroy_thread(PyObject *capsule)
@@ -101,7 +118,7 @@ destroy_thread(PyObject *capsule)
      * reach. It may still point here, so the blank struct stays behind. */
     if (PyThread_tss_get(&hs_tss) == thread) {
         (void)watch_for_exit(NULL);
-        PyThread_tss_set(&hs_tss, successor);
+        attach(successor);
         PyMem_RawFree(thread);
     }
 }
@@ -163,7 +180,7 @@ hs_thread_find(int create)
         if ((thread = existing_thread()) == NULL && create && (thread = create_thread()) == NULL) {
             return NULL;
         }
-        if (thread == NULL || watch_for_exit(thread) || PyThread_tss_set(&hs_tss, thread)) {
+        if (thread == NULL || watch_for_exit(thread) || attach(thread)) {
             return create ? (void *)PyErr_NoMemory() : &hs_blank_thread;
         }
         thread->displaced_another |= attached != NULL;

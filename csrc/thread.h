@@ -7,6 +7,9 @@
 HS_INTERNAL int hs_init(PyObject *unset);
 
 HS_INTERNAL Py_tss_t hs_tss;
+#ifdef HS_THREAD_LOCAL
+HS_INTERNAL HS_THREAD_LOCAL hs_thread *hs_tss_copy;
+#endif
 
 /* The state of the current PyThreadState. May run finalizers. Without `create` it never fails. */
 HS_INTERNAL hs_thread *hs_thread_find(int create);
@@ -17,9 +20,9 @@ static inline hs_thread *
 hs_quiet_thread(void)
 {
 #ifdef HS_REMEMBER_THREAD
-    return HS_LIKELY(hs_last.os_thread == hs_os_thread()) ? hs_last.thread : NULL;
+    return HS_LIKELY(hs_last.mark == hs_caller_mark()) ? hs_last.thread : NULL;
 #else
-    hs_thread *thread = (hs_thread *)PyThread_tss_get(&hs_tss);
+    hs_thread *thread = hs_tss_copy;
     if (thread == NULL) {
         return &hs_blank_thread;
     }
@@ -57,8 +60,8 @@ hs_thread_for_closing(void)
     return hs_thread_for_writing(0);
 }
 
-/* These three return a borrowed value, or NULL, with no exception, if there is more to do.
- * The last is the fastest when one variable is read again and again. */
+/* These two return a borrowed value, or NULL, with no exception, if there is more to do.
+ * The second is the fastest when one variable is read again and again. */
 
 static inline PyObject *
 hs_quick_value(const hs_thread *quiet_thread, hs_var *var)
@@ -69,28 +72,24 @@ hs_quick_value(const hs_thread *quiet_thread, hs_var *var)
 }
 
 static inline PyObject *
-hs_quick_read(hs_var *var)
-{
-    hs_thread *thread = hs_quiet_thread();
-    return HS_LIKELY(thread != NULL) ? hs_quick_value(thread, var) : NULL;
-}
-
-static inline PyObject *
 hs_hot_read(hs_var *var, hs_last_read *last)
 {
 #ifdef HS_REMEMBER_THREAD
-    if (HS_LIKELY(last->os_thread == hs_os_thread() && last->epoch == hs_last.epoch)) {
+    uint64_t mark = hs_caller_mark();
+    if (HS_LIKELY(last->mark == mark && last->epoch == hs_last.epoch)) {
         HS_ASSUME(last->value != NULL);
         return last->value;
     }
-    PyObject *value = var->store == HS_IN_CONTEXT ? NULL : hs_quick_read(var);
+    int may_be_quick = var->store != HS_IN_CONTEXT && hs_last.mark == mark;
+    PyObject *value = may_be_quick ? hs_quick_value(hs_last.thread, var) : NULL;
     if (value != NULL) {
-        *last = (hs_last_read){hs_os_thread(), hs_last.epoch, value};
+        *last = (hs_last_read){mark, hs_last.epoch, value};
     }
     return value;
 #else
     (void)last;
-    return hs_quick_read(var);
+    hs_thread *thread = hs_quiet_thread();
+    return HS_LIKELY(thread != NULL) ? hs_quick_value(thread, var) : NULL;
 #endif
 }
 
@@ -100,7 +99,7 @@ hs_remember_read(hs_var *var, PyObject *value)
 {
 #ifdef HS_REMEMBER_THREAD
     if (value != hs_unset) {
-        var->last_read = (hs_last_read){hs_os_thread(), hs_last.epoch, value};
+        var->last_read = (hs_last_read){hs_caller_mark(), hs_last.epoch, value};
         *var->readers_last_read = var->last_read;
     }
 #else

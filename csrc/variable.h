@@ -11,7 +11,7 @@ enum { HS_ON_THREAD, HS_IN_CONTEXT, HS_IN_BOTH };
 
 /* Stands until a slot of its variable, the default or the epoch changes. */
 typedef struct {
-    void *os_thread;
+    uint64_t mark;
     uint64_t epoch;
     PyObject *value;
 } hs_last_read;
@@ -39,8 +39,8 @@ static inline void
 hs_forget_read(hs_var *var)
 {
 #ifdef HS_REMEMBER_THREAD
-    var->last_read.os_thread = NULL;
-    var->readers_last_read->os_thread = NULL;
+    var->last_read.mark = 0;
+    var->readers_last_read->mark = 0;
 #else
     (void)var;
 #endif

@@ -4,13 +4,14 @@ import contextvars
 import decimal
 import functools
 import inspect
+import os
 import pickle
 import threading
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
 import pytest
-from support import on_new_thread, run_python, unique_name
+from support import native_only, on_new_thread, run_python, unique_name
 from support.states import LEVEL, get_level, set_level, using_level
 
 import hotscope
@@ -199,6 +200,22 @@ def test_copy_context_gives_each_call_a_copy_and_refuses_to_pickle():
     assert (task(), on_new_thread(task), list(steps()), plain.get()) == (11, 11, [11, 12], 0)
     with pytest.raises(pickle.PicklingError, match="copy_context=True is for threads"):
         pickle.dumps(task)
+
+
+@native_only
+def test_the_first_cache_and_snapshot_load_no_slow_module():
+    code = """
+        import sys, hotscope
+        cached = hotscope.trace_cache(lambda: 1)
+        hotscope.propagate(lambda: cached())()
+        print({"inspect", "logging", "pickle", "re", "threading", "typing"} & set(sys.modules))
+        import logging
+        logging.basicConfig(level="DEBUG", stream=sys.stdout, format="%(message)s")
+        cached.cache_clear(), cached()
+    """
+    env = {"PYTHONPATH": os.path.dirname(hotscope.__path__[0])}
+    output = run_python(code, "-S", env=env).stdout
+    assert output == "set()\n<lambda>: no entry for these arguments\n"
 
 
 def test_nothing_is_imported_until_the_program_does_so():

@@ -2,6 +2,7 @@ import contextlib
 import gc
 import inspect
 import itertools
+import random
 import weakref
 
 import pytest
@@ -210,3 +211,35 @@ def test_a_scope_error_is_still_a_runtime_error(var):
     with pytest.raises(RuntimeError) as raised:
         var.scope(1).__exit__(None, None, None)
     assert raised.type is hotscope.ScopeError
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_many_scopes_may_be_left_from_far_beneath_the_others(var, other, stack, seed):
+    randomly, local = random.Random(seed), hotscope.Var(unique_name(), "default", propagate=False)
+    variables, keys = (var, other, local), hotscope.KeyBuilder(var, other, local, stack)
+    opened, snapshots = [], []
+
+    def expected():
+        newest = {variable: value() for variable, value, _ in opened}
+        items = tuple(value() for variable, value, _ in opened if variable is stack)
+        return [*(newest.get(variable, "default") for variable in variables), items]
+
+    for step in range(400):
+        if step < 80 or (step < 300 and randomly.random() < 0.45) or not opened:
+            variable, value = randomly.choice([*variables, stack]), Value()
+            scope = stack.push(value) if variable is stack else variable.scope(value)
+            scope.__enter__()
+            opened.append((variable, weakref.ref(value), scope))
+            del value, scope
+        else:
+            _, value, scope = opened.pop(min(randomly.choice([0, 0, 3, 999]), len(opened) - 1))
+            leave(scope)
+            del scope
+            assert value() is None or snapshots
+        if seed % 2 and step % 50 == 0:
+            snapshots.append((hotscope.snapshot(), expected()))
+        assert [value for _, value in keys.key().items()] == expected()
+    for _, _, scope in opened:
+        leave(scope)
+    assert (hotscope.snapshot().items(), local.get()) == ((), "default")
+    assert all(taken.run(stack.get) == values[-1] for taken, values in snapshots)

@@ -19,7 +19,7 @@ from .saving import (
     save_context,
 )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "UNSET",

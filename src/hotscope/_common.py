@@ -69,6 +69,7 @@ class ScopeError(RuntimeError):
 # the function's name, and the module that has it.
 _UPWARD = {
     "ContextKey": "_caches.keys",
+    "External": "_reads.externals",
     "KeyBuilder": "_caches.keys",
     "announce_trace_state": "_caches.inner_caches",
     "are_matching_nans": "_equality",
@@ -162,6 +163,10 @@ def unset_error(name: str) -> LookupError:
 
 def empty_stack_error(name: str) -> LookupError:
     return LookupError(f"the stack {name!r} is empty here")
+
+
+def not_a_variable_error(thing: object) -> TypeError:
+    return TypeError(f"scope() binds variables, not {thing!r}; lookup() finds one by name")
 
 
 def not_settable_error(name: str) -> TypeError:

@@ -55,6 +55,7 @@ report = _pure.report
 report_bound = _pure.report_bound
 require_key = _pure.require_key
 same = _pure.same
+scope_of_dict = _pure.scope_of_dict
 selection_of = _pure.selection_of
 snapshot = _pure.snapshot
 tick = _pure.tick

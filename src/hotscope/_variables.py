@@ -143,9 +143,12 @@ class Var(core.Variable["T"]):
         try:
             return check(value)
         except Exception as error:
-            if sys.version_info >= (3, 11):
-                error.add_note(f"while validating a value for {self.name!r}")
+            self._note_refusal(error)
             raise
+
+    def _note_refusal(self, error: Exception) -> None:
+        if sys.version_info >= (3, 11):
+            error.add_note(f"while validating a value for {self.name!r}")
 
     def _check(self, value: "Any") -> "Any":
         """Called by the core before a scope binds a value that it cannot vouch for."""
@@ -316,6 +319,7 @@ def plan_declaration(
             variable._declared_key = key
             variable._key = None if key is None else variable._key_function(key)
         variable._checked = any(x is not None for x in (validate, convert, variable._bound_by))
+        variable._sole_check = validate if convert is None and not variable._bound_by else None
         variable._set_owner(owner)
         variable._replace_default(stored_default)
 
@@ -380,7 +384,7 @@ def with_options(things: "Iterable[Any]") -> "tuple[Any, ...]":
 def reserve(variable: "V", bound_by: str) -> "V":
     """Make `variable` read-only for all but `core.computed_scope`."""
     variable._bound_by = bound_by
-    variable._checked = True
+    variable._checked, variable._sole_check = True, None
     return variable
 
 
@@ -406,24 +410,19 @@ def scope(bindings: "Bindings | Callable[[], Bindings]", /) -> core.Scope:
         TypeError: A key of the mapping is not a variable.
         Exception: Whatever a variable raises to refuse its value.
     """
-    # Dynamo cannot trace `callable` on a dict.
-    if type(bindings) is not dict and callable(bindings):
+    if type(bindings) is dict:
+        return core.scope_of_dict(bindings)
+    if callable(bindings):
         return core.computed_scope(None, _steps_from_call, bindings)
-    return core.computed_scope(None, None, _steps(bindings))
+    return core.scope_of_dict(_as_dict(bindings))
 
 
 def _steps_from_call(function: "Callable[[], Bindings]") -> "Steps":
-    return _steps(function())
+    steps: Steps = core.scope_of_dict(_as_dict(function()))._recipe[2]
+    return steps
 
 
-def _steps(bindings: "Bindings") -> "Steps":
+def _as_dict(bindings: "Bindings") -> "dict[Any, Any]":
     if not hasattr(bindings, "items"):
         raise TypeError(f"scope() needs a mapping from variables to values, not {bindings!r}")
-    steps = []
-    for variable, value in dict(bindings.items()).items():
-        if not isinstance(variable, core.Variable):
-            raise TypeError(
-                f"scope() binds variables, not {variable!r}; lookup() finds one by name"
-            )
-        steps.append((variable, variable._check(value), False))
-    return tuple(steps)
+    return dict(bindings.items())

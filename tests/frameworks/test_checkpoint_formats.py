@@ -12,9 +12,6 @@ import numpy as np
 import pytest
 import torch
 from moto.server import DomainDispatcherApplication, create_backend_app
-from pyftpdlib.authorizers import DummyAuthorizer
-from pyftpdlib.handlers import FTPHandler
-from pyftpdlib.servers import FTPServer
 from support.jobs import Team
 from werkzeug.serving import make_server
 
@@ -187,6 +184,11 @@ def test_a_place_inside_an_archive_is_refused_before_the_body(tmp_path):
 
 
 def test_ftp_is_refused_before_the_body(tmp_path):
+    # Importing these warns of the modules that they use.
+    from pyftpdlib.authorizers import DummyAuthorizer
+    from pyftpdlib.handlers import FTPHandler
+    from pyftpdlib.servers import FTPServer
+
     handler = type("Handler", (FTPHandler,), {"authorizer": DummyAuthorizer()})
     handler.authorizer.add_user("user", "password", str(tmp_path), "elradfmw")
     server = FTPServer(("127.0.0.1", 0), handler)

@@ -4,50 +4,51 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from collections import namedtuple
 
 from hotscope._backend import core
 from hotscope._carry.decorators import runs_in_steps
-from hotscope._reads.externals import External
-from hotscope._variables import Var, with_options
+from hotscope._common import upward
+from hotscope._variables import with_options
 
-from .explanations import LOG_LEVELS
-from .keys import KeyBuilder
-
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from typing import Any, NamedTuple, TypeAlias
+
     from hotscope._config import Config
+    from hotscope._reads.externals import External
+    from hotscope._variables import Var
+
+    from .keys import KeyBuilder
+
+    Dependency: TypeAlias = Var[Any] | Config | External[Any] | KeyBuilder
+
+    class CacheInfo(NamedTuple):
+        hits: int
+        misses: int
+        maxsize: int | None
+        currsize: int
+
+    class Settings(NamedTuple):
+        maxsize: int | None
+        depends_on: tuple[Dependency, ...]
+        typed: bool = False
+else:
+    # Its module is the one that stored pickles know, which stays importable.
+    CacheInfo = namedtuple("CacheInfo", "hits misses maxsize currsize", module="hotscope._cache")
+    Settings = namedtuple("Settings", "maxsize depends_on typed", defaults=[False])
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=core.note_fork)
 
 _NEEDED_BY_A_MISS = (
     "ContextKey",
-    "confirm_externals",
     "describe_change",
     "kind_of",
     "log_miss",
     "token_for_unhashable",
 )
-
-Dependency: TypeAlias = "Var[Any] | Config | External[Any] | KeyBuilder"
-
-
-class CacheInfo(NamedTuple):
-    hits: int
-    misses: int
-    maxsize: int | None
-    currsize: int
-
-
-# The home that stored pickles know, which stays importable.
-CacheInfo.__module__ = "hotscope._cache"
-
-
-class Settings(NamedTuple):
-    maxsize: int | None
-    depends_on: tuple[Dependency, ...]
-    typed: bool = False
 
 
 def checked_settings(
@@ -59,11 +60,12 @@ def checked_settings(
         raise ValueError(f"maxsize must not be negative, not {maxsize}")
     if not isinstance(typed, int):
         raise TypeError(f"typed must be True or False, not {typed!r}")
-    if not isinstance(depends_on, Iterable):
+    if not hasattr(depends_on, "__iter__"):
         raise TypeError(f"depends_on must be a list, not {depends_on!r}")
     dependencies = with_options(depends_on)
     for dependency in dependencies:
-        if not isinstance(dependency, (core.Variable, External, core.KeyBuilderBase)):
+        is_ours = isinstance(dependency, (core.Variable, core.KeyBuilderBase))
+        if not (is_ours or isinstance(dependency, upward.External)):
             raise TypeError(
                 f"depends_on takes variables, Configs, Externals and KeyBuilders, "
                 f"not {dependency!r}"
@@ -88,8 +90,8 @@ def new_cache(decorator: str, function: Callable[..., Any], settings: Settings) 
         )
     # A finalizer may miss at shutdown, when nothing can be imported any more.
     for needed in _NEEDED_BY_A_MISS:
-        getattr(core.upward, needed)
-    return core.Cache(name, settings.maxsize, settings.depends_on, LOG_LEVELS)
+        getattr(upward, needed)
+    return core.Cache(name, settings.maxsize, settings.depends_on)
 
 
 class Controls:

@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
-import logging
 import reprlib
-from collections.abc import Iterable
-from typing import Any
+import sys
 
 from hotscope._backend import core
 
 from .keys import are_same_tokens
 
-_logger = logging.getLogger("hotscope")
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 120
 
-# The logger's own memory of which levels are off, which `logging` empties whenever that may
-# change. It spares a miss a Python call. Were it to go, every miss would ask `log_miss`.
-LOG_LEVELS: dict[int, bool] = getattr(_logger, "_cache", {})
-
 
 def log_miss(cache: core.Cache) -> None:
-    if _logger.isEnabledFor(logging.DEBUG):
-        _logger.debug("%s: %s", cache.name, cache.explain())
+    """A core calls this only once the program has imported `logging`."""
+    logging = sys.modules["logging"]
+    if not hasattr(logging, "shutdown"):  # It is still being imported.
+        return
+    logger = logging.getLogger("hotscope")
+    # The logger's own memory of which levels are off, which `logging` empties whenever that may
+    # change. It spares later misses this call. Were it to go, each would make it.
+    cache.log_levels = getattr(logger, "_cache", {})
+    if logger.isEnabledFor(logging.DEBUG):
+        logger.debug("%s: %s", cache.name, cache.explain())
 
 
 def describe_change(old: core.Key, new: core.Key) -> str:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NoReturn
-
 from hotscope._backend import core
 from hotscope._common import upward
 from hotscope._equality import TUPLE, kind_of
 from hotscope._locks import RenewedLock
-from hotscope._reads.externals import External
-from hotscope._reads.sources import SharedSource, Source
-from hotscope._variables import UNSET, Var, with_options
+from hotscope._reads.sources import SharedSource
+from hotscope._variables import UNSET, with_options
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any, NoReturn
+
     from hotscope._config import Config
+    from hotscope._reads.externals import External
+    from hotscope._reads.sources import Source
+    from hotscope._variables import Var
 
 _adding = RenewedLock()
 
@@ -125,7 +128,8 @@ core.own_methods(KeyBuilder, "key")
 def _unique(things: Iterable[Var[Any] | Config | External[Any]]) -> tuple[Any, ...]:
     variables = with_options(things)
     for variable in variables:
-        if not isinstance(variable, (core.Variable, External)):
+        is_ours = isinstance(variable, core.Variable)
+        if not (is_ours or isinstance(variable, upward.External)):
             raise TypeError(f"a key is made from variables, not from {variable!r}")
     return tuple(dict.fromkeys(variables))
 

@@ -7,30 +7,31 @@ import functools
 import sys
 from collections.abc import Callable, Iterable
 from types import MethodType
-from typing import Any, Concatenate, Protocol, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Protocol, overload
 
 from hotscope._carry import pickles
 from hotscope._common import exported
 
-from .cache import Controls, Dependency, Settings, checked_settings
-from .trace_cache import Cached, P, Q, R, T
+from .cache import Controls, Settings, checked_settings
 from .variants import Compiler, Dispatcher
 
+if TYPE_CHECKING:
+    from .cache import Dependency
+    from .trace_cache import Cached, P, Q, R, T
 
-class _Compiled(Cached[P, R], Protocol[P, R]):
-    """What `specialize` returns, for type checkers. It also has the compiler's own methods."""
+    class _Compiled(Cached[P, R], Protocol[P, R]):
+        """What `specialize` returns, for type checkers. It also has the compiler's own methods."""
 
-    @overload
-    def __get__(self, instance: None, owner: type, /) -> _Compiled[P, R]: ...
-    @overload
-    def __get__(
-        self: _Compiled[Concatenate[Any, Q], R], instance: object, owner: type | None = None, /
-    ) -> _Compiled[Q, R]: ...
-    def __getattr__(self, name: str, /) -> Any: ...
+        @overload
+        def __get__(self, instance: None, owner: type, /) -> _Compiled[P, R]: ...
+        @overload
+        def __get__(
+            self: _Compiled[Concatenate[Any, Q], R], instance: object, owner: type | None = None, /
+        ) -> _Compiled[Q, R]: ...
+        def __getattr__(self, name: str, /) -> Any: ...
 
-
-class _Decorator(Protocol):
-    def __call__(self, function: Callable[P, T], /) -> _Compiled[P, T]: ...
+    class _Decorator(Protocol):
+        def __call__(self, function: Callable[P, T], /) -> _Compiled[P, T]: ...
 
 
 @exported

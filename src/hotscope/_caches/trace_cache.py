@@ -3,49 +3,56 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
 from types import FunctionType
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 
 from hotscope._backend import core
 from hotscope._common import exported
 
-from .cache import CacheInfo, Controls, Dependency, Settings, checked_settings, new_cache
+from .cache import Controls, checked_settings, new_cache
 
-P = ParamSpec("P")
-Q = ParamSpec("Q")
-R = TypeVar("R", covariant=True)
-T = TypeVar("T")
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
+
+    from .cache import CacheInfo, Dependency, Settings
+
+    P = ParamSpec("P")
+    Q = ParamSpec("Q")
+    R = TypeVar("R", covariant=True)
+    T = TypeVar("T")
+
+    class Cached(Protocol[P, R]):
+        """What `trace_cache` returns, for type checkers."""
+
+        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+        @overload
+        def __get__(self, instance: None, owner: type, /) -> Cached[P, R]: ...
+        @overload
+        def __get__(
+            self: Cached[Concatenate[Any, Q], R], instance: object, owner: type | None = None, /
+        ) -> Cached[Q, R]: ...
+        def cache_info(self) -> CacheInfo: ...
+        def cache_clear(self) -> None: ...
+        def cache_parameters(self) -> dict[str, Any]: ...
+        def explain(self) -> str | None: ...
+
+    class Decorator(Protocol):
+        def __call__(self, function: Callable[P, T], /) -> Cached[P, T]: ...
 
 
-class Cached(Protocol[P, R]):
-    """What `trace_cache` returns, for type checkers."""
+if TYPE_CHECKING:
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
     @overload
-    def __get__(self, instance: None, owner: type, /) -> Cached[P, R]: ...
+    def trace_cache(
+        maxsize: Callable[P, T], typed: bool = False, *, depends_on: Iterable[Dependency] = ()
+    ) -> Cached[P, T]: ...
     @overload
-    def __get__(
-        self: Cached[Concatenate[Any, Q], R], instance: object, owner: type | None = None, /
-    ) -> Cached[Q, R]: ...
-    def cache_info(self) -> CacheInfo: ...
-    def cache_clear(self) -> None: ...
-    def cache_parameters(self) -> dict[str, Any]: ...
-    def explain(self) -> str | None: ...
+    def trace_cache(
+        maxsize: int | None = 128, typed: bool = False, *, depends_on: Iterable[Dependency] = ()
+    ) -> Decorator: ...
 
 
-class Decorator(Protocol):
-    def __call__(self, function: Callable[P, T], /) -> Cached[P, T]: ...
-
-
-@overload
-def trace_cache(
-    maxsize: Callable[P, T], typed: bool = False, *, depends_on: Iterable[Dependency] = ()
-) -> Cached[P, T]: ...
-@overload
-def trace_cache(
-    maxsize: int | None = 128, typed: bool = False, *, depends_on: Iterable[Dependency] = ()
-) -> Decorator: ...
 @exported
 def trace_cache(
     maxsize: Any = 128, typed: bool = False, *, depends_on: Iterable[Dependency] = ()

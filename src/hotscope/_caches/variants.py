@@ -10,16 +10,18 @@ import contextlib
 import enum
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hotscope._backend import core
 from hotscope._common import CARRIED
 from hotscope._reads.externals import confirm_externals
 from hotscope._reads.recordings import has_bindings_inside, listening
-from hotscope._reads.sources import Source
 
 from . import inner_caches
 from .cache import Settings, new_cache
+
+if TYPE_CHECKING:
+    from hotscope._reads.sources import Source
 
 Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
 

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import sys
 import types
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from typing import Any, NamedTuple, TypeVar
 
 from hotscope._backend import core
 from hotscope._common import exported
 
-F = TypeVar("F", bound=Callable[..., Any])
-Wrap = Callable[[Any, Any], Any]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+    from typing import Any, TypeVar
+
+    F = TypeVar("F", bound=Callable[..., Any])
+    Wrap = Callable[[Any, Any], Any]
+
+# Flags of code objects, as `inspect` has them. That is slow to import, and seldom needed.
+_CO_GENERATOR, _CO_COROUTINE, _CO_ITERABLE_COROUTINE, _CO_ASYNC_GENERATOR = 0x20, 0x80, 0x100, 0x200
 
 
 @exported
@@ -53,8 +58,9 @@ def around_steps(new_runner: Callable[[], Callable[..., Any]], function: Any) ->
     return functools.update_wrapper(wrap(_Runners(new_runner), function), function)
 
 
-class _Runners(NamedTuple):
-    new: Callable[[], Callable[..., Any]]
+class _Runners:
+    def __init__(self, new: Callable[[], Callable[..., Any]]) -> None:
+        self.new = new
 
 
 class _RunnerStepper:
@@ -80,6 +86,12 @@ def runs_in_steps(function: object) -> bool:
 
 
 def _wrap_for(function: object) -> Wrap | None:
+    if isinstance(function, types.FunctionType) and not vars(function):
+        in_steps = _CO_GENERATOR | _CO_COROUTINE | _CO_ASYNC_GENERATOR
+        if not function.__code__.co_flags & in_steps:
+            return None
+    import inspect
+
     for candidate in (function, type(function).__call__):
         if inspect.iscoroutinefunction(candidate):
             return _wrap_coroutine
@@ -104,7 +116,7 @@ def _wrap_generator(scope: Any, function: Any) -> Any:
         return (yield from _inside(_layer_with(scope), function(*args, **kwargs)))
 
     flags = getattr(getattr(function, "__code__", None), "co_flags", 0)
-    return types.coroutine(wrapper) if flags & inspect.CO_ITERABLE_COROUTINE else wrapper
+    return types.coroutine(wrapper) if flags & _CO_ITERABLE_COROUTINE else wrapper
 
 
 def _wrap_coroutine(scope: Any, function: Any) -> Any:

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from hotscope._backend import core
 from hotscope._common import exported
 from hotscope._reads.chains import bindings_of, from_steps, values_of
 from hotscope._reads.sources import read_all_bindings, tell_of
-from hotscope._variables import Var, with_options
+from hotscope._variables import with_options
 
-from . import extras, pickles
 from .decorators import runs_in_steps
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from typing import Any, ParamSpec, TypeVar
+
     from hotscope._config import Config
     from hotscope._reads.externals import External
     from hotscope._types import Steps
+    from hotscope._variables import Var
 
-P = ParamSpec("P")
-T = TypeVar("T")
+    P = ParamSpec("P")
+    T = TypeVar("T")
 
 Snapshot = core.Snapshot
 snapshot = core.snapshot
@@ -54,14 +56,20 @@ def propagate(
     """
     if not callable(function):
         raise TypeError(f"propagate takes a function, not {function!r}")
+    if also == () and copy_context is False:
+        return _bound(function, only)
+    from . import extras
+
     extras.check_copy_context(copy_context)
-    if also != () and (externals := extras.checked_externals(also)):
+    if externals := extras.checked_externals(also):
         function = extras.with_externals(extras.capture(externals), function)
-    bound = bind_to_snapshot(snapshot(), function) if only is None else _overlaid(only, function)
+    bound = _bound(function, only)
     return extras.in_copied_context(bound) if copy_context else bound
 
 
-def _overlaid(only: Iterable[Var[Any] | Config], function: Callable[P, T]) -> Callable[P, T]:
+def _bound(function: Callable[P, T], only: Iterable[Var[Any] | Config] | None) -> Callable[P, T]:
+    if only is None:
+        return bind_to_snapshot(snapshot(), function)
     values = {variable: variable._read() for variable in _carriable(only)}
     # A snapshot with no bindings keeps none alive, and still has the recordings.
     listeners = core.EMPTY_SNAPSHOT.run(snapshot) if core.is_recording() else None
@@ -69,7 +77,7 @@ def _overlaid(only: Iterable[Var[Any] | Config], function: Callable[P, T]) -> Ca
 
 
 def _carriable(only: Iterable[Var[Any] | Config]) -> tuple[Var[Any], ...]:
-    if not isinstance(only, Iterable):
+    if not hasattr(only, "__iter__"):
         raise TypeError(f"only must be a list, not {only!r}")
     variables = with_options(only)
     for variable in variables:
@@ -80,13 +88,15 @@ def _carriable(only: Iterable[Var[Any] | Config]) -> tuple[Var[Any], ...]:
     return variables
 
 
-class _Propagated(functools.partial[Any]):
+class _Propagated(functools.partial["Any"]):
     """A partial, so that `inspect` sees what kind of function it calls."""
 
     _context: Snapshot | dict[Var[Any], Any]
     _function: Callable[..., Any]
 
     def __reduce__(self) -> tuple[Any, ...]:
+        from . import pickles
+
         if isinstance(self._context, dict):
             return pickles.reduce_overlaid(self._context, self._function)
         return pickles.load_propagated, (pickles.FORMAT, self._context, self._function)

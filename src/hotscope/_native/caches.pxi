@@ -1,4 +1,5 @@
 cdef object DEBUG = 10
+cdef object modules = common.sys.modules
 cdef str NO_ENTRY = common.NO_ENTRY
 
 
@@ -13,21 +14,19 @@ cdef class Cache:
     cdef Py_ssize_t limit  # -1 if there is none
     cdef tuple sources_to_read
     cdef bint has_dependencies
-    cdef dict log_levels
+    cdef dict levels
     cdef object reason
     cdef uint64_t stores
     cdef Selection last_selection
 
-    def __cinit__(
-        self, str name not None, maxsize, tuple dependencies not None, dict log_levels not None
-    ):
+    def __cinit__(self, str name not None, maxsize, tuple dependencies not None):
         self.name = name
         self.limit = -1 if maxsize is None else min(maxsize, PY_SSIZE_T_MAX)
         self.sources_to_read = dependencies
         self.has_dependencies = len(dependencies) != 0
-        self.log_levels = log_levels
+        self.levels = {}
 
-    def __init__(self, name, maxsize, dependencies, log_levels):
+    def __init__(self, name, maxsize, dependencies):
         pass
 
     def __dealloc__(self):
@@ -49,6 +48,16 @@ cdef class Cache:
     def dependencies(self, tuple dependencies not None):
         self.sources_to_read = dependencies
         self.has_dependencies = len(dependencies) != 0
+
+    @property
+    @cython.critical_section
+    def log_levels(self):
+        return self.levels
+
+    @log_levels.setter
+    @cython.critical_section
+    def log_levels(self, dict levels not None):
+        self.levels = levels
 
     def clear(self):
         cdef hs_link *leaves
@@ -204,8 +213,9 @@ cdef class Cache:
             self.misses += 1
             released = self.reason
             self.reason = reason
+            levels = self.levels
         del released
-        if hs_dict_get(self.log_levels, DEBUG) is not False:
+        if hs_dict_get(levels, DEBUG) is not False and "logging" in modules:
             upward.log_miss(self)
         return 0
 

@@ -156,4 +156,4 @@ cdef enable_vectorcall(CachedFunction sample):
 
 hs_begin_call = <hs_call_beginner>begin_call
 hs_end_call = <hs_call_ender>end_call
-enable_vectorcall(CachedFunction(Cache("", None, (), {}), None))
+enable_vectorcall(CachedFunction(Cache("", None, ()), None))

@@ -201,8 +201,9 @@ cdef class Selection:
             recent = self.recent if self.version == HS_LOAD(key_functions_version) else ()
         for reference in recent:
             key = <Key>hs_referent(reference)
-            if key is not None and hs_are_in_force_in(thread, head, self.vars, key._values):
-                return key
+            if key is not None and hs_is_callers(key):
+                if hs_are_in_force_in(thread, head, self.vars, key._values):
+                    return key
         return None
 
     cdef Key make_recent(self, tuple values):
@@ -322,6 +323,8 @@ cpdef Selection selection_of(tuple sources):
 
 cdef class KeyBuilderBase:
     cdef Selection selection
+    # The id of its memo, which threads can read without a lock: half of a new one matches nothing.
+    cdef hs_memo_id memo_id
 
     @property
     @cython.critical_section
@@ -331,6 +334,7 @@ cdef class KeyBuilderBase:
     @_selection.setter
     @cython.critical_section
     def _selection(self, Selection selection not None):
+        self.memo_id = hs_memo_id(SIZE_MAX, 0) if selection.memo is None else selection.memo.id
         self.selection = selection
 
 
@@ -346,7 +350,9 @@ cdef inline Selection selection_in(KeyBuilderBase builder):
 cdef object builder_key(KeyBuilderBase builder, PyObject **_args, Py_ssize_t nargs):
     if nargs != 0:
         raise TypeError(f"key() takes no arguments ({nargs} given)")
-    return selection_in(builder).read()
+    cdef hs_memo_id memo_id = builder.memo_id
+    cdef PyObject *known = hs_memo_get_reported(hs_thread_for_reading(), &memo_id)
+    return <object>known if known != NULL and memo_id.serial else selection_in(builder).read()
 
 
 hs_add_method(

@@ -124,7 +124,7 @@ cdef object config_scope(ConfigBase config, PyObject **args, Py_ssize_t nargs, P
         if variable is None:
             raise upward.unknown_option_error(type(config), name, TypeError)
         if (<Variable>variable)._checked or value is unset:
-            value = variable._check(value)
+            value = checked(<Variable>variable, value)
         steps[i + 1] = variable, value, False
     return new_scope(NULL, HS_BIND, tuple(steps))
 

@@ -10,6 +10,7 @@ cdef class Variable:
     cdef readonly str name
     cdef readonly bint propagate
     cdef public bint _checked
+    cdef object sole_check
     cdef public bint _is_ours
     cdef str group
     cdef readonly DefaultOf _default_source
@@ -39,6 +40,16 @@ cdef class Variable:
     def _group(self, str name):
         self.group = None if name is None else intern(name)
         self.var.group = NULL if name is None else <PyObject *>self.group
+
+    @property
+    @cython.critical_section
+    def _sole_check(self):
+        return self.sole_check
+
+    @_sole_check.setter
+    @cython.critical_section
+    def _sole_check(self, function):
+        self.sole_check = function
 
     @property
     def _needs_key(self):
@@ -110,7 +121,7 @@ cdef class Variable:
         Raises `ValueError` for `UNSET`, and whatever `validate` raises.
         """
         if self._checked or value is unset:
-            value = self._check(value)
+            value = checked(self, value)
         return new_scope(var_of(self), HS_BIND, value)
 
     def set(self, value):
@@ -123,7 +134,7 @@ cdef class Variable:
         if self._is_ours:
             raise common.not_settable_error(self.name)
         if self._checked or value is unset or not takes_as_it_is(self, value):
-            value = self._check(value)
+            value = checked(self, value)
         assign_one(self, <PyObject *>value)
 
     def reset(self):
@@ -137,7 +148,7 @@ cdef class FlagVariable(Variable):
     def scope(self, value=True):
         """Return a scope, or decorator, that binds this flag to `value`."""
         if self._checked or (value is not True and value is not False):
-            value = self._check(value)
+            value = checked(self, value)
         return new_scope(var_of(self), HS_BIND, value)
 
 
@@ -157,6 +168,33 @@ cdef inline bint takes_as_it_is(Variable variable, value) noexcept:
     if isinstance(variable, FlagVariable):
         return value is True or value is False
     return variable.items is None
+
+
+cdef object checked(Variable variable, value):
+    """As `variable._check(value)`, but with no Python frame around a validator."""
+    if value is unset or not takes_as_it_is(variable, value):
+        return variable._check(value)
+    if not variable._checked:
+        return value
+    with cython.critical_section(variable):
+        validate = variable.sole_check
+    if validate is None:
+        return variable._check(value)
+    try:
+        validate(value)
+    except Exception as error:
+        variable._note_refusal(error)
+        raise
+    return value
+
+
+def scope_of_dict(dict bindings not None, /):
+    cdef list steps = []
+    for variable, value in bindings.copy().items():
+        if not isinstance(variable, Variable):
+            raise common.not_a_variable_error(variable)
+        steps.append((variable, checked(<Variable>variable, value), False))
+    return new_scope(NULL, HS_BIND, tuple(steps))
 
 
 cdef inline hs_var *var_of(Variable variable) except NULL:

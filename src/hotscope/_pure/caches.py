@@ -56,13 +56,12 @@ class Cache:
         name: str,
         maxsize: int | None,
         dependencies: tuple[Any, ...],
-        log_levels: dict[int, bool],
     ) -> None:
         self.name = name
         self.hits = self.misses = 0
         self._maxsize = maxsize
         self.dependencies = dependencies
-        self._log_levels = log_levels
+        self.log_levels: dict[int, bool] = {}
         self._index = Index()
         self._flights: dict[int, Flight] = {}
         self._stores = 0
@@ -71,7 +70,7 @@ class Cache:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # cloudpickle copies a cached function that it cannot import, since it is a plain one.
-        return Cache, (self.name, self._maxsize, self.dependencies, {})
+        return Cache, (self.name, self._maxsize, self.dependencies)
 
     @property
     def size(self) -> int:
@@ -183,7 +182,7 @@ def claim(cache: Cache, flight: Flight, stores_seen: int) -> CacheEntry | None:
 def _count_miss(cache: Cache, reason: str | tuple[Key, Key]) -> None:
     cache._reason = reason
     cache.misses += 1
-    if cache._log_levels.get(_DEBUG) is not False:
+    if cache.log_levels.get(_DEBUG) is not False and "logging" in sys.modules:
         upward.log_miss(cache)
 
 

@@ -32,7 +32,15 @@ from .signals import obey_sigterm_only_from
 from .snapshots import EMPTY_SNAPSHOT, Snapshot, heads, snapshot
 from .store import note_shared_change
 from .values import hash_value, same
-from .variables import DefaultOf, FlagVariable, StackVariable, Variable, own_methods, reader
+from .variables import (
+    DefaultOf,
+    FlagVariable,
+    StackVariable,
+    Variable,
+    own_methods,
+    reader,
+    scope_of_dict,
+)
 
 __all__ = [
     "EMPTY_SNAPSHOT",
@@ -89,6 +97,7 @@ __all__ = [
     "report_bound",
     "require_key",
     "same",
+    "scope_of_dict",
     "selection_of",
     "snapshot",
     "tick",

@@ -27,12 +27,14 @@ _NO_FALLBACK: Any = object()
 class Variable(StoredVariable, Generic[T]):
     """The base of `Var`, which supplies `_check`."""
 
-    __slots__ = ("_checked", "_default_source", "_is_ours", "_key", "_name")
+    __slots__ = ("_checked", "_default_source", "_is_ours", "_key", "_name", "_sole_check")
 
     _name: str
     _default_source: DefaultOf
     # Whether every value must go through `_check`.
     _checked: bool
+    # A validator, if calling it is all that `_check` does with a value of the right kind.
+    _sole_check: Callable[[Any], object] | None
     # hotscope declared it, and only scopes may change it.
     _is_ours: bool
     _key: Callable[[Any], object] | None
@@ -259,6 +261,16 @@ def _get_slowly(variable: Variable[Any], fallback: Any) -> Any:
     if fallback is _NO_FALLBACK:
         raise _common.unset_error(variable.name)
     return fallback
+
+
+def scope_of_dict(bindings: dict[Any, Any], /) -> Scope:
+    """Return a scope that binds each variable to its value, once that is checked."""
+    steps = []
+    for variable, value in bindings.copy().items():
+        if not isinstance(variable, Variable):
+            raise _common.not_a_variable_error(variable)
+        steps.append((variable, variable._check(value), False))
+    return computed_scope(None, None, tuple(steps))
 
 
 def reader(variable: Variable[T], module: str, name: str, doc: str) -> Callable[[], T]:

@@ -5,44 +5,44 @@ Variables, their defaults and derived values are sources that the cores provide.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol
-
 from hotscope._backend import core
 from hotscope._common import CARRIED, CONTEXT
 
 from .chains import changed_defaults, visible_bindings, visible_values
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, Protocol
+
     from hotscope._types import Binding
 
+    class Source(Protocol):
+        """Anything that keys, recordings and caches can be built on. It is hashed by identity.
 
-class Source(Protocol):
-    """Anything that keys, recordings and caches can be built on. It is hashed by identity.
-
-    The members are private because public classes, such as `Var`, have them.
-    """
-
-    @property
-    def name(self) -> str:
-        """What keys and explanations call it."""
-
-    @property
-    def _key(self) -> Callable[[Any], object] | None:
-        """Maps a value to what is compared in its place."""
-
-    @property
-    def _watched(self) -> tuple[core.Variable[Any], ...] | None:
-        """The variables whose bindings it depends on, or None if it must be asked every time.
-
-        It may also change with any default, and on `core.note_shared_change()`.
+        The members are private because public classes, such as `Var`, have them.
         """
 
-    def _peek(self) -> Any:
-        """Return the value in force here, and tell nobody."""
+        @property
+        def name(self) -> str:
+            """What keys and explanations call it."""
 
-    def _read(self) -> Any:
-        """Return the same, and tell the recordings that listen."""
+        @property
+        def _key(self) -> Callable[[Any], object] | None:
+            """Maps a value to what is compared in its place."""
+
+        @property
+        def _watched(self) -> tuple[core.Variable[Any], ...] | None:
+            """The variables whose bindings it depends on, or None if it must be asked every time.
+
+            It may also change with any default, and on `core.note_shared_change()`.
+            """
+
+        def _peek(self) -> Any:
+            """Return the value in force here, and tell nobody."""
+
+        def _read(self) -> Any:
+            """Return the same, and tell the recordings that listen."""
 
 
 class SharedSource:

@@ -67,6 +67,12 @@ def _scope(variable: Any, value: Any) -> _TracedScope:
     return _TracedScope(None, None, ((variable, variable._check(value), False),))
 
 
+def _scope_of_dict(bindings: dict[Any, Any], /) -> _TracedScope:
+    require(all(isinstance(variable, core.Variable) for variable in bindings))
+    steps = [(variable, variable._check(value), False) for variable, value in bindings.items()]
+    return _TracedScope(None, None, tuple(steps))
+
+
 def _flag_scope(flag: Any, value: Any = True) -> _TracedScope:
     return _scope(flag, value)
 
@@ -87,6 +93,7 @@ def _config_scope(config: Any, /, **values: Any) -> _TracedScope:
 def stand_ins() -> dict[Any, Callable[..., Any]]:
     return {
         core.computed_scope: _computed_scope,
+        core.scope_of_dict: _scope_of_dict,
         core.Scope._copy: _copy,
         core.ConfigBase.scope: _config_scope,
         Var.scope: _scope,

@@ -1,0 +1,55 @@
+"""How work scales from one thread to two, without the GIL."""
+
+import functools
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from harness import Case, Measurement, Target, has_gil
+
+import hotscope
+
+var = hotscope.Var("bench.threads", 0)
+CALLS = 200_000
+
+
+def on_threads(threads, name, statement, names):
+    """The time for each call when `threads` call at once, each inside a scope."""
+
+    def work(timer, barrier):
+        with var.scope(1):
+            barrier.wait()
+            return timer.timeit(CALLS // 20)
+
+    def sample():
+        barrier = threading.Barrier(threads)
+        timers = [Case(name, statement, names).timer for _ in range(threads)]
+        with ThreadPoolExecutor(threads) as pool:
+            return max(pool.map(work, timers, [barrier] * threads)) * 1e9 / CALLS / threads
+
+    return Measurement(f"{name}, on {threads} thread{'s' * (threads > 1)}", sample)
+
+
+def nothing():
+    pass
+
+
+def targets():
+    if has_gil():
+        return
+    with var.scope(2):
+        snapshot = hotscope.snapshot()
+    cached, peer = (
+        cache(lambda x: var.get()) for cache in (hotscope.trace_cache, functools.lru_cache)
+    )
+    for name, statement, subject, faster in [
+        # These show how well the machine and the peers scale.
+        ("a Python call", "x()", nothing, 1.8),
+        ("a shared `dict.get`", "x.get(1)", {1: []}, 1.6),
+        ("a shared `lru_cache` hit", "x(1)", peer, 1.6),
+        ("a read", "x()", hotscope.in_save_context, 1.8),
+        ("a shared `key()`", "x.key()", hotscope.KeyBuilder(var), 1.6),
+        ("a shared cache's hit", "x(1)", cached, 1.6),
+        ("a shared `snap.run`", "x.run(int)", snapshot, 1.6),
+    ]:
+        two, one = (on_threads(count, name, statement, {"x": subject}) for count in (2, 1))
+        yield Target(two, one, faster=faster, max_rounds=21)
