@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import reprlib
 import sys
 
@@ -14,20 +15,26 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
+_DEBUG = 10
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 120
 
 
+@functools.cache
+def _logger() -> Any:
+    """Only once, since an interrupt in there can leave all of logging locked."""
+    return sys.modules["logging"].getLogger("hotscope")
+
+
 def log_miss(cache: core.Cache) -> None:
     """A core calls this only once the program has imported `logging`."""
-    logging = sys.modules["logging"]
-    if not hasattr(logging, "shutdown"):  # It is still being imported.
+    if not hasattr(sys.modules["logging"], "NullHandler"):  # It is still being imported.
         return
-    logger = logging.getLogger("hotscope")
+    logger = _logger()
     # The logger's own memory of which levels are off, which `logging` empties whenever that may
     # change. It spares later misses this call. Were it to go, each would make it.
     cache.log_levels = getattr(logger, "_cache", {})
-    if logger.isEnabledFor(logging.DEBUG):
+    if logger.isEnabledFor(_DEBUG):
         logger.debug("%s: %s", cache.name, cache.explain())
 
 
