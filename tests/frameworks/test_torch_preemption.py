@@ -65,14 +65,14 @@ def test_sigterm_to_the_process_groups_saves_one_step_and_the_job_resumes_exactl
 
 def test_without_ignore_notices_the_log_says_why_nothing_was_saved():
     code = """
-        import os, signal, time, torch
+        import os, subprocess, time, torch
         from hotscope.preemption import PreemptionGuard
 
         os.setsid()
         with PreemptionGuard(print) as guard:
             for step, _ in enumerate(torch.utils.data.DataLoader(range(10**4), num_workers=2)):
                 if step == 2:
-                    os.killpg(0, signal.SIGTERM)
+                    subprocess.run(f"kill -TERM -{os.getpid()}", shell=True, start_new_session=True)
                     time.sleep(60)
                 guard.step(step)
     """

@@ -135,6 +135,9 @@ class RemoteStorage:
         for cache in self._caches:
             for file in self.fs.find(inner):
                 cache.pop_from_cache(file)
+                # simplecache keeps no list of its copies, and so has none to pop.
+                if isinstance(copy := getattr(cache, "_check_file", bool)(file), str):
+                    remove_local(copy)
 
     def make_directory(self, path: str) -> None:
         self.make_inner_directory(self.inner_path(path))
@@ -161,7 +164,9 @@ class RemoteStorage:
 
     def remove(self, inner: str) -> None:
         self.fs.invalidate_cache()
-        found = self.fs.find(inner, withdirs=True, detail=True)
+        found = {inner: {"type": "file"}}
+        if not self.fs.isfile(inner):
+            found = self.fs.find(inner, withdirs=True, detail=True)
         for name in sorted(found, reverse=True):
             if found[name]["type"] == "directory":
                 # On an object store it ceases to exist with its last file.

@@ -6,8 +6,11 @@ import contextlib
 import http.client
 import logging
 import os
+import select
 import socket
+import sys
 import threading
+import time
 import urllib.parse
 from collections.abc import Callable
 from pathlib import Path
@@ -83,9 +86,18 @@ class Client:
                 raise ConnectionAbortedError("the watcher has ended")
             connection.sock.settimeout(TIMEOUT_SECONDS + wait)
             connection.request(method, path, headers=headers)
+            if sys.platform == "win32":
+                self._await_answer(connection.sock, TIMEOUT_SECONDS + wait)
             with connection.getresponse() as response:
                 text = response.read(65536).decode(errors="replace").strip()
                 return Response(response.status, response.headers, text)
+
+    def _await_answer(self, connected: socket.socket, seconds: float) -> None:
+        """On Windows, shutting a socket down does not end a read of it."""
+        deadline = time.monotonic() + seconds
+        while not select.select([connected], [], [], _STOP_SECONDS)[0]:
+            if self.closed.is_set() or time.monotonic() > deadline:
+                raise TimeoutError("no answer came")
 
     def close(self) -> None:
         self.closed.set()
@@ -133,7 +145,7 @@ class Watcher:
 
 
 def stop_all(watchers: list[Watcher]) -> None:
-    """A thread that is stuck in the resolver, or in a read on Windows, is left to end by itself."""
+    """A thread that is stuck in the resolver is left to end by itself."""
     for watcher in watchers:
         watcher.client.close()
     for watcher in watchers:
