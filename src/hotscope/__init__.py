@@ -74,7 +74,7 @@ _LAZY = {
     "Config": "_config",
     "option": "_config",
     "ContextKey": "_caches.keys",
-    "KeyBuilder": "_caches.keys",
+    "KeyBuilder": "_caches.builders",
     "record": "_caches.records",
     "describe": "_listing",
     "variables": "_listing",
@@ -101,7 +101,8 @@ _common.keep_importable(
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ._caches.keys import ContextKey, KeyBuilder
+    from ._caches.builders import KeyBuilder
+    from ._caches.keys import ContextKey
     from ._caches.records import record
     from ._caches.specialize import specialize
     from ._caches.trace_cache import trace_cache

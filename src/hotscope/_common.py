@@ -70,7 +70,7 @@ class ScopeError(RuntimeError):
 _UPWARD = {
     "ContextKey": "_caches.keys",
     "External": "_reads.externals",
-    "KeyBuilder": "_caches.keys",
+    "KeyBuilder": "_caches.builders",
     "announce_trace_state": "_caches.inner_caches",
     "are_matching_nans": "_equality",
     "assign_in_context": "_context_edits",

@@ -1,7 +1,6 @@
 """The kinds of value for which keys do not simply use `==`. A core asks once for each type."""
 
-import math
-import numbers
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +18,9 @@ def kind_of(cls: type) -> int:
     equality: object = cls.__eq__
     if issubclass(cls, tuple):
         return TUPLE if equality is tuple.__eq__ else PLAIN
+    numbers: Any = sys.modules.get("numbers")
+    if not hasattr(numbers, "Integral"):  # Until it is imported, no other class can be a Number.
+        return REAL if issubclass(cls, float) else COMPLEX if issubclass(cls, complex) else PLAIN
     try:
         if not issubclass(cls, numbers.Number) or issubclass(cls, numbers.Rational):
             return PLAIN
@@ -35,7 +37,7 @@ def have_same_signs(a: "Any", b: "Any") -> bool:
     except Exception:
         return True
     return all(
-        math.copysign(1, p) == math.copysign(1, q) for p, q in ((x.real, y.real), (x.imag, y.imag))
+        (p.hex()[0] == "-") == (q.hex()[0] == "-") for p, q in ((x.real, y.real), (x.imag, y.imag))
     )
 
 

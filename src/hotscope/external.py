@@ -26,17 +26,18 @@ def _of_library(
     get: Callable[[Any], _State],
     scope: Callable[[Any, dict[str, Any]], AbstractContextManager[object]],
 ) -> External[_State | None]:
-    def get_if_imported() -> _State | None:
+    def imported() -> Any:
         library = sys.modules.get(package)
-        if library is None or getattr(library.__spec__, "_initializing", False):
-            return None
-        return get(library)
+        return None if library and getattr(library.__spec__, "_initializing", False) else library
+
+    def get_if_imported() -> _State | None:
+        return None if (library := imported()) is None else get(library)
 
     def scope_of(state: _State | None) -> AbstractContextManager[object]:
         # With nothing to apply, the worker's own state is still put back afterwards.
         if state is None and (state := get_if_imported()) is None:
             return contextlib.nullcontext()
-        return scope(importlib.import_module(package), dict(state))
+        return scope(imported() or importlib.import_module(package), dict(state))
 
     return External(f"hotscope.external.{package}", get_if_imported, scope_of)
 
@@ -53,13 +54,19 @@ def _autocast_of(torch: Any) -> tuple[tuple[str, bool, Any], ...]:
     return tuple([(kind, is_on(kind), dtype(kind)) for kind in _autocast_devices(torch)])
 
 
+def _default_device(torch: Any) -> str:
+    # A default device is a function mode. Asking for one takes longer than all the other settings.
+    has_modes = torch.overrides.has_torch_function_unary(None)
+    return str(torch.get_default_device()) if has_modes else "cpu"
+
+
 def _get_torch(torch: Any) -> _State:
     return (
         ("grad", torch.is_grad_enabled()),
         ("inference", torch.is_inference_mode_enabled()),
         ("autocast", _autocast_of(torch)),
         ("autocast_cache", torch.is_autocast_cache_enabled()),
-        ("device", str(torch.get_default_device())),
+        ("device", _default_device(torch)),
     )
 
 
@@ -94,9 +101,9 @@ class _TorchScope:
         if self._inference is not None:
             self._inference.__exit__(None, None, None)
         self._set_modes(self._before)
-        if str(torch.get_default_device()) != device:
+        if _default_device(torch) != device:
             torch.set_default_device(None)
-            if str(torch.get_default_device()) != device:
+            if _default_device(torch) != device:
                 torch.set_default_device(device)
 
     def _set_modes(self, state: dict[str, Any]) -> None:
@@ -136,10 +143,27 @@ def _jax_scope(jax: Any, state: dict[str, Any]) -> AbstractContextManager[object
         if not found:
             raise ValueError(f"this process has no JAX device {platform}:{number}")
         state["default_device"] = found[0]
-    with contextlib.ExitStack() as stack:
-        for name, value in state.items():
-            stack.enter_context(getattr(jax, name)(value))
-        return stack.pop_all()
+    return _Nested([getattr(jax, name)(value) for name, value in state.items()])
+
+
+class _Nested:
+    """An `ExitStack` would take longer than JAX's context managers, whose exits do not raise."""
+
+    def __init__(self, managers: list[Any]) -> None:
+        self._managers = managers
+
+    def __enter__(self) -> None:
+        for count, manager in enumerate(self._managers):
+            try:
+                manager.__enter__()
+            except BaseException:
+                del self._managers[count:]
+                self.__exit__()
+                raise
+
+    def __exit__(self, *exc_info: object) -> None:
+        for manager in reversed(self._managers):
+            manager.__exit__(None, None, None)
 
 
 def _get_numpy(numpy: Any) -> _State:

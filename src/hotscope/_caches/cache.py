@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from hotscope._reads.externals import External
     from hotscope._variables import Var
 
-    from .keys import KeyBuilder
+    from .builders import KeyBuilder
 
     Dependency: TypeAlias = Var[Any] | Config | External[Any] | KeyBuilder
 

@@ -10,7 +10,8 @@ from hotscope._common import exported
 from hotscope._reads.externals import External, is_in_force
 from hotscope._variables import Var
 
-from .keys import ContextKey, KeyBuilder, MembershipSource
+from .builders import KeyBuilder, MembershipSource
+from .keys import ContextKey
 
 
 @exported

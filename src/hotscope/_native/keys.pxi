@@ -336,6 +336,7 @@ cdef class KeyBuilderBase:
     def _selection(self, Selection selection not None):
         self.memo_id = hs_memo_id(SIZE_MAX, 0) if selection.memo is None else selection.memo.id
         self.selection = selection
+        hs_defer_refcount(self)
 
 
 cdef inline Selection selection_in(KeyBuilderBase builder):

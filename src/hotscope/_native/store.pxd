@@ -17,6 +17,7 @@ cdef extern from "store.h":
 
     int hs_init(object unset) except -1
     bint hs_is_finalizing()
+    void hs_defer_refcount(object)
     bint hs_is_callers(object)
     int hs_pause_gc()
     void hs_resume_gc(int was_enabled)

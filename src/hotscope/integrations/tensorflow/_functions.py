@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from hotscope._caches.builders import KeyBuilder
 from hotscope._caches.inner_caches import state_number
-from hotscope._caches.keys import KeyBuilder
 
 from ._patches import Patch, internal_module, unsupported, wrap
 
