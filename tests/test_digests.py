@@ -1,4 +1,5 @@
 import dataclasses
+import enum
 import hashlib
 import random
 
@@ -58,6 +59,38 @@ class ByIdentity:
     x: int = 0
 
 
+@dataclasses.dataclass(frozen=True)
+class WithOwnEquality:
+    def __eq__(self, other):
+        return self is other
+
+
+class Code(enum.IntEnum):
+    KNOWN = 0
+
+    @classmethod
+    def _missing_(cls, value):
+        member = int.__new__(cls, value)
+        member._name_, member._value_ = "UNKNOWN", value
+        return member
+
+
+def test_members_that_an_enum_makes_up_differ():
+    assert digest_of(Code(5)) == digest_of(Code(5)) != digest_of(Code(6))
+
+
+def test_no_address_is_part_of_one():
+    code = """
+        import hotscope, hotscope.tracing
+        with hotscope.record() as reads:
+            hotscope.tracing.execution_context()
+        print(reads.key().digest())
+    """
+    assert run_python(code).stdout == run_python(code).stdout
+    with pytest.raises(TypeError, match="has no digest"):
+        KeyBuilder(Var(unique_name(), object(), key=id)).key().digest()
+
+
 def local_class():
     class Local:
         pass
@@ -67,8 +100,16 @@ def local_class():
 
 @pytest.mark.parametrize(
     "value",
-    [object(), len, local_class(), ByIdentity(), type("Text", (str,), {})(), (1, range(2))],
-    ids=["object", "function", "local class", "eq=False", "subclass", "nested"],
+    [
+        object(),
+        len,
+        local_class(),
+        ByIdentity(),
+        WithOwnEquality(),
+        type("Text", (str,), {})(),
+        (1, range(2)),
+    ],
+    ids=["object", "function", "local class", "eq=False", "own __eq__", "subclass", "nested"],
 )
 def test_any_other_value_is_refused_and_key_is_the_remedy(value):
     variable = Var(unique_name(), value)

@@ -82,6 +82,17 @@ def test_a_cache_keys_on_its_value_outside_the_call(decorator, change, misses):
     assert len(calls) == misses
 
 
+def test_values_beside_it_compare_as_they_do_alone(var):
+    class Loose:
+        __hash__ = object.__hash__
+
+        def __eq__(self, other):
+            return True
+
+    cached = trace_cache(depends_on=[LEVEL])(lambda: var.get())
+    assert all(var.scope(value)(cached)() is value for value in (Loose(), Loose()))
+
+
 def test_a_call_that_leaves_it_changed_is_not_kept():
     cached = trace_cache(lambda: set_level(LEVEL.get() + 1))
     with using_level(0):

@@ -30,7 +30,7 @@ def test_they_are_gone():
     assert (values(), hotscope.lookup("suite.new").get()) == ([0, 0, 0, 0], 0)
 
 def test_a_wider_fixture(request):
-    d.set(2)
+    d.set(2), b.set_default(1)
     request.getfixturevalue("wide")
     assert values() == [1, 1, 1, 2]
     a.set(2), b.set_default(2), c.set(2)

@@ -38,7 +38,7 @@ class _Test:
     @contextlib.contextmanager
     def aside(self) -> Iterator[None]:
         """Step out of the test, for a wider fixture that it asks for by name."""
-        before = _set_defaults()
+        own = self.restore_defaults()
         self.layer.__exit__()
         self.is_aside = True
         try:
@@ -46,14 +46,18 @@ class _Test:
         finally:
             self.is_aside = False
             self.layer.__enter__()
-            changed = _set_defaults().items()
-            self.defaults |= {v: x for v, x in changed if v not in before or before[v] is not x}
+            self.defaults = _set_defaults()
+            for variable, default in own.items():
+                variable._put_default(default)
 
-    def restore_defaults(self) -> None:
+    def restore_defaults(self) -> dict[Any, Any]:
+        """Return those that the test had set."""
+        undone = {}
         for variable, default in _set_defaults().items():
             original = self.defaults.get(variable, variable._declared_default)
             if default is not original:
-                variable._put_default(original)
+                undone[variable] = variable._put_default(original)
+        return undone
 
 
 _RUNNING = pytest.StashKey["_Test | None"]()

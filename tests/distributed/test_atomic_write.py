@@ -182,6 +182,18 @@ def test_a_libc_without_renameat2_still_exchanges(monkeypatch):
     assert contents() == ["new"]
 
 
+@pytest.mark.parametrize("code", [errno.EIO, errno.ENOENT])
+def test_a_file_that_cannot_be_synced_is_not_committed(monkeypatch, code):
+    def failing(descriptor):
+        raise OSError(code, "the sync failed")
+
+    write("ckpt", "file", "old")
+    monkeypatch.setattr(os, "fsync", failing)
+    with pytest.raises(OSError, match="the sync failed"):
+        write("ckpt", "file", "new")
+    assert contents() == ["old"]
+
+
 def test_a_mount_without_rename_is_refused_before_the_body(monkeypatch):
     def unsupported(a, b):
         raise OSError(errno.ENOSYS, "Function not implemented")

@@ -155,6 +155,18 @@ def test_a_tf_config_that_was_made_for_each_of_mpis_ranks_counts(worker_under):
     assert [(worker.role, worker.index) for worker in workers] == tasks
 
 
+def test_lightnings_variables_yield_to_a_launcher_that_started_every_process(worker_under):
+    inherited = {"WORLD_SIZE": "4", "NODE_RANK": "0", "LOCAL_RANK": "0"}
+    assert worker_under(**inherited, SLURM_PROCID="2", SLURM_STEP_NUM_TASKS="4") == ranked(2, 4)
+
+
+def test_an_evaluator_is_no_chief_under_mpi(worker_under):
+    shared = {"TF_CONFIG": tf_config(WORKERS, "evaluator", 0), "PMI_SIZE": "3"}
+    assert worker_under(**shared, PMI_RANK="2").role == "evaluator"
+    with pytest.raises(ValueError, match="rank 0 an evaluator"):
+        worker_under(**shared, PMI_RANK="0")
+
+
 def test_kubeflows_sparse_cluster_has_one_chief(worker_under):
     def under(role, index, **jobs):
         text = tf_config({"worker": {}, "ps": None} | jobs, role, index)

@@ -1,5 +1,6 @@
 """`atomic_write` with an agreement."""
 
+import contextlib
 import os
 import shutil
 import sys
@@ -141,6 +142,19 @@ def test_workers_that_are_out_of_step_all_raise():
     assert is_untouched()
 
 
+def test_a_save_that_catches_anothers_failure_does_not_hang():
+    def work(worker, agree):
+        def guarded_save(step):
+            with contextlib.suppress(RuntimeError):
+                save(worker, agree, fail=failing(worker, 1, "before"))
+
+        with PreemptionGuard(guarded_save, agree=agree, signals=()) as guard:
+            guard.request()
+            guard.step(0)
+
+    assert list(map(type, Team().run(work))) == [RuntimeError, KeyError, RuntimeError]
+
+
 def test_a_worker_that_failed_waits_only_once_for_those_that_are_stuck(monkeypatch):
     release, rounds = threading.Event(), []
 
@@ -155,9 +169,10 @@ def test_a_worker_that_failed_waits_only_once_for_those_that_are_stuck(monkeypat
     with pytest.raises(KeyError), PreemptionGuard(guarded_save, agree=agree) as guard:
         guard.request()
         guard.step(0)
-    with pytest.raises(RuntimeError, match="yet to hear"):
-        save(Worker(), agree)
     release.set()
+    # It cannot know how many rounds the others have taken since.
+    with pytest.raises(RuntimeError, match="earlier failure"):
+        save(Worker(), agree)
     assert [numbers[2] for numbers in rounds] == [0, 0, 0, 1] and is_untouched()
 
 

@@ -192,10 +192,12 @@ def test_awss_endpoint_mode_picks_the_default_address(aws, monkeypatch):
 
 def test_a_restart_under_a_standing_notice_trains_on_and_then_saves(google, monkeypatch, caplog):
     clock = [0]
+    monkeypatch.setattr(_gcp._MaintenanceWatcher, "_act_at", None)
     monkeypatch.setattr(_gcp, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     google.set("maintenance-event", "TERMINATE_ON_HOST_MAINTENANCE")
     with guard_on("gcp") as guard:
         wait_until(lambda: len(google.requests) > 8)
         assert guard.step(0) is False and "saving in 300 s" in caplog.text
-        clock[0] = 300
+    clock[0] = 300
+    with guard_on("gcp") as guard:
         await_notice(guard)

@@ -26,6 +26,9 @@ _PATHS: dict[type, str] = {
     pathlib.PurePosixPath: "PurePosixPath",
     pathlib.PureWindowsPath: "PureWindowsPath",
 }
+# Where versions of Python or NumPy differ in what they call a class.
+_RENAMED_MODULES = {"pathlib._local": "pathlib"}
+_RENAMED = {("numpy", "bool_"): ("numpy", "bool")}
 
 
 class _NotCoveredError(Exception):
@@ -75,9 +78,12 @@ def _encoded(value: Any) -> bytes:
     if cls in _BUILTINS:
         return _BUILTINS[cls](value)
     if isinstance(value, enum.Enum):
-        # Versions of Python differ in what they call a combination of flags.
-        return _of_parts(
-            "enum", cls, value._value_ if isinstance(value, enum.Flag) else value._name_
+        # A combination of flags, or what `_missing_` made, has no name that is its own for good.
+        is_named = not isinstance(value, enum.Flag) and cls.__members__.get(value._name_) is value
+        return (
+            _of_parts("enum", cls, value._name_)
+            if is_named
+            else _of_parts("enum value", cls, value._value_)
         )
     if cls in _PATHS:
         return _of_parts(_PATHS[cls], value.as_posix())
@@ -92,6 +98,9 @@ def _of_dataclass(value: Any) -> bytes:
     cls = type(value)
     if not (cls.__dataclass_params__.frozen and cls.__dataclass_params__.eq):
         raise _NotCoveredError(f"{cls.__qualname__} is not a frozen dataclass with eq=True")
+    code = getattr(cls.__eq__, "__code__", None)
+    if code is None or code.co_filename != "<string>":  # which is where generated methods are from
+        raise _NotCoveredError(f"{cls.__qualname__} has an __eq__ of its own")
     names = [field.name for field in dataclasses.fields(value) if field.compare]
     return _of_parts("dataclass", cls, *[(name, getattr(value, name)) for name in names])
 
@@ -148,9 +157,7 @@ def _home_of(cls: type) -> tuple[str, str]:
     module, name = cls.__module__, cls.__qualname__
     if module in ("__main__", "__mp_main__") or _found(module, name) is not cls:
         raise _NotCoveredError(f"another process could not import {module}.{name}")
-    # A class may move between private modules, as pathlib's did in Python 3.13.
-    public = module.partition("._")[0]
-    return public if _found(public, name) is cls else module, name
+    return _RENAMED.get((module, name)) or (_RENAMED_MODULES.get(module, module), name)
 
 
 def _found(module: str, qualified_name: str) -> object:

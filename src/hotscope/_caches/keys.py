@@ -54,8 +54,12 @@ class ContextKey(core.Key):
         try:
             return self._digest
         except AttributeError:
-            names = [source.name for source in self._sources]
-        digest: str = upward.digest_of(zip(names, self._tokens, strict=True))
+            pairs = list(zip(self._sources, self._values, self._tokens, strict=True))
+        # An address means nothing in another process, so under `key=id` the value must do.
+        digest: str = upward.digest_of(
+            (source.name, value if getattr(source, "_declared_key", source._key) is id else token)
+            for source, value, token in pairs
+        )
         self._digest = digest
         return digest
 

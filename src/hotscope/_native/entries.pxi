@@ -152,8 +152,9 @@ cdef bint has_tokens_in_force(Selection selection, Key key) except -1:
             token = selection.value_of(i, False)
             if key._functions and key._functions[i] is not None and token is not unset:
                 token = call_guarded(key._functions[i], token)
-            if not are_same(token, key._tokens[i]):
-                return False
+            if token is not key._tokens[i]:
+                if hash_of(token, NULL) != key.hashes[i] or not are_same(token, key._tokens[i]):
+                    return False
     except Exception:
         return False
     return True

@@ -36,7 +36,7 @@ class LocalTarget:
 
     def sync(self, prefix: str) -> None:
         """A worker cannot tell its own files from the others', which may come and go meanwhile."""
-        _sync_tree(self.staging(prefix))
+        _sync_tree(self.staging(prefix), is_changing=True)
 
     @contextlib.contextmanager
     def write(self, worker: Worker, is_shared: bool = False) -> Iterator[str]:
@@ -174,17 +174,21 @@ def _probe(
             remove_local(probe)
 
 
-def _sync_tree(path: str) -> dict[str, int]:
+def _sync_tree(path: str, is_changing: bool = False) -> dict[str, int]:
     """Flush everything at and below `path`, and return the size of each file. A link has none."""
     sizes = {}
-    with contextlib.suppress(FileNotFoundError):
+    try:
         if is_real_directory(path):
             for name in os.listdir(path):
-                sizes.update(_sync_tree(os.path.join(path, name)))
+                sizes.update(_sync_tree(os.path.join(path, name), is_changing))
         elif os.path.isfile(path):
             sizes[path] = 0 if os.path.islink(path) else os.path.getsize(path)
         if not os.path.islink(path) and (os.path.isdir(path) or sizes):
             _syscalls.sync(path)
+    except FileNotFoundError as error:
+        # An error with no file name is from fsync itself, and not from finding the file.
+        if not is_changing or error.filename is None:
+            raise
     return sizes
 
 

@@ -16,19 +16,23 @@ _TF_CONFIG_WORDS = {"cluster", "task", "chief", "master", "worker", "ps", "evalu
 def current_worker() -> Worker:
     """Return this process's `Worker`, from `TF_CONFIG`, torchrun, Lightning, MPI or SLURM.
 
-    The innermost launcher wins. With none, `torch.distributed` is asked if it is set up, and else
-    a lone process is the chief. A malformed value is a `ValueError` that names its variable.
+    The innermost launcher wins. For a lone process `torch.distributed` is asked, if it is set up,
+    and else it is the chief. A malformed value is a `ValueError` that names its variable.
     """
+    worker = launched_worker()
+    return (_from_torch() if worker == Worker() else None) or worker
+
+
+def launched_worker() -> Worker:
     # A platform may give a whole machine one TF_CONFIG, which a launcher's processes would share.
     is_torchrun = bool(_text("TORCHELASTIC_RUN_ID"))
     return (
-        _from_lightning()
-        or (_from_rank("RANK", "WORLD_SIZE") if is_torchrun else None)
+        (_from_rank("RANK", "WORLD_SIZE") if is_torchrun else None)
+        or _from_lightning()
         or _from_tf_config()
         or _from_rank("RANK", "WORLD_SIZE")
         or _from_mpi()
         or _from_slurm()
-        or _from_torch()
         or Worker()
     )
 
@@ -75,8 +79,11 @@ def _from_lightning() -> Worker | None:
     if not (_text("NODE_RANK") and _text("LOCAL_RANK") and _text("WORLD_SIZE")):
         return None
     # It sets no RANK. One that is too low to be this process's was left by an outer launcher.
-    if _text("RANK") and _number("RANK") >= _number("LOCAL_RANK"):
+    least_rank = _number("LOCAL_RANK") and _number("NODE_RANK") + _number("LOCAL_RANK")
+    if _text("RANK") and _number("RANK") >= least_rank:
         return None
+    if (outer := _from_mpi() or _from_slurm()) and outer.world_size == _number("WORLD_SIZE"):
+        return None  # That one has started every process.
     node, local = (_from_rank(name, "WORLD_SIZE") for name in ("NODE_RANK", "LOCAL_RANK"))
     assert node is not None and local is not None
     if node.index == 0:
@@ -116,7 +123,9 @@ def _unless_shared_by_ranks(worker: Worker, cluster: dict[str, list[int]]) -> Wo
     if mpi is None or mpi.world_size == 1:
         return worker
     if sum(map(len, cluster.values())) != mpi.world_size:
-        return mpi
+        if worker.role == "evaluator" and mpi.is_chief:
+            raise ValueError("TF_CONFIG makes MPI's rank 0 an evaluator that its cluster lacks")
+        return worker if worker.role == "evaluator" else mpi
     # MPI's rank 0 may be a task that never saves, such as a parameter server.
     has_other_tasks = worker.world_size < mpi.world_size
     return worker if has_other_tasks or worker.rank == mpi.rank else mpi

@@ -21,8 +21,9 @@ Agreement = Callable[[list[int]], list[int]]
 # of the save, which only its exit will end.
 FAILURE_WAIT_SECONDS = 10.0
 
-# The agreements in which a report of a failure is still waiting for the others.
-_occupied: list[Agreement] = []
+# The agreements whose workers are out of step for good: a later round would hang, or would pair
+# one save with another.
+_broken: list[Agreement] = []
 
 
 class Phase(enum.IntEnum):
@@ -32,10 +33,6 @@ class Phase(enum.IntEnum):
     FOUND = 4
     WRITTEN = 5
     COMMITTED = 6
-
-
-class _OutOfStepError(RuntimeError):
-    """All workers know of the failure, and some have no round left in which to hear of it again."""
 
 
 class Rounds:
@@ -49,16 +46,15 @@ class Rounds:
         """Take the next round. Raises `RuntimeError` on all workers if one has failed."""
         # After an error here, there is nobody left to tell.
         (phase, *later), self._phases = self._phases, []
-        if self._agree in _occupied:
-            raise _OutOfStepError(f"cannot {self._task}: the others have yet to hear of a failure")
-        highest, lowest, has_failed, first, second = self._agree(
-            [int(phase), -phase, 0, first, second]
-        )
+        if self._agree in _broken:
+            raise RuntimeError(
+                f"cannot {self._task}: an earlier failure left the workers out of step"
+            )
+        is_in_step, has_failed, first, second = _take_round(self._agree, phase, 0, first, second)
         if has_failed:
-            error = RuntimeError if highest == -lowest else _OutOfStepError
-            raise error(f"another worker failed to {self._task}")
-        if highest != -lowest:
-            raise _OutOfStepError(
+            raise RuntimeError(f"another worker failed to {self._task}")
+        if not is_in_step:
+            raise RuntimeError(
                 f"cannot {self._task}: the workers are out of step; all must make the same calls "
                 "with their agreement, in the same order"
             )
@@ -74,28 +70,29 @@ class Rounds:
         """If the block raises, tell the others in their next round."""
         try:
             yield
-        except BaseException as error:
+        except BaseException:
             phases, self._phases = self._phases, []
-            if phases and os.getpid() == self._process and not _is_known_to_all(error):
+            if phases and os.getpid() == self._process and self._agree not in _broken:
                 _report(self._agree, phases[0])
             raise
 
 
-def _is_known_to_all(error: BaseException) -> bool:
-    causes = [error]
-    for cause in causes:
-        causes += [c for c in (cause.__cause__, cause.__context__) if c and c not in causes]
-    return any(isinstance(cause, _OutOfStepError) for cause in causes)
+def _take_round(agree: Agreement, phase: Phase, *numbers: int) -> tuple[bool, int, int, int]:
+    highest, lowest, has_failed, first, second = agree([int(phase), -phase, *numbers])
+    if highest != -lowest:
+        _broken.append(agree)
+    return highest == -lowest, has_failed, first, second
 
 
 def _report(agree: Agreement, phase: Phase) -> None:
     def report() -> None:
         with contextlib.suppress(Exception):
-            agree([int(phase), -phase, 1, 0, 0])
-        _occupied.remove(agree)
+            _take_round(agree, phase, 1, 0, 0)
 
-    if agree not in _occupied:
-        _occupied.append(agree)
-        thread = threading.Thread(target=report, name="hotscope: a failed save", daemon=True)
+    thread = threading.Thread(target=report, name="hotscope: a failed save", daemon=True)
+    try:
         thread.start()
         thread.join(FAILURE_WAIT_SECONDS)
+    finally:
+        if thread.is_alive():
+            _broken.append(agree)

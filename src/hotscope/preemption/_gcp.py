@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 import urllib.parse
+from typing import ClassVar
 
 from . import _metadata
 from ._metadata import Client, Endpoint, Response, Watcher
@@ -98,19 +99,21 @@ class _KeyWatcher(Watcher):
 
 class _MaintenanceWatcher(_KeyWatcher):
     _has_seen_no_notice = False
-    _act_at: float | None = None
+    # For the whole process, which may open one guard after another.
+    _act_at: ClassVar[float | None] = None
 
     def poll(self) -> str | None:
         notice = super().poll()
         self._has_seen_no_notice |= notice is None
         if self._has_seen_no_notice:
+            _MaintenanceWatcher._act_at = None
             return notice
-        if self._act_at is None:
-            self._act_at = time.monotonic() + STANDING_NOTICE_SECONDS
+        if (act_at := self._act_at) is None:
+            _MaintenanceWatcher._act_at = act_at = time.monotonic() + STANDING_NOTICE_SECONDS
             logging.getLogger("hotscope").warning(
                 "%s was %s already; saving in %.0f s", self.name, notice, STANDING_NOTICE_SECONDS
             )
-        if time.monotonic() >= self._act_at:
+        if time.monotonic() >= act_at:
             return notice
         self.client.closed.wait(_metadata.RETRY_SECONDS)
         return None

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
-from hotscope.distributed import current_worker
+from hotscope.distributed._launchers import launched_worker
 from hotscope.distributed._rounds import Agreement, Phase, Rounds
 from hotscope.saving import preemption_save_context
 
@@ -45,7 +45,7 @@ class PreemptionGuard:
     ) -> None:
         if not callable(save):
             raise TypeError(f"save must be a function of the step, not {save!r}")
-        if agree is None and (size := current_worker().world_size) > 1:
+        if agree is None and (size := launched_worker().world_size) > 1:
             raise ValueError(
                 f"this job has {size} workers, which must save the same step: pass "
                 "agree=torch_agreement() or tensorflow_agreement(strategy), or agree=False if "
