@@ -92,6 +92,36 @@ hs_resume_gc(int was_enabled)
     }
 }
 
+/* Python 3.12 and 3.13 count C calls rather than measure the stack, and on Windows allow each only
+ * about 600 bytes. A cycle through a cached hash or key function takes several times that. */
+#if defined(_WIN32) && PY_VERSION_HEX >= 0x030C0000 && PY_VERSION_HEX < 0x030E0000
+#  define HS_CALLS_PER_CYCLE 4
+#else
+#  define HS_CALLS_PER_CYCLE 1
+#endif
+
+static inline int
+hs_enter_recursion(const char *where)
+{
+    for (int entered = 0; entered < HS_CALLS_PER_CYCLE; entered++) {
+        if (Py_EnterRecursiveCall(where)) {
+            while (entered-- > 0) {
+                Py_LeaveRecursiveCall();
+            }
+            return -1;
+        }
+    }
+    return 0;
+}
+
+static inline void
+hs_leave_recursion(void)
+{
+    for (int entered = HS_CALLS_PER_CYCLE; entered > 0; entered--) {
+        Py_LeaveRecursiveCall();
+    }
+}
+
 #if PY_VERSION_HEX < 0x030D0000
 #  define hs_is_finalizing() _Py_IsFinalizing()
 #else

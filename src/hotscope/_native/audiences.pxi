@@ -23,13 +23,13 @@ cdef int gather(dict members, object audience, int allowed) except -1:
             audience = recording.outer_audience
     if audience is None:
         return 0
-    Py_EnterRecursiveCall(" while recording a read")
+    hs_enter_recursion(" while recording a read")
     try:
         for recording, hears in <tuple>audience:
             if allowed & hears:
                 gather(members, recording, allowed & hears)
     finally:
-        Py_LeaveRecursiveCall()
+        hs_leave_recursion()
     return 0
 
 
@@ -133,7 +133,7 @@ cdef int tell(object audience, Read read) except -1:
 
 cdef int tell_each(tuple members, Read read) except -1:
     cdef int hears
-    Py_EnterRecursiveCall(" while recording a read")
+    hs_enter_recursion(" while recording a read")
     try:
         for recording, hears in members:
             if hears & read.kind:
@@ -142,7 +142,7 @@ cdef int tell_each(tuple members, Read read) except -1:
                 for default in defaults_in(read):
                     tell(recording, <Read>default)
     finally:
-        Py_LeaveRecursiveCall()
+        hs_leave_recursion()
     return 0
 
 

@@ -172,11 +172,11 @@ cdef class Cache:
         return entry
 
     cdef CacheEntry search_deeper(self, Call *call, void *parent, Py_hash_t label):
-        Py_EnterRecursiveCall(" while searching a cache")
+        hs_enter_recursion(" while searching a cache")
         try:
             return self.search(call, parent, label)
         finally:
-            Py_LeaveRecursiveCall()
+            hs_leave_recursion()
 
     cdef inline CacheEntry next_twin(self, CacheEntry entry):
         with cython.critical_section(self):

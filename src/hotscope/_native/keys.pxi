@@ -289,11 +289,11 @@ cdef object token_of(source, function, value, origin, Py_hash_t *token_hash):
 
 cdef object call_guarded(function, value):
     """A cached function adds no Python frame, so nothing else would stop it calling itself."""
-    Py_EnterRecursiveCall(" while making a key")
+    hs_enter_recursion(" while making a key")
     try:
         return function(value)
     finally:
-        Py_LeaveRecursiveCall()
+        hs_leave_recursion()
 
 
 cdef Py_hash_t hash_in_force(source) except -1:

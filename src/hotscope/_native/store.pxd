@@ -5,8 +5,6 @@ from libc.stdint cimport int32_t, uint16_t, uint32_t, uint64_t
 
 
 cdef extern from "Python.h":
-    int Py_EnterRecursiveCall "!Py_EnterRecursiveCall" (const char *where) except 0
-    void Py_LeaveRecursiveCall()
     Py_ssize_t PyVectorcall_NARGS(size_t nargsf)
 
 
@@ -19,6 +17,8 @@ cdef extern from "store.h":
     bint hs_is_finalizing()
     void hs_defer_refcount(object)
     bint hs_is_callers(object)
+    int hs_enter_recursion(const char *where) except -1
+    void hs_leave_recursion()
     int hs_pause_gc()
     void hs_resume_gc(int was_enabled)
 

@@ -32,11 +32,11 @@ cdef Py_hash_t hash_of_other(object value, bint *may_be_nan) except -1:
         return hash_of_items(<tuple>value, may_be_nan)
     cdef Py_hash_t result
     # A __hash__ that is itself cached would recurse with no Python frame to stop it.
-    Py_EnterRecursiveCall(" while hashing a key")
+    hs_enter_recursion(" while hashing a key")
     try:
         result = PyObject_Hash(value)
     finally:
-        Py_LeaveRecursiveCall()
+        hs_leave_recursion()
     if kind == HS_PLAIN:
         return result
     if may_be_nan != NULL:
@@ -48,12 +48,12 @@ cdef Py_hash_t hash_of_other(object value, bint *may_be_nan) except -1:
 
 cdef Py_hash_t hash_of_items(tuple items, bint *may_be_nan) except -1:
     cdef uint64_t state = 1
-    Py_EnterRecursiveCall(" while hashing a key")
+    hs_enter_recursion(" while hashing a key")
     try:
         for item in items:
             state = hs_mix(state, hash_of(item, may_be_nan))
     finally:
-        Py_LeaveRecursiveCall()
+        hs_leave_recursion()
     return hs_finish_hash(state)
 
 
@@ -85,7 +85,7 @@ cdef inline bint are_same_doubles(double x, double y) noexcept:
 
 cdef bint have_same_signs(object a, object b, int kind) except -1:
     cdef Py_complex x, y
-    Py_EnterRecursiveCall(" while comparing keys")
+    hs_enter_recursion(" while comparing keys")
     try:
         if kind == HS_REAL and hs_has_truth_value(a) and a:
             return True
@@ -94,7 +94,7 @@ cdef bint have_same_signs(object a, object b, int kind) except -1:
     except Exception:
         return True
     finally:
-        Py_LeaveRecursiveCall()
+        hs_leave_recursion()
     return are_same_doubles(x.real, y.real) and are_same_doubles(x.imag, y.imag)
 
 
@@ -102,13 +102,13 @@ cdef bint have_same_items(tuple a, tuple b) except -1:
     cdef Py_ssize_t i = hs_identical_run(a, b, 0)
     if i == len(a):
         return True
-    Py_EnterRecursiveCall(" while comparing keys")
+    hs_enter_recursion(" while comparing keys")
     try:
         while i < len(a) and are_same(a[i], b[i]):
             i = hs_identical_run(a, b, i + 1)
         return i == len(a)
     finally:
-        Py_LeaveRecursiveCall()
+        hs_leave_recursion()
 
 
 def hash_value(value, /):
