@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import joblib
 import pytest
-from support import run_python, tasks
+from support import not_under_wine, run_python, tasks
 
 from hotscope import propagate, trace_cache
 
@@ -25,6 +25,7 @@ def test_a_process_pool_worker_is_clean_for_its_next_task(method):
 
 
 @pytest.mark.parametrize("backend", ["loky", "threading"])
+@not_under_wine
 def test_every_task_of_a_lazy_joblib_iterator_sees_the_callers_scopes(backend):
     task, dispatchers = tasks.carried(tasks.read_with_pid), set()
 

@@ -9,7 +9,7 @@ import greenlet
 import pytest
 import trio
 from asgiref.sync import async_to_sync, sync_to_async
-from support import run_python
+from support import not_under_wine, run_python
 from support.twins import Twins
 
 import hotscope
@@ -118,6 +118,7 @@ def test_a_task_that_is_built_directly_escapes_isolate_tasks_but_not_its_context
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
+@not_under_wine
 def test_anyio(twin, backend):
     seen = []
 
@@ -141,6 +142,7 @@ def test_anyio(twin, backend):
     assert sorted(seen) == [("parent", 1), ("parent", 2)]
 
 
+@not_under_wine
 def test_trio(twin):
     seen = []
 

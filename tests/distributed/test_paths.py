@@ -4,7 +4,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from support import tree
+from support import not_under_wine, tree
 
 from hotscope.distributed import (
     Worker,
@@ -111,6 +111,7 @@ def test_removal_touches_only_this_workers_scratch_directory():
     assert not os.path.exists("missing")
 
 
+@not_under_wine
 def test_links_are_not_followed():
     os.mkdir("data")
     Path("data/precious").write_text("x")

@@ -1,6 +1,7 @@
 """Helpers that several test modules share."""
 
 import contextlib
+import ctypes
 import itertools
 import os
 import re
@@ -19,6 +20,9 @@ import hotscope
 ROOT = Path(__file__).resolve().parents[2]
 
 native_only = pytest.mark.skipif(hotscope.backend == "pure", reason="a promise of the native core")
+
+is_wine = sys.platform == "win32" and hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
+not_under_wine = pytest.mark.skipif(is_wine, reason="wine lacks links, taskkill or trio's polling")
 
 # `make test` runs some modules again, with context-owned variables among the others.
 OWNER = os.environ.get("TEST_OWNER", "thread")
