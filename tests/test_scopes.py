@@ -232,10 +232,13 @@ def test_many_scopes_may_be_left_from_far_beneath_the_others(var, other, stack, 
             opened.append((variable, weakref.ref(value), scope))
             del value, scope
         else:
-            _, value, scope = opened.pop(min(randomly.choice([0, 0, 3, 999]), len(opened) - 1))
+            variable, value, scope = opened.pop(
+                min(randomly.choice([0, 0, 3, 999]), len(opened) - 1)
+            )
             leave(scope)
             del scope
-            assert value() is None or snapshots
+            # A key of both owners keeps a thread's values for as long as the context's bindings.
+            assert value() is None or snapshots or variable.owner != var.owner
         if seed % 2 and step % 50 == 0:
             snapshots.append((hotscope.snapshot(), expected()))
         assert [value for _, value in keys.key().items()] == expected()

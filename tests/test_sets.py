@@ -9,7 +9,7 @@ import weakref
 
 import greenlet
 import pytest
-from support import Value, on_new_thread, run_python, unique_name
+from support import Value, on_new_thread, run_python, thread_owner_only, unique_name
 
 import hotscope
 import hotscope.concurrent
@@ -144,6 +144,7 @@ def test_isolated_greenlets_keep_their_sets(var):
     assert var.get() == "main's"
 
 
+@thread_owner_only
 def test_a_thread_that_ends_frees_what_it_set_without_a_warning(var):
     thread = threading.Thread(target=var.set, args=[value := Value()])
     alive = weakref.ref(value)

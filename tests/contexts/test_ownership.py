@@ -4,7 +4,6 @@ import asyncio
 import contextvars
 import gc
 import pickle
-import tracemalloc
 import weakref
 
 import pytest
@@ -289,7 +288,7 @@ def test_many_variables_and_deep_scopes_are_bound_and_freed():
 @pytest.mark.parametrize("way", ["scope", "set", "snapshot", "cache"])
 def test_memory_stays_flat_when_each_task_starts_the_next(var, other, stack, way):
     count = 100_000 if (way, hotscope.backend) == ("scope", "native") else 4_000
-    sizes = []
+    tracemalloc, sizes = pytest.importorskip("tracemalloc", exc_type=ImportError), []
 
     def start_next(i, done):
         done.task = asyncio.create_task(step(i + 1, done))

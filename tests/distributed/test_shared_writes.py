@@ -166,7 +166,7 @@ def test_a_worker_that_failed_waits_only_once_for_those_that_are_stuck(monkeypat
         save(Worker(), agree, fail=failing(Worker(), 0, "in the body"))
 
     monkeypatch.setattr(_rounds, "FAILURE_WAIT_SECONDS", 0.05)
-    with pytest.raises(KeyError), PreemptionGuard(guarded_save, agree=agree) as guard:
+    with pytest.raises(KeyError), PreemptionGuard(guarded_save, agree=agree, signals=()) as guard:
         guard.request()
         guard.step(0)
     release.set()
