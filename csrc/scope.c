@@ -378,6 +378,11 @@ hs_layer_suspend(hs_thread *thread, hs_entries *layer, hs_ticket **floor)
 int
 hs_discard(hs_thread *thread, hs_ticket **handle)
 {
+    Py_ssize_t top = thread->entries.count - 1;
+    if (HS_LIKELY(top >= 0 && thread->entries.items[top].ticket == *handle)) {
+        *handle = NULL;
+        return remove_scope(thread, top);
+    }
     hs_entries above = {NULL, 0, 0};
     int status = hs_layer_suspend(thread, &above, handle);
     if (above.items != NULL) {

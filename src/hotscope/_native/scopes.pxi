@@ -112,17 +112,20 @@ cdef class Scope:
         half = (<Snapshot>self.value).context_half() if type(self.value) is Snapshot else self.value
         return self.open_in_context(new_context_entry(half))
 
-    cdef int open_with(self, tuple steps) except -1:
-        cdef tuple step, on_thread = steps, in_context = ()
+    cdef inline int open_with(self, tuple steps) except -1:
         if uses_contexts() and any_in_context(steps):
-            on_thread = tuple([step for step in steps if is_for_thread(step)])
-            in_context = tuple([step for step in steps if is_for_context(step)])
+            return self.open_both(steps)
+        return self.check_opened(self.open_on_thread(steps))
+
+    cdef int open_both(self, tuple steps) except -1:
+        cdef tuple on_thread = tuple([step for step in steps if is_for_thread(step)])
+        cdef tuple in_context = tuple([step for step in steps if is_for_context(step)])
         for variable, value, pushed in in_context:
             if pushed is not None and (<Variable>variable).var.needs_key:
                 require_key(<Variable>variable, value, pushed is True)
-        if on_thread or not in_context:
+        if on_thread:
             self.check_opened(self.open_on_thread(on_thread))
-        return self.open_in_context(new_context_entry(in_context)) if in_context else 0
+        return self.open_in_context(new_context_entry(in_context))
 
     cdef int open_on_thread(self, tuple steps) except -1:
         cdef hs_entry few[STEPS_ON_C_STACK]
