@@ -41,7 +41,9 @@ test-subinterpreter: $(VENV)/.built $(VENV)/.group-test
 	$(BIN)/python tools/test_in_subinterpreter.py -m "($(ONLY)) and not packaging"
 
 test-frameworks: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-frameworks
-	set -e; for core in $(CORES); do HOTSCOPE_BACKEND=$$core $(PYTEST) tests/frameworks -m "$(ONLY)"; done
+	set -e; for core in $(CORES); do \
+	    HOTSCOPE_BACKEND=$$core $(PYTEST) tests/frameworks -m "$(ONLY)" $(TESTS); \
+	done
 
 # With the read path of the other systems, which gcc's builds on Linux never take.
 test-clang: $(VENV)/.group-test

@@ -41,7 +41,6 @@ def cache_distinct_values(cached, values):
 def bytes_for_each_entry(call, count=10_000):
     numbers = list(range(count))  # which are the caller's
     cached = hotscope.trace_cache(maxsize=None)(lambda x: var.get())
-    call(cached, -1)  # The first miss imports modules.
     return allocated(lambda: [call(cached, number) for number in numbers] and None)[0] // count
 
 

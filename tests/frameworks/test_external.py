@@ -54,7 +54,8 @@ POOLS = {
     "pool",
     [
         "threads",
-        *(pytest.param(name, marks=pytest.mark.slow) for name in ("spawn", "loky", "dask")),
+        pytest.param("spawn", marks=pytest.mark.slow),
+        *(pytest.param(name, marks=pytest.mark.thorough) for name in ("loky", "dask")),
     ],
 )
 def test_all_of_it_reaches_a_worker_which_is_as_it_was_afterwards(pool):

@@ -39,7 +39,7 @@ def test_sigterm_to_one_worker_saves_one_step_and_the_job_resumes_exactly(tmp_pa
     assert [worker.stdout.splitlines() for worker in resumed] == [[f"from {step + 1}", weights]] * 2
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_model_checkpoint_and_backup_and_restore_work_on_two_workers(tmp_path):
     workers = run_workers("keras", tmp_path)
     assert [worker.stdout.strip() for worker in workers] == ["epochs 0 1 2 2 3 hotscope"] * 2

@@ -26,7 +26,7 @@ def attributes():
     return [dict(vars(module)) for module in MODULES]
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_example_exports_the_live_numbers():
     output = run_example("tensorflow_export.py")
     assert f"{hotscope.backend} core" in output

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, run
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.thorough
 
 
 @pytest.fixture(scope="module")

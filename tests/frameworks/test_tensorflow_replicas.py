@@ -104,7 +104,7 @@ def test_no_export_that_stock_gets_right_goes_wrong(
     )
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_example():
     lines = run_example("tensorflow_replicas.py").splitlines()
     assert lines == ["live:     9.0", "stock:    18.0", "hotscope: 9.0"]

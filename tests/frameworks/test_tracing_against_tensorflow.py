@@ -124,7 +124,7 @@ def devices_differ_by_intent(path, ours):
     return re.search("(cpu|callable).*colocate.*init", " ".join(path)) is not None
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_states_get_equal_keys_in_one_exactly_when_they_do_in_the_other(nester):
     ours_for, theirs_for, count = {}, {}, 0
     for path in nester.walk(depth=5):
