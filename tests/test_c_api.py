@@ -63,6 +63,20 @@ def test_the_c_example(installation):
     assert "ImportError: hotscope's C API needs the native core" in on_pure.stderr
 
 
+def test_the_c_api_reads_and_binds_a_context_owned_variable(installation):
+    installation.compile(EXAMPLE, installation.include)
+    code = """
+        import asyncio, hotscope
+        dtype = hotscope.Var("mylib.dtype", "default", owner="context")
+        from c_extension import call_with_dtype, current_dtype
+
+        cached = hotscope.trace_cache(lambda: asyncio.run(asyncio.to_thread(current_dtype)))
+        print(*(call_with_dtype(value, cached) for value in "ABA"), cached())
+    """
+    result = run_python(code, cwd=installation.folder, env=installation.env)
+    assert result.stdout == "A B A default\n"
+
+
 @pytest.mark.slow
 def test_the_cython_example(installation, tmp_path_factory):
     source = tmp_path_factory.mktemp("source") / "cython_extension.pyx"
