@@ -75,4 +75,5 @@ def test_a_bounded_cache_keeps_no_branch_for_sources_that_it_no_longer_has():
 
     builders = []
     before = blocks_after(100)
-    assert blocks_after(500) - before < 200
+    # A leak is a block for each round. Without the GIL, the count is off by hundreds either way.
+    assert blocks_after(5000) - before < 1000

@@ -336,7 +336,6 @@ cdef class KeyBuilderBase:
     def _selection(self, Selection selection not None):
         self.memo_id = hs_memo_id(SIZE_MAX, 0) if selection.memo is None else selection.memo.id
         self.selection = selection
-        hs_defer_refcount(self)
 
 
 cdef inline Selection selection_in(KeyBuilderBase builder):
@@ -353,7 +352,12 @@ cdef object builder_key(KeyBuilderBase builder, PyObject **_args, Py_ssize_t nar
         raise TypeError(f"key() takes no arguments ({nargs} given)")
     cdef hs_memo_id memo_id = builder.memo_id
     cdef PyObject *known = hs_memo_get_reported(hs_thread_for_reading(), &memo_id)
-    return <object>known if known != NULL and memo_id.serial else selection_in(builder).read()
+    if known != NULL and memo_id.serial:
+        return <object>known
+    # Only once it is shared, since from then on it waits for a collection to be freed.
+    if not hs_is_callers(builder):
+        hs_defer_refcount(builder)
+    return selection_in(builder).read()
 
 
 hs_add_method(
