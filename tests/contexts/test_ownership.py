@@ -130,6 +130,17 @@ def test_a_child_keeps_what_a_decorator_or_a_snapshot_bound(var):
     assert child.run(var.get) == taken.run(contextvars.copy_context).run(var.get) == "decorator's"
 
 
+def test_a_child_keeps_a_decorators_binding_after_its_layer_is_collected_in_a_cycle(var):
+    layer = hotscope._backend.core.Layer(var.scope("decorator's"))
+    child = layer.run(contextvars.copy_context)
+    # It is younger than all that the layer holds, so the collector clears it last.
+    cycle = [layer]
+    cycle.append(cycle)
+    del layer, cycle
+    gc.collect()
+    assert child.run(var.get) == "decorator's"
+
+
 def test_an_isolated_generators_scopes_travel_with_it(var, other, threads):
     @hotscope.isolated
     def generator():

@@ -232,7 +232,7 @@ cdef inline bint is_context_bare() noexcept:
     return hs_top_frame() == hs_bottom_frame
 
 
-cdef int lay_in_context(ContextEntry floor, list entries) except -1:
+cdef int lay_in_context(ContextEntry floor, tuple entries) except -1:
     """Applies `floor`, unless it is None, and then those of `entries` that are still open."""
     cdef ContextEntry entry
     cdef bint is_skipped
@@ -250,7 +250,7 @@ cdef int lay_in_context(ContextEntry floor, list entries) except -1:
             return 0
 
 
-cdef list lift_from_context(ContextEntry floor):
+cdef tuple lift_from_context(ContextEntry floor):
     """Leaves `floor`, or with None the bottom. Returns the entries above it, or None."""
     if floor is None and is_context_bare():
         return None
@@ -264,13 +264,14 @@ cdef list lift_from_context(ContextEntry floor):
         frame = frame.below
     cdef bint is_all_own = frame.depth == 0 if floor is None else frame.owner is owner
     if not (is_all_own and commit_frame(top, frame if floor is None else frame.below)):
-        return upward.lift_in_context(floor)
-    if entries is not None:
-        entries.reverse()
-    return entries
+        return tuple(upward.lift_in_context(floor))
+    if entries is None:
+        return None
+    entries.reverse()
+    return tuple(entries)
 
 
-cdef inline void close_all(list entries) noexcept:
+cdef inline void close_all(tuple entries) noexcept:
     if entries is not None:
         for entry in entries:
             (<ContextEntry>entry).closed = True

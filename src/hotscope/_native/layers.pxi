@@ -6,7 +6,7 @@ cdef class Layer:
     cdef Scope scope
     cdef bint running
     cdef bint leaves_context_alone
-    cdef list context_entries
+    cdef tuple context_entries  # the collector could empty a list before __dealloc__ closes them
     cdef ContextEntry context_floor
     cdef bint is_on_context_floor
 
