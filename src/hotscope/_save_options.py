@@ -19,7 +19,6 @@ class VariablePolicy(enum.Enum):
 
 
 _BY_NAME = dict(VariablePolicy.__members__)
-_NO_POLICY = VariablePolicy.NONE
 
 
 def _as_policy(policy: object) -> VariablePolicy:
@@ -57,11 +56,6 @@ class SaveOptions:
 SaveOptions.__module__ = "hotscope"
 
 
-def policy_of(options: object) -> VariablePolicy | None:
-    """Return the policy of any options object. Other libraries' enums match by name."""
-    if options is None:
-        return None
-    policy = getattr(options, "experimental_variable_policy", _NO_POLICY)
-    if type(policy) is VariablePolicy:
-        return policy
+def own_policy(policy: object) -> VariablePolicy:
+    """Return the member for the policy of any options object. Other enums match by name."""
     return _BY_NAME.get(getattr(policy, "_name_", "")) or _as_policy(policy)

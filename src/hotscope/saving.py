@@ -71,20 +71,24 @@ in_async_metrics_context: "Callable[[], bool]" = core.reader(
 
 _NOT_SAVING = object()
 _BIND_SAVING = (SAVING, True, False)
+_policy_type: "type | None" = None
 
 
-def _policy_of(options: object) -> "VariablePolicy | None":
+def _own_policy(policy: object) -> "VariablePolicy":
     # Importing `enum` costs more than all the rest, so it waits for the first save.
-    global _policy_of
-    from ._save_options import policy_of as _policy_of
+    global _own_policy, _policy_type
+    from ._save_options import VariablePolicy as _policy_type
+    from ._save_options import own_policy as _own_policy
 
-    return _policy_of(options)
+    return _own_policy(policy)
 
 
 def _save_steps(options: object) -> "Steps":
     if in_save_context():
         raise ValueError("already in a SaveContext")
-    policy = _policy_of(options)
+    policy = getattr(options, "experimental_variable_policy", None)
+    if type(policy) is not _policy_type and options is not None:
+        policy = _own_policy(policy)
     return _BIND_SAVING, (SAVE_OPTIONS, options, False), (VARIABLE_POLICY, policy, False)
 
 

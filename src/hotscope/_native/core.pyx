@@ -7,7 +7,7 @@ It is built as `hotscope._native_core`, since a package of its own would slow th
 """
 
 cimport cython
-from cpython.dict cimport PyDict_Keys, PyDict_Values
+from cpython.dict cimport PyDict_Keys, PyDict_Next, PyDict_Values
 from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc
 from cpython.object cimport Py_EQ, Py_NE, PyObject, PyTypeObject, inquiry, traverseproc, visitproc
 from cpython.pyport cimport PY_SSIZE_T_MAX

@@ -133,7 +133,7 @@ cdef class Variable:
         """
         if self._is_ours:
             raise common.not_settable_error(self.name)
-        if self._checked or value is unset or not takes_as_it_is(self, value):
+        if needs_check(self, value):
             value = checked(self, value)
         assign_one(self, <PyObject *>value)
 
@@ -170,6 +170,10 @@ cdef inline bint takes_as_it_is(Variable variable, value) noexcept:
     return variable.items is None
 
 
+cdef inline bint needs_check(Variable variable, value) noexcept:
+    return variable._checked or value is unset or not takes_as_it_is(variable, value)
+
+
 cdef object checked(Variable variable, value):
     """As `variable._check(value)`, but with no Python frame around a validator."""
     if value is unset or not takes_as_it_is(variable, value):
@@ -188,7 +192,28 @@ cdef object checked(Variable variable, value):
     return value
 
 
+cdef tuple unchecked_steps(dict bindings):
+    """None if a value needs a check, which could change `bindings` or see the unfinished tuple."""
+    cdef Py_ssize_t i, position = 0, count = len(bindings)
+    cdef PyObject *key
+    cdef PyObject *item
+    cdef tuple steps = PyTuple_New(count)
+    for i in range(count):
+        with cython.critical_section(bindings):
+            if not PyDict_Next(bindings, &position, &key, &item):
+                return None
+            variable, value = <object>key, <object>item
+        if not isinstance(variable, Variable) or needs_check(<Variable>variable, value):
+            return None
+        step = variable, value, False
+        Py_INCREF(step)
+        PyTuple_SET_ITEM(steps, i, step)
+    return steps
+
+
 def scope_of_dict(dict bindings not None, /):
+    if (quick := unchecked_steps(bindings)) is not None:
+        return new_scope(NULL, HS_BIND, quick)
     cdef list steps = []
     for variable, value in bindings.copy().items():
         if not isinstance(variable, Variable):
