@@ -182,9 +182,13 @@ def _get_decimal(decimal: Any) -> _State:
     return *[(name, getattr(context, name)) for name in _DECIMAL_SETTINGS], ("traps", traps)
 
 
+@functools.lru_cache(maxsize=16)
+def _decimal_context(decimal: Any, traps: tuple[str, ...], **settings: Any) -> Any:
+    return decimal.Context(flags=[], traps=[getattr(decimal, name) for name in traps], **settings)
+
+
 def _decimal_scope(decimal: Any, state: dict[str, Any]) -> Any:
-    state["traps"] = [getattr(decimal, name) for name in state["traps"]]
-    return decimal.localcontext(decimal.Context(flags=[], **state))
+    return decimal.localcontext(_decimal_context(decimal, **state))  # which enters a copy
 
 
 TORCH = _of_library("torch", _get_torch, _TorchScope)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 import functools
 import pickle
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
 from hotscope._common import upward
@@ -13,7 +13,8 @@ from hotscope._reads.externals import External
 
 from .decorators import around_steps, runs_in_steps
 
-States = tuple[tuple[External[Any], Any], ...]
+State = tuple[External[Any], Any]
+States = tuple[State, ...]
 
 
 def checked_externals(also: Iterable[External[Any]]) -> tuple[External[Any], ...]:
@@ -36,11 +37,14 @@ def capture(externals: tuple[External[Any], ...]) -> States:
 
 
 def run_under(states: States, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not states:
-        return function(*args, **kwargs)
-    external, value = states[0]
-    with external.scope(value):
-        return run_under(states[1:], function, *args, **kwargs)
+    return _enter_next(iter(states), function, args, kwargs)
+
+
+def _enter_next(states: Iterator[State], function: Any, args: Any, kwargs: Any) -> Any:
+    for external, value in states:
+        with external.scope(value):
+            return _enter_next(states, function, args, kwargs)
+    return function(*args, **kwargs)
 
 
 class _StepsUnder:
