@@ -1,5 +1,6 @@
 """A miss can fail at any step, and the cache must work on afterwards."""
 
+import contextlib
 import functools
 import itertools
 import os
@@ -155,7 +156,7 @@ def test_a_call_that_survives_a_fault_in_an_inner_one_is_never_stale(var):
 def test_a_real_interrupt_in_a_loop_of_misses_harms_none_of_3000_caches(var):
     if threading.current_thread() is not threading.main_thread() or not can_handle_signals():
         pytest.skip("needs the main thread of the main interpreter")
-    randomly, is_armed, generation = random.Random(0), False, 0
+    randomly, is_armed, generation, i = random.Random(0), False, 0, 0
 
     def interrupt(number, frame):
         nonlocal is_armed
@@ -163,19 +164,22 @@ def test_a_real_interrupt_in_a_loop_of_misses_harms_none_of_3000_caches(var):
             is_armed = False
             raise KeyboardInterrupt
 
+    # On 3.13, an interrupt at the end of a loop escapes a `try` in the same function.
+    def miss_until_interrupted(cached):
+        nonlocal is_armed, i
+        is_armed, deadline = True, time.monotonic() + 0.02
+        signal.setitimer(signal.ITIMER_REAL, randomly.uniform(1e-5, 2e-4))
+        while is_armed and time.monotonic() < deadline:
+            cached(i := i + 1)
+        is_armed = False
+
     previous = signal.signal(signal.SIGALRM, interrupt)
     try:
         for _ in range(3000):
             cached = trace_cache(maxsize=4)(lambda x: (x, var.get(), generation))  # noqa: B023
-            i, deadline = 0, time.monotonic() + 0.02
-            try:
-                is_armed = True
-                signal.setitimer(signal.ITIMER_REAL, randomly.uniform(1e-5, 2e-4))
-                while is_armed and time.monotonic() < deadline:
-                    cached(i := i + 1)
-                is_armed = False
-            except KeyboardInterrupt:
-                pass
+            i = 0
+            with contextlib.suppress(KeyboardInterrupt):
+                miss_until_interrupted(cached)
             assert cached(-1) is cached(-1)
             cached.cache_clear()
             generation += 1
