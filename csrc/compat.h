@@ -92,9 +92,9 @@ hs_resume_gc(int was_enabled)
     }
 }
 
-/* Python 3.12 and 3.13 count C calls rather than measure the stack, and on Windows allow each only
- * about 600 bytes. A cycle through a cached hash or key function takes several times that. */
-#if defined(_WIN32) && PY_VERSION_HEX >= 0x030C0000 && PY_VERSION_HEX < 0x030E0000
+/* Python 3.12 and 3.13 count C calls rather than measure the stack, and allow each only 600 to 800
+ * bytes. A cycle through a cached hash or key function can take several times that. */
+#if PY_VERSION_HEX >= 0x030C0000 && PY_VERSION_HEX < 0x030E0000
 #  define HS_CALLS_PER_CYCLE 4
 #else
 #  define HS_CALLS_PER_CYCLE 1

@@ -6,7 +6,7 @@ import tarfile
 import zipfile
 
 import pytest
-from support import run
+from support import ROOT, run
 from support.distributions import AUTOMATIC, build_wheel, install
 
 import hotscope
@@ -31,6 +31,8 @@ def installed_backend(folder):
         " ", 1
     )
     assert location.startswith(str(site))
+    demo = shutil.copy(ROOT / "examples" / "demo.py", folder)
+    assert backend in run(sys.executable, "-S", demo, env=env, cwd=folder).stdout
     return backend
 
 
