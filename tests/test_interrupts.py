@@ -71,7 +71,7 @@ class Program:
 
 def fail_by_memory(step, function, argument):
     testcapi = pytest.importorskip("_testcapi")
-    if sys.version_info >= (3, 13):
+    if sys.version_info >= (3, 12):
         pytest.skip("this interpreter crashes on a failed allocation, with the pure core too")
     testcapi.set_nomemory(step, step + 1)
     try:
