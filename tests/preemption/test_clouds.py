@@ -1,10 +1,11 @@
+import http.client
 import socket
 import threading
 from types import SimpleNamespace
 
 import pytest
 from support import clouds, wait_until
-from support.clouds import DROP, HANG
+from support.clouds import CUT, DROP, HANG
 
 from hotscope.preemption import (
     PreemptionGuard,
@@ -201,3 +202,13 @@ def test_a_restart_under_a_standing_notice_trains_on_and_then_saves(google, monk
     clock[0] = 300
     with guard_on("gcp") as guard:
         await_notice(guard)
+
+
+def test_an_answer_that_is_cut_off_does_not_end_a_standing_notice(google, monkeypatch):
+    monkeypatch.setattr(_gcp._MaintenanceWatcher, "_act_at", None)
+    google.set("maintenance-event", "TERMINATE_ON_HOST_MAINTENANCE")
+    google.faults = [CUT]
+    _, watcher = _gcp.watchers()
+    with pytest.raises(http.client.IncompleteRead):
+        watcher.poll()
+    assert watcher.poll() is None

@@ -7,10 +7,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 HANG = "hang"
 DROP = "drop"
+CUT = "cut"
 
 
 class Service:
-    """Answers with `faults` first: each a status, `HANG` or `DROP`."""
+    """Answers with `faults` first: each a status, `HANG`, `DROP`, or `CUT` before the body."""
 
     def __init__(self):
         self.requests, self.faults = [], []
@@ -46,12 +47,14 @@ class Service:
                 self.changed.wait_for(lambda: self.closed)
             if fault in (HANG, DROP):
                 return
-            status, headers, text = (fault, self.headers, "") if fault else self.answer(request)
+            is_status = isinstance(fault, int)
+            status, headers, text = (fault, self.headers, "") if is_status else self.answer(request)
         request.send_response(status)
         for name, value in {**headers, "Content-Length": len(text)}.items():
             request.send_header(name, value)
         request.end_headers()
-        request.wfile.write(text.encode())
+        if fault != CUT:
+            request.wfile.write(text.encode())
 
 
 class Google(Service):

@@ -89,8 +89,11 @@ class Client:
             if sys.platform == "win32":
                 self._await_answer(connection.sock, TIMEOUT_SECONDS + wait)
             with connection.getresponse() as response:
-                text = response.read(65536).decode(errors="replace").strip()
-                return Response(response.status, response.headers, text)
+                body = response.read(65536)
+                # Part of a notice must not pass for the lack of one.
+                if response.length or self.closed.is_set():
+                    raise http.client.IncompleteRead(body, response.length)
+        return Response(response.status, response.headers, body.decode(errors="replace").strip())
 
     def _await_answer(self, connected: socket.socket, seconds: float) -> None:
         """On Windows, shutting a socket down does not end a read of it."""
