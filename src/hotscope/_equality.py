@@ -30,10 +30,16 @@ def kind_of(cls: type) -> int:
     return COMPLEX if is_complex else REAL
 
 
-def have_same_signs(a: "Any", b: "Any") -> bool:
-    """For equal numbers, whose signs can differ only in a part that is zero."""
+def have_same_signs(a: "Any", b: "Any", kind: int = REAL) -> bool:
+    """For equal numbers, whose signs can differ only in a part that is zero.
+
+    Converting one runs its library's code, which may be cached and compare numbers in turn, as
+    SymPy's `__complex__` does. So this converts as little as it can.
+    """
     try:
-        x, y = complex(a), complex(b)
+        if kind == REAL and hasattr(type(a), "__bool__") and a:
+            return True
+        x, y = (float(a), float(b)) if kind == REAL else (complex(a), complex(b))
     except Exception:
         return True
     return all(

@@ -87,8 +87,8 @@ cdef bint have_same_signs(object a, object b, int kind) except -1:
     cdef Py_complex x, y
     hs_enter_recursion(" while comparing keys")
     try:
-        if kind == HS_REAL and hs_has_truth_value(a) and a:
-            return True
+        if kind == HS_REAL:
+            return bool(hs_has_truth_value(a) and a) or are_same_doubles(a, b)
         x = PyComplex_AsCComplex(a)
         y = PyComplex_AsCComplex(b)
     except Exception:

@@ -40,6 +40,6 @@ def same(a: Any, b: Any, /) -> bool:
     try:
         if kind == PLAIN:
             return bool(a == b)
-        return have_same_signs(a, b) if a == b else are_matching_nans(a, b, kind)
+        return have_same_signs(a, b, kind) if a == b else are_matching_nans(a, b, kind)
     except Exception:
         return False
