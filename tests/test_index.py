@@ -71,9 +71,10 @@ def test_a_bounded_cache_keeps_no_branch_for_sources_that_it_no_longer_has():
             with VARIABLES[0].scope(object()):
                 cached()
         gc.collect()
+        # The interpreter's attribute cache keeps hundreds of the names that `reprlib` makes up.
+        getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
         return sys.getallocatedblocks()
 
     builders = []
     before = blocks_after(100)
-    # A leak is a block for each round. Without the GIL, the count is off by hundreds either way.
-    assert blocks_after(5000) - before < 1000
+    assert blocks_after(500) - before < 200

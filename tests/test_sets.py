@@ -167,7 +167,7 @@ def test_repeated_sets_keep_nothing_old_alive_and_take_no_more_memory(var, other
 
     alive = weakref.WeakSet()
     before = blocks_after(100)
-    assert blocks_after(5000) - before < 1000
+    assert blocks_after(5000) - before < 100
     assert len(alive) <= 1
 
 

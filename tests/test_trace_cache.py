@@ -295,7 +295,7 @@ def test_distinct_values_builders_and_caches_leave_memory_flat(var):
         return sys.getallocatedblocks()
 
     before = blocks_after(range(1000))
-    assert blocks_after(range(1000, 6000)) - before < 1000
+    assert blocks_after(range(1000, 6000)) - before < 500
 
 
 class Hostile:
