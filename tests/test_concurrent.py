@@ -6,7 +6,7 @@ import greenlet
 import pytest
 from support import thread_owner_only
 
-from hotscope import trace_cache
+from hotscope import propagate, trace_cache
 from hotscope.concurrent import ThreadPoolExecutor, isolate_greenlets, isolate_tasks
 
 
@@ -139,6 +139,17 @@ def test_isolated_greenlets_each_read_their_own(var, times):
         isolation.undo()
     assert seen == ["default", "default", "a", "b"]
     assert greenlet.gettrace() is None
+
+
+def test_a_greenlet_starts_from_its_creators_state_through_propagate(var):
+    seen = []
+    with isolate_greenlets():
+        with var.scope("creator"):
+            child = greenlet.greenlet(propagate(switcher(var, "own", seen).run))
+        for _ in range(2):
+            child.switch()
+            assert var.get() == "default"
+    assert (seen, child.dead) == (["creator", "own"], True)
 
 
 def test_a_greenlet_may_be_killed_or_dropped_inside_a_scope(var):

@@ -215,6 +215,8 @@ def test_a_file_system_without_exchange_refuses_before_the_body(monkeypatch):
     with pytest.raises(OSError, match="under a new name"), atomic_write("ckpt"):
         pytest.fail("the body ran")
     assert (os.listdir(), contents()) == (["ckpt"], ["old"])
+    write("newer", "directory", "new")
+    assert sorted(contents()) == ["new", "old"]
 
 
 @each_kind

@@ -42,6 +42,23 @@ def test_torch_numpy_and_tensorflow_write_through_it(tf, tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["model", "state.npz", "state.pt"]
 
 
+def test_a_writer_that_takes_a_prefix_needs_a_name_inside_a_directory(tf, tmp_path):
+    checkpoint, path = tf.train.Checkpoint(v=tf.Variable(1.0)), str(tmp_path / "ckpt")
+    with atomic_write(path) as staging:
+        checkpoint.write(os.path.join(staging, "weights"))
+    checkpoint.v.assign(2.0)
+    with pytest.raises(OSError, match="staging"), atomic_write(path) as staging:
+        checkpoint.write(staging)
+    checkpoint.read(os.path.join(path, "weights")).assert_consumed()
+    assert (checkpoint.v.numpy(), os.listdir(tmp_path)) == (1, ["ckpt"])
+
+
+def test_numpy_needs_its_suffix_in_the_path(tmp_path):
+    with pytest.raises(OSError, match="staging"), atomic_write(tmp_path / "state") as staging:
+        np.savez(staging, value=1)
+    assert os.listdir(tmp_path) == []
+
+
 def limited_to_a_prefix(app):
     """In the `LIMITED` buckets, rights reach only what is below `team/`."""
 

@@ -250,6 +250,14 @@ def test_an_unhashable_value_is_named_and_changes_neither_library(followed):
         follow(unhashable)
 
 
+def test_a_key_function_allows_an_unhashable_value():
+    sizes, traces = hotscope.Var(unique_name(), [1], key=tuple), []
+    follow(sizes)
+    bare = jax.jit(lambda: traces.append(1) or sum(sizes.get()))
+    assert [sizes.scope(value)(bare)() for value in ([2], [2, 3], [2])] == [2, 5, 2]
+    assert len(traces) == 2
+
+
 def test_a_variable_that_another_thread_has_bound_is_refused(var):
     inside, done = threading.Event(), threading.Event()
     thread = threading.Thread(target=var.scope(1)(lambda: inside.set() or done.wait(60)))

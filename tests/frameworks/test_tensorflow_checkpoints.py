@@ -7,7 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from support import free_ports, run, tree
+from support import free_ports, run, run_python, tree
 
 from hotscope.distributed import Worker, write_dirpath
 
@@ -79,6 +79,19 @@ def test_tf_keras_gets_the_safe_path_functions_and_keeps_tensorflows_urls(tf, fi
     assert (file, tf.io.gfile.exists(file)) == ("ram://run/workertemp_1/weights", True)
     file_utils.remove_temp_dir_with_filepath(file, one)
     assert not tf.io.gfile.exists(file)
+
+
+@pytest.mark.thorough
+def test_a_later_import_of_tf_keras_needs_another_install():
+    code = """
+        import hotscope.integrations.tensorflow as integration
+        integration.install()
+        from tf_keras.src.distribute import distributed_file_utils as utils
+        for _ in range(2):
+            print(utils.write_dirpath.__code__.co_filename == utils.__file__)
+            integration.install()
+    """
+    assert run_python(code, env={"TF_USE_LEGACY_KERAS": "0"}).stdout.split() == ["True", "False"]
 
 
 def test_real_strategies_of_one_worker_are_the_chief(tf, tmp_path):

@@ -92,6 +92,22 @@ def test_a_concrete_function_follows_the_context(tf, scale):
     assert under_each(scale, lambda: fast.get_concrete_function()()) == [2, 3, 2]
 
 
+def test_it_is_exported_by_calling_it_from_a_tf_function(tf, scale, tmp_path):
+    @specialize(tf.function)
+    def fast(x):
+        return x * scale.get()
+
+    class Model(tf.Module):
+        @tf.function(input_signature=[tf.TensorSpec([])])
+        def call(self, x):
+            return fast(x)
+
+    assert under_each(scale, fast, tf.ones(())) == [2, 3, 2]
+    with scale.scope(3.0):
+        tf.saved_model.save(Model(), str(tmp_path))
+    assert tf.saved_model.load(str(tmp_path)).call(2.0) == 6
+
+
 def test_reads_on_replica_threads_count(tf, installed, scale):
     strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 
