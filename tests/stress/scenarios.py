@@ -13,6 +13,7 @@ import time
 import tracemalloc
 import warnings
 import weakref
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -359,6 +360,27 @@ def eight_threads_share_the_frames_of_one_context():
     run_threads(*[work] * 8)
     parents.clear(), cached.cache_clear(), gc.collect()
     assert len(alive) == 0
+
+
+@scenario
+def a_cache_is_cleared_while_threads_of_one_context_hit_it():
+    many = [hotscope.Var(f"stress.many{i}", 0, owner="context") for i in range(46)]
+    cached = hotscope.trace_cache(lambda: sum(variable.get() for variable in many))
+    shared_keys, end = hotscope.KeyBuilder(*many), time.monotonic() + 3
+
+    def hit():
+        assert cached() == 1
+
+    def repeat(action, count, afterwards=int):
+        while time.monotonic() < end:
+            for _ in range(count):
+                action()
+            afterwards()
+
+    # Making keys holds the lock of the bindings, which the threads share.
+    chores = [(hit, 200), (shared_keys.key, 200), (hit, 20, cached.cache_clear)] * 4
+    with many[0].scope(1):
+        run_threads(*[partial(contextvars.copy_context().run, repeat, *chore) for chore in chores])
 
 
 def cap_memory():

@@ -113,7 +113,10 @@ cdef inline CacheEntry entry_at(hs_leaf *leaf):
 
 
 cdef inline bint evidently_holds(PyObject *entry, hs_thread *thread, bint if_reported) noexcept:
-    """Whether the entry's key is in force, as far as that shows without running Python code."""
+    """Whether the entry's key is in force, as far as that shows without Python code or a lock.
+
+    Waiting for a lock would release the cache's, and with it the borrowed `entry`.
+    """
     cdef PyObject *selection = <PyObject *>(<CacheEntry>entry).selection
     cdef PyObject *key = <PyObject *>(<CacheEntry>entry).key
     cdef PyObject *known
@@ -138,6 +141,8 @@ cdef bint holds_in_context(Selection selection, Key key, hs_thread *thread) noex
     if selection.is_few_variables and len(key._functions) == 0:
         if hs_are_in_force_in(thread, frame.head, selection.vars, key._values):
             return True
+    if not HS_HAS_GIL:
+        return False
     known = selection.memo.find_in_context(thread, frame.head)
     return known is not None and are_known_equal(key, <Key>known)
 

@@ -65,7 +65,7 @@ cdef class Memo:
         return self.is_in_context
 
     cdef inline object find_in_context(self, hs_thread *thread, hs_head *head):
-        """None if nothing is known. It runs no Python code."""
+        """None if nothing is known. It runs no Python code, but may wait for the head's lock."""
         cdef PyObject *stamp = hs_memo_get(thread, &self.stamp_id)
         cdef Py_ssize_t cell = 2 * (self.id.index % MEMOS_ON_HEAD)
         if stamp == NULL:

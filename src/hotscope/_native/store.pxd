@@ -14,6 +14,7 @@ cdef extern from "store.h":
     uint64_t HS_ADD(uint64_t word, int amount)
 
     int hs_init(object unset) except -1
+    bint HS_HAS_GIL
     bint hs_is_finalizing()
     void hs_defer_refcount(object)
     bint hs_is_callers(object)
