@@ -82,6 +82,39 @@ def test_a_cache_keys_on_its_value_outside_the_call(decorator, change, misses):
     assert len(calls) == misses
 
 
+@pytest.mark.parametrize("decorator", [trace_cache, hotscope.specialize(functools.cache)])
+def test_a_call_is_not_trusted_for_what_an_inner_one_taught_the_cache(decorator):
+    @decorator
+    def cached(is_inner=False):
+        if not is_inner:
+            return cached(True), LEVEL.get()
+        with using_level(5):
+            return LEVEL.get()
+
+    assert under_levels([1, 5, 1], cached) == [(5, 1), (5, 5), (5, 1)]
+
+
+@pytest.mark.parametrize(("depends_on", "extra_traces"), [([], 1), ([LEVEL], 0)])
+def test_a_compiler_may_change_it_around_each_trace(depends_on, extra_traces):
+    def compiler(function):
+        @functools.cache
+        def compiled(shape):
+            with using_level(get_level() + 1):
+                return function(shape)
+
+        return compiled
+
+    traces = []
+
+    @hotscope.specialize(compiler, depends_on=depends_on)
+    def fast(shape):
+        traces.append(shape)
+        return LEVEL.get()
+
+    assert under_levels([1, 2] * 3, lambda: (fast("a"), fast("b"))) == [(2, 2), (3, 3)] * 3
+    assert len(traces) == 4 + extra_traces
+
+
 def test_values_beside_it_compare_as_they_do_alone(var):
     class Loose:
         __hash__ = object.__hash__
@@ -118,6 +151,43 @@ def test_an_error_in_get_names_it():
         with pytest.raises(OSError, match="broken") as caught:
             use()
         assert broken.name in said_of(caught.value)
+
+
+each_cache = pytest.mark.parametrize("cache", [trace_cache, hotscope.specialize(functools.cache)])
+
+
+@pytest.fixture
+def strict():
+    """It has no value at level 0."""
+    return External(unique_name(), lambda: get_level() or failing(), using_level)
+
+
+@each_cache
+def test_a_call_that_catches_an_error_from_get_is_not_kept(cache, strict):
+    def level():
+        try:
+            return strict.get()
+        except OSError:
+            return None
+
+    inner = cache(level)
+    for cached in (inner, cache(lambda: inner())):
+        assert under_levels([0, 1, 2, 0, 1], cached) == [None, 1, 2, None, 1]
+        assert cached.cache_info().currsize == 2
+    with hotscope.record() as reads:
+        level()
+    assert reads.key() is None
+
+
+@each_cache
+@pytest.mark.parametrize("is_our_scope", [True, False])
+def test_a_cache_raises_no_error_from_get_that_its_function_would_not(cache, strict, is_our_scope):
+    @cache
+    def cached():
+        with (strict.scope if is_our_scope else using_level)(get_level() + 1):
+            return strict.get()
+
+    assert under_levels([0, 0, 1, 0, 1], cached) == [1, 1, 2, 1, 2]
 
 
 @contextlib.contextmanager

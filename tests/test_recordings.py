@@ -225,6 +225,32 @@ def test_a_builder_that_the_call_made_is_no_source_for_it(var, other):
     assert first is third and first != second
 
 
+def test_a_builder_that_was_made_elsewhere_during_the_call_is_a_source_for_it(var, other):
+    made = []
+
+    @trace_cache
+    def count():
+        made[:] = made or [on_new_thread(hotscope.KeyBuilder, var)]
+        return len(made[0].key().items())
+
+    assert count() == 1
+    made[0].add(other)
+    assert count() == 2
+
+
+def test_a_call_depends_on_a_value_that_a_builder_refused(var):
+    keys = hotscope.KeyBuilder(var)
+
+    @trace_cache
+    def is_hashable():
+        try:
+            return bool(keys.key().items())
+        except TypeError:
+            return False
+
+    assert under_each(var, is_hashable, [[], (), []]) == [False, True, False]
+
+
 def test_a_key_function_does_not_fail_a_call_that_skips_its_variable(flag):
     options = hotscope.Var(unique_name(), None, key=lambda given: given["size"])
     cached = trace_cache(lambda: flag.get() and options.get()["size"])

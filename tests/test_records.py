@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 from support import on_new_thread, run_example, unique_name
 from support.states import LEVEL, set_level, using_level
@@ -81,6 +83,23 @@ def test_it_is_for_one_block_and_for_after_it():
             reads.key()
     with pytest.raises(hotscope.ScopeError, match="one block"), reads:
         pass
+
+
+def test_a_block_that_awaits_hears_other_tasks_unless_it_is_isolated(var, other):
+    async def build():
+        with record() as reads:
+            var.get()
+            await asyncio.sleep(0)
+        return reads.variables
+
+    async def beside_another_task(function):
+        async def another():
+            other.get()
+
+        return (await asyncio.gather(function(), another()))[0]
+
+    assert other in asyncio.run(beside_another_task(build))
+    assert asyncio.run(beside_another_task(hotscope.isolated(build))) == (var,)
 
 
 def test_the_disk_cache_outlives_its_process(tmp_path):

@@ -146,6 +146,26 @@ def test_looking_into_a_snapshot_depends_on_everything(look):
         assert cached() != before
 
 
+@pytest.mark.parametrize("is_default", [False, True])
+def test_pickling_a_snapshot_compares_values_by_their_key_functions(is_default):
+    sizes, given = hotscope.Var(unique_name(), key=lambda items: items[0]), []
+    cached = trace_cache(lambda: pickle.loads(pickle.dumps(snapshot())).run(sizes.get))
+    for size in (1, 2, 1):
+        given[:] = [size]
+        sizes.set_default(given) if is_default else sizes.set(given)
+        assert cached() == [size]
+        sizes.set_default(hotscope.UNSET), sizes.reset()
+    assert cached.cache_info().misses == 2
+    assert sizes.scope([])(cached)() == []
+
+
+def test_a_cached_listing_of_a_snapshot_has_the_order_of_an_uncached_one(var, other):
+    cached = trace_cache(lambda: snapshot().items())
+    for first, second in ((var, other), (other, var)):
+        with first.scope(1), second.scope(1):
+            assert cached() == snapshot().items()
+
+
 def test_many_threads_share_one_snapshot(var):
     barrier = threading.Barrier(4, timeout=30)
     with var.scope("shared"):

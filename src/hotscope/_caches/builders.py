@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from hotscope._backend import core
-from hotscope._common import upward
+from hotscope._common import SHARED, upward
 from hotscope._locks import RenewedLock
+from hotscope._reads.recordings import listening
 from hotscope._reads.sources import SharedSource
 from hotscope._variables import with_options
 
@@ -23,7 +24,16 @@ _adding = RenewedLock()
 
 
 class MembershipSource(SharedSource):
-    """How many variables a `KeyBuilder` has."""
+    """How many variables a `KeyBuilder` has. The calls that made it do not depend on that.
+
+    `makers` has the ids of their recordings, and `made_at` tells those from later ones that have
+    the same ids.
+    """
+
+    def __init__(self, size: list[int]) -> None:
+        super().__init__("the number of variables in a KeyBuilder", lambda: size[0])
+        self.makers = frozenset(map(id, listening(SHARED)))
+        self.made_at = core.tick()
 
 
 class KeyBuilder(core.KeyBuilderBase):
@@ -39,9 +49,7 @@ class KeyBuilder(core.KeyBuilderBase):
         unique = _unique(variables)
         # A call that has used this builder depends on what `add` does to it.
         self._size = size = [len(unique)]
-        self._origin = MembershipSource(
-            "the number of variables in a KeyBuilder", lambda: size[0], core.tick()
-        )
+        self._origin = MembershipSource(size)
         self._selection = core.Selection(unique, self._origin)
 
     def add(self, variable: Var[Any] | Config | External[Any]) -> None:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any
 
 from hotscope._backend import core
 from hotscope._common import exported
-from hotscope._reads.externals import External, is_in_force
+from hotscope._reads.externals import External, external_values, is_in_force
 from hotscope._variables import Var
 
 from .builders import KeyBuilder, MembershipSource
@@ -40,10 +39,7 @@ class Reads:
     def __enter__(self) -> Reads:
         if self._recording.level:
             raise core.ScopeError("a record() is for one block; call it again for another")
-        for source in list(core.registry.values()):
-            if isinstance(source, External):
-                with contextlib.suppress(Exception):  # The block need not even read it.
-                    self._externals_before[source] = source._peek()
+        self._externals_before = external_values()
         self._recording.__enter__()
         try:
             self._scope.__enter__()

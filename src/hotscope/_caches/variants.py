@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from hotscope._backend import core
 from hotscope._common import CARRIED
-from hotscope._reads.externals import confirm_externals
+from hotscope._reads.externals import confirm_externals, external_values, is_in_force
 from hotscope._reads.recordings import has_bindings_inside, listening
 
 from . import inner_caches
@@ -58,8 +58,11 @@ class _Variant(core.Gate):
         self.dispatcher = dispatcher
         self.first_flight = flight
         self.sources = sources
-        # The recordings that span a whole call, while no trace is using them.
-        self.idle_recordings: set[core.Recording] = set()
+        # The recordings that span a whole call, while no trace is using them, and the dependencies
+        # that each has read before the compiler ran.
+        self.idle_recordings: dict[core.Recording, tuple[object, ...]] = {}
+        self.externals_outside = external_values()
+        self.changed_by_compiler: set[object] = set()
         function = dispatcher.function
 
         # A fresh function each time, since compilers cache by function.
@@ -84,15 +87,23 @@ class _Variant(core.Gate):
         # Record the compiler too, so that its own scopes count as inside the call.
         is_first = self.state is _State.PRIVATE
         recording = self.first_flight.recording if is_first else core.Recording()
-        self.idle_recordings.add(recording)
+        self.idle_recordings[recording] = self.dispatcher.cache.dependencies
         try:
             with recording, recording.scope():
                 self.read_known_sources()
                 return target(*args, **kwargs)
         finally:
-            self.idle_recordings.discard(recording)
+            self.idle_recordings.pop(recording, None)
 
-    def absorb(self, recording: core.Recording) -> None:
+    def learn_of_compiler(self, whole_call: core.Recording) -> None:
+        """See what it has changed, at the start of the first trace."""
+        outside, self.externals_outside = self.externals_outside, {}
+        self.changed_by_compiler |= {e for e, value in outside.items() if not is_in_force(e, value)}
+        # One that changes nothing can do without a recording of the whole call from now on.
+        if not (self.changed_by_compiler or has_bindings_inside(whole_call)):
+            self.direct = self.compiled
+
+    def absorb(self, recording: core.Recording, read_beforehand: tuple[object, ...]) -> None:
         """Key the variant on what a trace has read, as well as on what it was keyed on."""
         recording.catch_up()
         is_sound = not recording.is_spoiled
@@ -100,9 +111,8 @@ class _Variant(core.Gate):
         effects = tuple(dict.fromkeys((*(old.effects if old else ()), *recording.effects())))
         new = core.new_entry(*recording.key(), self, effects)
         self.sources = new.selection.sources
-        # The compiler may have changed an external, so one that was read before it is trusted.
         cache = self.dispatcher.cache
-        is_sound &= confirm_externals(cache, new.key, trusted=cache.dependencies)
+        is_sound &= confirm_externals(cache, new.key, read_beforehand, self.changed_by_compiler)
 
         if self.state is _State.PRIVATE:
             self._share(new) if is_sound else self._retire()
@@ -140,6 +150,7 @@ class _Trace:
         self._variant = variant
         self._cleanup = contextlib.ExitStack()
         self._recording = core.Recording()
+        self._read_beforehand = variant.dispatcher.cache.dependencies
 
     def __enter__(self) -> core.Scope:
         variant, own = self._variant, self._recording
@@ -148,11 +159,10 @@ class _Trace:
             whole_call = next((r for r in listening(CARRIED) if r in variant.idle_recordings), None)
             if whole_call is not None:
                 self._recording = whole_call
-                variant.idle_recordings.remove(whole_call)
-                self._cleanup.callback(variant.idle_recordings.add, whole_call)
-                # A compiler that binds nothing can do without that recording from now on.
-                if variant.state is _State.PRIVATE and not has_bindings_inside(whole_call):
-                    variant.direct = variant.compiled
+                read = self._read_beforehand = variant.idle_recordings.pop(whole_call)
+                self._cleanup.callback(variant.idle_recordings.update, {whole_call: read})
+                if variant.state is _State.PRIVATE:
+                    variant.learn_of_compiler(whole_call)
             self._cleanup.enter_context(own)
             if whole_call is None:
                 with own.scope():
@@ -165,7 +175,7 @@ class _Trace:
         with self._cleanup:
             self._variant.dispatcher.hits_at_last_trace = self._variant.dispatcher.cache.hits
             if exc_type is None:
-                self._variant.absorb(self._recording)
+                self._variant.absorb(self._recording, self._read_beforehand)
 
 
 class Dispatcher:

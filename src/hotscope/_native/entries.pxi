@@ -174,7 +174,7 @@ cdef inline bint holds(CacheEntry entry) except -1:
 
 
 cdef Key key_in_force(Selection selection):
-    """None if a key function raises. The call may not even read that variable this time."""
+    """None if a key function or an external raises. The call may not even read that this time."""
     try:
         return selection.current(hs_thread_for_reading())
     except Exception:

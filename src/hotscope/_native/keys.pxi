@@ -154,8 +154,9 @@ cdef class Selection:
         if self.memo is None:
             return self.build(True)
         if self.memo.needs_context():
-            key = self.current(thread)
-            return key if self.reads_as(key) else self.build(True)
+            # An error in making the key depends on the values too, so they are read before it.
+            key = key_in_force(self)
+            return key if key is not None and self.reads_as(key) else self.build(True)
         cdef PyObject *known = hs_memo_get(thread, &self.memo.id)
         key = <Key>known if known != NULL else None
         if key is None or not self.reads_as(key):
@@ -298,12 +299,12 @@ cdef object call_guarded(function, value):
 
 cdef Py_hash_t hash_in_force(source) except -1:
     cdef Py_hash_t token_hash
-    if isinstance(source, Variable):
-        value = read_variable(<Variable>source, False)
-        function = source._key if (<Variable>source).var.has_key_function else None
-    else:
-        value, function = source._peek(), source._key
     try:
+        if isinstance(source, Variable):
+            value = read_variable(<Variable>source, False)
+            function = source._key if (<Variable>source).var.has_key_function else None
+        else:
+            value, function = source._peek(), source._key
         token_of(source, function, value, None, &token_hash)
     except Exception:
         return 0  # No entry will hold, whichever is tried.

@@ -201,7 +201,7 @@ cdef class Recording:
         cdef Read earlier
         if read.kind == EFFECTS:
             return self.keep_effect(read)
-        if read.made_at > self.started_at:
+        if read.made_at > self.started_at and id(self) in read.source.makers:
             return True
         with cython.critical_section(self):
             if not self.is_running:

@@ -68,7 +68,7 @@ def tell(members: Audience, read: Read) -> None:
 
 def _keep(recording: Any, read: Read) -> bool:
     """Return False if the outer recordings must be told instead."""
-    if read.made_at > recording._started_at:
+    if read.made_at > recording._started_at and id(recording) in read.source.makers:
         return True
     if not recording.is_running:
         return False
@@ -107,7 +107,7 @@ def is_observed() -> bool:
 def report(source: Any, value: Any, made_at: int = 0, /) -> None:
     """Tell recordings that `source`, which is the same on all threads, had `value`.
 
-    Those that were running at the `tick()` of `made_at` do not hear of it.
+    Those among `source.makers` that were running at the `tick()` of `made_at` do not hear of it.
     """
     if is_recording():
         read = SharedRead(source, value)

@@ -56,7 +56,7 @@ def holds(entry: CacheEntry, call: Call) -> bool:
 
 
 def key_in_force(selection: Selection) -> Key | None:
-    """None if a key function raises. The call may not even read that variable this time."""
+    """None if a key function or an external raises. The call may not even read that this time."""
     try:
         key: Key = selection.peek()
     except Exception:

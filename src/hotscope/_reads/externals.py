@@ -8,13 +8,15 @@ changed it for itself. A recording therefore keeps the first value that it hears
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Container
+from contextlib import AbstractContextManager, suppress
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from hotscope._backend import core
-from hotscope._common import add_note, upward
+from hotscope._common import SHARED, add_note, upward
 from hotscope._variables import check_name, check_room
+
+from .recordings import listening
 
 T = TypeVar("T")
 
@@ -81,8 +83,16 @@ class External(Generic[T]):
         return self._name
 
     def get(self) -> T:
-        """Return the state in force. A cached call that does so depends on it."""
-        value = self._peek()
+        """Return the state in force. A cached call that does so depends on it.
+
+        An error from the library's `get` passes on, and a cached call that catches it is not kept.
+        """
+        try:
+            value = self._peek()
+        except Exception:
+            for recording in listening(SHARED):
+                recording.spoil()
+            raise
         core.report(self, value)
         return value
 
@@ -107,6 +117,16 @@ class External(Generic[T]):
         return reduced
 
 
+class _ReadAhead(NamedTuple):
+    """Reads an external before a call changes it, so that the outer value is heard of first."""
+
+    external: External[Any]
+
+    def _read(self) -> None:
+        with suppress(Exception):  # The call itself may never ask for that value.
+            self.external.get()
+
+
 class _Scope:
     __slots__ = ("_entered", "_external", "_value")
 
@@ -117,7 +137,7 @@ class _Scope:
 
     def __enter__(self) -> None:
         if core.is_recording():
-            self._external.get()  # so that the first value that is heard of is the outer one
+            _ReadAhead(self._external)._read()
         try:
             manager = self._external._scope(self._value)
             manager.__enter__()
@@ -135,20 +155,42 @@ class _Scope:
             raise
 
 
+def external_values() -> dict[External[Any], Any]:
+    """Return the value of each external that has one here, and tell nobody."""
+    values = {}
+    for source in list(core.registry.values()):
+        if isinstance(source, External):
+            with suppress(Exception):
+                values[source] = source._peek()
+    return values
+
+
 def is_in_force(external: External[Any], value: object) -> bool:
-    now, key = external._peek(), external._key
-    return core.same(now, value) if key is None else core.same(key(now), key(value))
+    try:
+        now, key = external._peek(), external._key
+        return core.same(now, value) if key is None else core.same(key(now), key(value))
+    except Exception:
+        return False
 
 
-def confirm_externals(cache: core.Cache, key: core.Key, trusted: tuple[object, ...] = ()) -> bool:
+def confirm_externals(
+    cache: core.Cache,
+    key: core.Key,
+    read_beforehand: Container[object] = (),
+    changed_here: Container[object] = (),
+) -> bool:
     """Return whether a call that has just ended saw the externals of `key` as they are outside it.
 
-    If not, the cache reads them before each later call.
+    If not, the cache reads them before each later call. The last two arguments are for a trace that
+    ends inside a compiler: the cache's dependencies as they were read outside it, and the externals
+    that it changes.
     """
-    changed = tuple(
-        source
+    doubtful = [
+        _ReadAhead(source)
         for source, value in zip(key._sources, key._values, strict=True)
-        if isinstance(source, External) and source not in trusted and not is_in_force(source, value)
-    )
-    cache.dependencies = tuple(dict.fromkeys((*cache.dependencies, *changed)))
-    return not changed
+        if isinstance(source, External)
+        and not (source in read_beforehand or _ReadAhead(source) in read_beforehand)
+        and (source in changed_here or not is_in_force(source, value))
+    ]
+    cache.dependencies = tuple(dict.fromkeys((*cache.dependencies, *doubtful)))
+    return not doubtful

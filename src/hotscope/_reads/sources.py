@@ -46,18 +46,17 @@ if TYPE_CHECKING:
 
 
 class SharedSource:
-    """A source whose value is the same on all threads.
+    """A source whose value is the same on all threads."""
 
-    The calls that were running at `made_at`, a `core.tick()`, do not depend on it.
-    """
-
-    _key = None
     _watched = ()
+    made_at = 0
 
-    def __init__(self, name: str, peek: Callable[[], Any], made_at: int = 0) -> None:
+    def __init__(
+        self, name: str, peek: Callable[[], Any], key: Callable[[Any], object] | None = None
+    ) -> None:
         self.name = name
-        self.made_at = made_at
         self._peek = peek
+        self._key = key
 
     def _read(self) -> Any:
         value = self._peek()
@@ -66,13 +65,25 @@ class SharedSource:
 
 
 def listing(values: dict[core.Variable[Any], Any]) -> tuple[Any, ...]:
-    return tuple(sorted((variable.name, value) for variable, value in values.items()))
+    return tuple((variable.name, value) for variable, value in values.items())
+
+
+def _tokens_of(listed: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple((name, _token_of(core.registry[name]._key, value)) for name, value in listed)
+
+
+def _token_of(key: Callable[[Any], object] | None, value: object) -> tuple[object, object]:
+    try:
+        return key, value if key is None else key(value)
+    except Exception:
+        return None, value  # The call need not fail over a variable that it only carried along.
 
 
 class _AllBindings:
     """All that a snapshot would list, of the variables with one owner."""
 
-    _key = _watched = None
+    _key = staticmethod(_tokens_of)
+    _watched = None
 
     def __init__(self, name: str, kind: int) -> None:
         self.name = name
@@ -103,7 +114,9 @@ def _listing_below(head: Binding | None, level: int) -> tuple[tuple[Any, ...], i
 
 
 # What `set_default` has done, which a pickled snapshot carries.
-CHANGED_DEFAULTS: Source = SharedSource("the defaults", lambda: listing(changed_defaults()))
+CHANGED_DEFAULTS: Source = SharedSource(
+    "the defaults", lambda: listing(changed_defaults()), _tokens_of
+)
 _ALL_BINDINGS: tuple[Source, ...] = (
     _AllBindings("the whole context", CARRIED),
     _AllBindings("the context-owned variables", CONTEXT),
