@@ -9,8 +9,8 @@ uint64_t hs_context_drops = 1;
 static PyObject *frames;
 
 #ifdef HS_PEEKS_AT_CACHE
-static const hs_contextvar blank_cache;
-const hs_contextvar *hs_frames_cache = &blank_cache;
+static hs_contextvar blank_cache;
+hs_contextvar *hs_frames_cache = &blank_cache;
 
 /* Whether a set shows in the fields, and a switch of contexts outdates them. */
 static int
@@ -68,11 +68,23 @@ hs_look_up_frames(void)
     return found ? found : Py_None;
 }
 
+/* If the thread is ending, ContextVars still have the freed context's values in their caches, and
+ * would return them from the new one. A switch of contexts outdates those. */
+static void
+give_thread_a_context(void)
+{
+    PyObject *other = PyContext_New();
+    if (other != NULL && PyContext_Enter(other) == 0 && PyContext_Exit(other) == 0) {
+        Py_XDECREF(PyContext_CopyCurrent());
+    }
+    Py_XDECREF(other);
+}
+
 static HS_NOINLINE PyObject *
 renew_owner(hs_thread *thread, PyThreadState *tstate)
 {
     if (tstate->context == NULL) {
-        Py_XDECREF(PyContext_CopyCurrent());  /* which gives the thread its first */
+        give_thread_a_context();
     }
     PyObject *owner = tstate->context ? PyWeakref_NewRef(tstate->context, NULL) : NULL;
     if (owner != NULL) {

@@ -47,7 +47,7 @@ typedef struct {
 } hs_contextvar;
 
 /* Our ContextVar, or else a blank that never matches. */
-HS_INTERNAL const hs_contextvar *hs_frames_cache;
+HS_INTERNAL hs_contextvar *hs_frames_cache;
 
 static inline PyObject *
 hs_cached_value(const hs_contextvar *cache)
@@ -56,8 +56,19 @@ hs_cached_value(const hs_contextvar *cache)
     int is_valid = cache->tstate_id == tstate->id && cache->context_version == tstate->context_ver;
     return HS_LIKELY(is_valid) ? cache->value : NULL;
 }
+
+/* The cache borrows its value, and still passes for valid while an ending thread frees its
+ * context. So a frame takes itself out as it is freed. */
+static inline void
+hs_uncache_frame(PyObject *frame)
+{
+    if (hs_frames_cache->value == frame) {
+        hs_frames_cache->value = NULL;
+    }
+}
 #else
 #  define hs_cached_value(cache) NULL
+#  define hs_uncache_frame(frame) ((void)0)
 #endif
 
 /* Borrowed from the context. Other code can reach the ContextVar, and put anything in it. */

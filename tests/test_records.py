@@ -1,7 +1,9 @@
 import asyncio
+import gc
+import sys
 
 import pytest
-from support import on_new_thread, run_example, unique_name
+from support import Value, native_only, on_new_thread, run_example, unique_name
 from support.states import LEVEL, set_level, using_level
 
 import hotscope
@@ -83,6 +85,17 @@ def test_it_is_for_one_block_and_for_after_it():
             reads.key()
     with pytest.raises(hotscope.ScopeError, match="one block"), reads:
         pass
+
+
+@native_only
+def test_nested_blocks_that_are_dropped_while_open_are_collected(var):
+    value = Value()
+    references, blocks = sys.getrefcount(value), [record(), record()]
+    with var.scope(value), pytest.warns(ResourceWarning):
+        blocks[0].__enter__(), blocks[1].__enter__(), var.get()
+        blocks.clear()
+    gc.collect()
+    assert sys.getrefcount(value) == references
 
 
 def test_a_block_that_awaits_hears_other_tasks_unless_it_is_isolated(var, other):

@@ -255,6 +255,54 @@ def test_a_finalizer_may_close_a_generator_while_a_context_is_being_copied():
     assert run_python(code, env={"PYTHONMALLOC": "debug"}).stdout == "{1}\n"
 
 
+def test_a_finalizer_may_change_one_while_another_contextvar_is_being_set():
+    code = """
+        import contextvars, hotscope
+
+        var, plain = hotscope.Var("var", [], owner="context"), contextvars.ContextVar("plain")
+
+        class Cycle:
+            def __init__(self):
+                self.me = self
+
+            def __del__(self):
+                var.set([])
+
+        for i in range(20_000):
+            Cycle(), [[] for _ in range(i % 7)], plain.set(i)
+            assert var.get() == []
+        print(plain.get())
+    """
+    assert run_python(code, env={"PYTHONMALLOC": "debug"}).stdout == "19999\n"
+
+
+@pytest.mark.parametrize("use", ["pass", "with self.first.scope(1): pass", "self.first.set(1)"])
+@pytest.mark.parametrize("run", ["work()", "threading.Thread(target=work).start()"])
+def test_a_finalizer_may_use_one_while_its_threads_context_is_being_freed(use, run):
+    code = f"""
+        import os, threading, hotscope
+
+        variables = [hotscope.Var(f"var{{i}}", 0, owner="context") for i in range(5)]
+
+        class Late:
+            first, last, write = variables[0], variables[-1], os.write
+
+            def __del__(self):
+                {use}
+                self.write(1, b"%d" % self.last.get())
+
+        def work():
+            for variable, value in zip(variables, [Late(), 1, 1, 1, 1]):
+                variable.set(value)
+
+        {run}
+    """
+    result = run_python(code, env={"PYTHONMALLOC": "debug"})
+    # The main thread's goes after the modules, so hotscope's Python code may raise there.
+    may_raise = run == "work()" and (hotscope.backend == "pure" or "set" in use)
+    assert result.stdout == "0" or (may_raise and not result.stdout), result.stderr
+
+
 def test_a_finalizer_may_set_one_at_shutdown():
     code = """
         import os, hotscope

@@ -140,7 +140,9 @@ class _Variant(core.Gate):
 
 def _extends(new: core.CacheEntry, old: core.CacheEntry) -> bool:
     values = dict(zip(new.selection.sources, new.key._values, strict=True))
-    return bool(old.selection.key_of(tuple(map(values.get, old.selection.sources))) == old.key)
+    # A trace on another thread may have added to the old sources since this one began.
+    shared = tuple(values[source] for source in old.selection.sources if source in values)
+    return len(shared) == len(old.key._values) and bool(old.selection.key_of(shared) == old.key)
 
 
 class _Trace:

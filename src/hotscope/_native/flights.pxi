@@ -1,6 +1,3 @@
-cdef extern from "pythread.h":
-    unsigned long PyThread_get_thread_ident()
-
 cdef uint64_t fork_count = 0
 
 

@@ -1,11 +1,12 @@
 cdef extern from "Python.h":
     Py_ssize_t Py_REFCNT(object)
     object PyContext_CopyCurrent()
+    unsigned long PyThread_get_thread_ident()
 
 cdef Py_ssize_t FIRST_COMPACTION = common.SHORT_CHAIN
 # `_pure/frames.py` says what these two are for.
 cdef bint is_collecting = False
-cdef list kept_contexts = []
+cdef dict kept_by_thread = {}
 
 
 @cython.final
@@ -53,6 +54,9 @@ cdef class Frame:
     cdef Py_ssize_t scope_count
     cdef readonly Py_ssize_t depth
     cdef public Py_ssize_t compact_at
+
+    def __dealloc__(self):
+        hs_uncache_frame(<PyObject *>self)
 
 
 hs_context_init(Frame())
@@ -179,11 +183,19 @@ cpdef inline Frame frame_to_build_on(owner):
 
 
 cpdef inline bint commit_frame(Frame top, Frame frame) except -1:
-    if is_collecting:
-        kept_contexts.append(PyContext_CopyCurrent())
-    elif kept_contexts:
-        kept_contexts.clear()
+    if is_collecting or kept_by_thread:
+        return commit_around_collection(top, frame)
     return hs_context_commit(hs_thread_for_closing(), top, frame)
+
+
+cdef bint commit_around_collection(Frame top, Frame frame) except -1:
+    thread = PyThread_get_thread_ident()
+    if is_collecting:
+        kept_by_thread.setdefault(thread, []).append((PyContext_CopyCurrent(), frame))
+    cdef bint is_done = hs_context_commit(hs_thread_for_closing(), top, frame)
+    if is_done and not is_collecting:
+        kept_by_thread.pop(thread, None)
+    return is_done
 
 
 cdef object note_collection(_home, PyObject **args, Py_ssize_t nargs):

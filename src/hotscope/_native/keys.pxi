@@ -197,7 +197,8 @@ cdef class Selection:
         cdef hs_thread *thread = hs_thread_for_reading()
         cdef Key key
         cdef tuple recent
-        cdef hs_head *head = hs_top_frame().head if self.memo.is_in_context else NULL
+        cdef Frame frame = <Frame>hs_top_frame() if self.memo.is_in_context else None
+        cdef hs_head *head = NULL if frame is None else frame.table
         with cython.critical_section(self):
             recent = self.recent if self.version == HS_LOAD(key_functions_version) else ()
         for reference in recent:

@@ -263,6 +263,15 @@ cdef class Recording:
         return 0
 
 
+cdef int clear_recording(PyObject *recording) noexcept:
+    """One that never ended and its inner one refer to each other."""
+    (<Recording>recording).first_inner = None
+    return 0
+
+
+(<PyTypeObject *>Recording).tp_clear = <inquiry>clear_recording
+
+
 cdef object level_of(Recording recording):
     return recording.level
 

@@ -180,6 +180,7 @@ cdef extern from "store.h":
     PyObject *hs_context_owner(hs_thread *thread) except NULL
     int hs_context_commit(hs_thread *thread, object top, object frame) except -1
     hs_frame *hs_top_frame()
+    void hs_uncache_frame(PyObject *frame)
     hs_frame *hs_quiet_frame()
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import gc
 import weakref
+from _thread import get_ident
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, final
@@ -73,8 +74,9 @@ _top = contextvars.ContextVar[object]("hotscope", default=None)
 _probe = contextvars.ContextVar[None]("hotscope.probe")
 
 # Before Python 3.12 the collector can run a finalizer in the middle of `copy_context()`, which
-# then uses a mapping that a change of ours has freed. So we keep those alive for a while.
-_kept_contexts: list[contextvars.Context] = []
+# then uses a mapping that a change of ours has freed; or of another ContextVar's `set`, which then
+# frees the frame in our ContextVar's cache. So we keep both until that thread's next change.
+_kept_by_thread: dict[int, list[tuple[contextvars.Context, Frame]]] = {}
 _phases = OrderedDict(start=None, stop=None)
 # For `gc.callbacks`. A Python function there would swallow interrupts.
 collection_callback: Callable[..., object] = _phases.move_to_end
@@ -159,6 +161,10 @@ def current_frame() -> Frame:
 
 def context_owner() -> Owner:
     """Return a weak reference to the current context: the same one, while a frame has it."""
+    # `set` gives an ending thread a new context, from which ContextVars would return the freed
+    # one's values out of their caches. A switch of contexts outdates those.
+    if _probe.get(_BOTTOM) is _BOTTOM:
+        contextvars.Context().run(int)
     # No function returns the context itself, but a token refers to it.
     (context,) = [c for c in gc.get_referents(_probe.set(None)) if type(c) is contextvars.Context]
     return weakref.ref(context)
@@ -181,16 +187,17 @@ def _is_collecting() -> bool:
 
 def commit_frame(top: Frame, frame: Frame) -> bool:
     """Make `frame` the top one. Return False if `top` is out of date."""
-    if gc.callbacks and _is_collecting():
-        _kept_contexts.append(contextvars.copy_context())
-    else:
-        _kept_contexts.clear()
+    is_collecting = gc.callbacks and _is_collecting()
+    if is_collecting:
+        _kept_by_thread.setdefault(get_ident(), []).append((contextvars.copy_context(), frame))
     if top_frame() is not top:
         return False
     token = _top.set(frame)
     if token.old_value is not top and type(token.old_value) is Frame:
         _top.reset(token)
         return False
+    if _kept_by_thread and not is_collecting:
+        _kept_by_thread.pop(get_ident(), None)
     thread = current_thread()
     if thread.is_watched:
         thread.announce({}, of_trace=True)
