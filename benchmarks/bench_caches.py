@@ -56,6 +56,11 @@ def reading(*read):
 def cache_targets():
     one = hit("`trace_cache` hit", reading(var))
     yield Target(one, hit("`lru_cache` hit", functools.lru_cache(lambda x: x)), at_most=1)
+    in_turn = [
+        Case(f"`{cache.__name__}` hits on two entries", "f(1); f(2)", {"f": cache(body)})
+        for cache, body in ((hotscope.trace_cache, lambda x: var.get()), (functools.lru_cache, abs))
+    ]
+    yield Target(*in_turn, at_most=1)
     if jax_util:
         yield Target(one, hit("JAX `util.cache` hit", jax_util.cache()(lambda x: x)), faster=10)
 

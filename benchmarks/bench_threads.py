@@ -38,9 +38,8 @@ def targets():
         return
     with var.scope(2):
         snapshot = hotscope.snapshot()
-    cached, peer = (
-        cache(lambda x: var.get()) for cache in (hotscope.trace_cache, functools.lru_cache)
-    )
+    caches = hotscope.trace_cache, hotscope.trace_cache(maxsize=None), functools.lru_cache
+    cached, unbounded, peer = (cache(lambda x: var.get()) for cache in caches)
     for name, statement, subject, faster in [
         # These show how well the machine and the peers scale.
         ("a Python call", "x()", nothing, 1.8),
@@ -49,6 +48,8 @@ def targets():
         ("a read", "x()", hotscope.in_save_context, 1.8),
         ("a shared `key()`", "x.key()", hotscope.KeyBuilder(var), 1.6),
         ("a shared cache's hit", "x(1)", cached, 1.6),
+        ("hits on two entries of it", "x(1); x(2)", cached, 1.6),
+        ("hits on two of an unbounded one", "x(1); x(2)", unbounded, 1.6),
         ("a shared `snap.run`", "x.run(int)", snapshot, 1.6),
     ]:
         two, one = (on_threads(count, name, statement, {"x": subject}) for count in (2, 1))

@@ -30,7 +30,6 @@
 
 /* HS_ADD returns the value before the addition. */
 #ifdef Py_GIL_DISABLED
-#  define HS_HAS_GIL 0
 #  define HS_LOAD(word) _Py_atomic_load_uint64_acquire(&(word))
 #  define HS_STORE(word, value) _Py_atomic_store_uint64_release(&(word), (value))
 #  define HS_ADD(word, amount) _Py_atomic_add_uint64(&(word), (uint64_t)(amount))
@@ -39,7 +38,6 @@
 #  define HS_LOCK(object) Py_BEGIN_CRITICAL_SECTION(object)
 #  define HS_UNLOCK() Py_END_CRITICAL_SECTION()
 #else
-#  define HS_HAS_GIL 1
 #  define HS_LOAD(word) (word)
 #  define HS_STORE(word, value) ((word) = (value))
 #  define HS_ADD(word, amount) hs_fetch_add(&(word), (uint64_t)(amount))

@@ -167,8 +167,10 @@ int
 hs_index_add(hs_index *index, Py_hash_t call, hs_leaf *leaf)
 {
     place at = locate(index, call, &leaf->node);
+    hs_lanes_close(index->lanes);
     if (at.occupant != NULL && !holds_twins(at, &leaf->node)) {
         if ((at.parent = split(index, at, &leaf->node)) == NULL) {
+            hs_lanes_open(index->lanes);
             return -1;
         }
         at.label = label_under(at.parent, &leaf->node);
@@ -178,6 +180,7 @@ hs_index_add(hs_index *index, Py_hash_t call, hs_leaf *leaf)
     hs_ring_insert(index, leaf);
     hs_index_prefer(leaf);
     index->size++;
+    hs_lanes_open(index->lanes);
     check_index(index);
     return 0;
 }
@@ -185,6 +188,7 @@ hs_index_add(hs_index *index, Py_hash_t call, hs_leaf *leaf)
 PyObject *
 hs_index_remove(hs_index *index, hs_leaf *leaf)
 {
+    hs_lanes_close(index->lanes);
     detach(index, &leaf->node);
     for (hs_branch *branch = leaf->node.link.parent, *above; branch != NULL; branch = above) {
         above = branch->node.link.parent;
@@ -198,6 +202,7 @@ hs_index_remove(hs_index *index, hs_leaf *leaf)
     hs_ring_remove(index, leaf);
     leaf->older = leaf->newer = NULL;
     index->size--;
+    hs_lanes_open(index->lanes);
     check_index(index);
     return hs_link_owner(leaf);
 }
@@ -206,6 +211,7 @@ hs_link *
 hs_index_drain(hs_index *index)
 {
     hs_link *leaves = NULL;
+    hs_lanes_close(index->lanes);
     for (hs_link *link = hs_table_drain(&index->edges), *next; link != NULL; link = next) {
         next = link->next;
         if (((hs_node *)link)->sources == NULL) {
@@ -218,6 +224,7 @@ hs_index_drain(hs_index *index)
     }
     index->newest = NULL;
     index->size = 0;
+    hs_lanes_open(index->lanes);
     return leaves;
 }
 

@@ -29,11 +29,13 @@
  *   2. A branch has a child that is not under HS_OTHERWISE, and shares its edge with nothing.
  *   3. The index owns a reference to each entry. They form a ring in order of use.
  *
- * A zeroed index is empty. The caller locks it.
+ * A zeroed index is empty. The caller locks it, but a lane will do for hs_index_guess and
+ * hs_index_is_newest.
  */
 #ifndef HS_INDEX_H
 #define HS_INDEX_H
 
+#include "lanes.h"
 #include "table.h"
 
 /* No hash has this value. */
@@ -69,6 +71,7 @@ typedef struct {
     hs_table edges;
     hs_leaf *newest;  /* its `newer` is the oldest */
     Py_ssize_t size;
+    hs_lanes *lanes;  /* its owner makes and frees them */
 } hs_index;
 
 /* `call` is the hash of the arguments. Takes a reference to the entry. Returns -1 with a
@@ -102,7 +105,16 @@ static inline hs_leaf *
 hs_index_guess(hs_index *index, Py_hash_t call)
 {
     hs_node *root = hs_index_child(index, NULL, call);
-    return root == NULL || root->sources ? (hs_leaf *)root : ((hs_branch *)root)->last_used;
+    if (root == NULL || root->sources != NULL) {
+        return (hs_leaf *)root;
+    }
+    return HS_LOAD_PTR(((hs_branch *)root)->last_used);
+}
+
+static inline int
+hs_index_is_newest(hs_index *index, const hs_leaf *leaf)
+{
+    return HS_LOAD_PTR(index->newest) == leaf;
 }
 
 static inline void
@@ -110,14 +122,15 @@ hs_ring_insert(hs_index *index, hs_leaf *leaf)
 {
     leaf->older = index->newest ? index->newest : leaf;
     leaf->newer = index->newest ? index->newest->newer : leaf;
-    leaf->older->newer = leaf->newer->older = index->newest = leaf;
+    leaf->older->newer = leaf->newer->older = leaf;
+    HS_STORE_PTR(index->newest, leaf);
 }
 
 static inline void
 hs_ring_remove(hs_index *index, hs_leaf *leaf)
 {
     if (index->newest == leaf) {
-        index->newest = leaf->older == leaf ? NULL : leaf->older;
+        HS_STORE_PTR(index->newest, leaf->older == leaf ? NULL : leaf->older);
     }
     leaf->older->newer = leaf->newer;
     leaf->newer->older = leaf->older;
@@ -142,7 +155,7 @@ hs_index_prefer(hs_leaf *leaf)
         while (root->node.link.parent != NULL) {
             root = (hs_branch *)root->node.link.parent;
         }
-        root->last_used = leaf;
+        HS_STORE_PTR(root->last_used, leaf);
     }
 }
 

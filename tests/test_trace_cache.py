@@ -8,6 +8,7 @@ import logging
 import numbers
 import operator
 import pickle
+import random
 import sys
 import threading
 import warnings
@@ -177,6 +178,16 @@ def test_maxsize_counts_all_variants_and_keeps_the_recent_ones(var):
     assert misses(read) == 5
     read.cache_clear()
     assert (read.cache_info(), read.explain()) == ((0, 0, 3, 0), None)
+
+
+def test_a_much_used_cache_still_counts_each_hit_and_evicts_the_least_recent():
+    calls, rng = [], random.Random(0)
+    ours, theirs = (cache(3)(lambda x: x) for cache in (trace_cache, functools.lru_cache))
+    for step in range(3000):
+        calls.append(calls[-1] if calls and rng.random() < 0.5 else rng.randrange(4))
+        for cached in (ours, theirs):
+            cached.cache_clear() if step % 1000 == 999 else cached(calls[-1])
+        assert ours.cache_info() == theirs.cache_info()
 
 
 @pytest.mark.parametrize(("maxsize", "size"), [(0, 0), (None, 300)])

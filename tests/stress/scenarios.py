@@ -336,6 +336,34 @@ def eight_threads_share_everything():
 
 
 @scenario
+def hot_caches_change_beneath_their_readers():
+    """Without the GIL, such hits take no lock."""
+    caches = [hotscope.trace_cache(size)(lambda x: [x, var.get()]) for size in (None, 2)]
+    end = time.monotonic() + 3
+
+    def read():
+        while time.monotonic() < end:
+            assert all(cached(0) == [0, "default"] for cached in caches * 100)
+
+    def change():
+        while time.monotonic() < end:
+            for value, cached in enumerate(caches * 20):
+                with var.scope(value):
+                    assert (cached(0), cached(value)) == ([0, value], [value, value])
+                if value % 3 == 0:
+                    cached.cache_clear()
+            gc.collect(0)
+
+    # More threads than a cache has lanes.
+    run_threads(*[read] * 18, change, change)
+    if hotscope.backend == "native":
+        for cached in caches:
+            cached.cache_clear(), cached(0)
+            run_threads(*[partial(list, map(cached, [0] * 20_000)) for _ in range(20)])
+            assert cached.cache_info()[:2] == (400_000, 1)
+
+
+@scenario
 def eight_threads_share_the_frames_of_one_context():
     sys.setswitchinterval(1e-5)
     inherited, own = (hotscope.Var(f"stress.{name}", 0, owner="context") for name in ("a", "b"))

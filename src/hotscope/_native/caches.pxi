@@ -2,6 +2,10 @@ cdef object DEBUG = 10
 cdef object modules = common.sys.modules
 cdef str NO_ENTRY = common.NO_ENTRY
 
+cdef enum:
+    # Lanes take a kilobyte, so only a cache with this many hits gets them.
+    HITS_FOR_LANES = 64
+
 
 @cython.final
 @cython.no_gc_clear
@@ -9,7 +13,7 @@ cdef class Cache:
     cdef hs_index index
     cdef hs_table flights
     cdef readonly str name
-    cdef readonly uint64_t hits
+    cdef uint64_t other_hits  # those that the lanes have not tallied, modulo 2 ** 64
     cdef readonly uint64_t misses
     cdef Py_ssize_t limit  # -1 if there is none
     cdef tuple sources_to_read
@@ -17,6 +21,7 @@ cdef class Cache:
     cdef dict levels
     cdef object reason
     cdef uint64_t stores
+    cdef uint64_t last_hash  # of the last call that hit under the lock
     cdef Selection last_selection
 
     def __cinit__(self, str name not None, maxsize, tuple dependencies not None):
@@ -31,7 +36,16 @@ cdef class Cache:
 
     def __dealloc__(self):
         hs_index_release(hs_index_drain(&self.index))
+        PyMem_Free(self.index.lanes)
         hs_table_drain(&self.flights)
+
+    @property
+    @cython.critical_section
+    def hits(self):
+        return self.hit_count()
+
+    cdef inline uint64_t hit_count(self) noexcept:
+        return self.other_hits + hs_lanes_tally(self.index.lanes)
 
     @property
     @cython.critical_section
@@ -63,7 +77,8 @@ cdef class Cache:
         cdef hs_link *leaves
         with cython.critical_section(self):
             leaves = hs_index_drain(&self.index)
-            self.hits = self.misses = 0
+            self.other_hits -= self.hit_count()
+            self.misses = 0
             reason, selection = self.reason, self.last_selection
             self.reason = self.last_selection = None
         hs_index_release(leaves)
@@ -76,7 +91,7 @@ cdef class Cache:
 
     def recount_as_miss(self, str reason not None, /):
         with cython.critical_section(self):
-            self.hits -= self.hits != 0
+            self.other_hits -= self.hit_count() != 0
         self.count_miss(reason)
 
     def find(self):
@@ -93,23 +108,46 @@ cdef class Cache:
     def remove(self, CacheEntry entry not None, /):
         self.discard(entry, &NO_ARGUMENTS)
 
+    cdef inline hs_lane *lane_for(self, Call *call) noexcept:
+        """NULL also if the hit would likely change the order of use, which takes the lock."""
+        if self.limit >= 0 and HS_LOAD(self.last_hash) != <uint64_t>call.hash:
+            return NULL
+        return hs_lane_enter(&self.index.lanes)
+
+    cdef inline PyObject *result_without_lock(self, Call *call, hs_thread *thread) noexcept:
+        """For a caller in a lane: the result of a hit that changes nothing, borrowed; or NULL."""
+        cdef hs_leaf *leaf = hs_index_guess(&self.index, call.hash)
+        if leaf == NULL or not (self.limit < 0 or hs_index_is_newest(&self.index, leaf)):
+            return NULL
+        cdef PyObject *guess = hs_link_owner(leaf)
+        if (
+            is_very_call(<PyObject *>(<CacheEntry>guess).arguments, call)
+            and holds_on_thread(guess, thread, thread.hearing.recorded)
+            and is_empty(<PyObject *>(<CacheEntry>guess).effects)
+        ):
+            return <PyObject *>(<CacheEntry>guess).result
+        return NULL
+
     cdef inline CacheEntry find_hit(self, Call *call):
         cdef hs_thread *thread = hs_thread_for_reading()
-        cdef CacheEntry entry = None
-        cdef hs_leaf *leaf
-        cdef PyObject *guess
+        cdef CacheEntry entry
+        cdef bint is_hit
         with cython.critical_section(self):
-            leaf = hs_index_guess(&self.index, call.hash)
-            if leaf != NULL:
-                guess = hs_link_owner(leaf)
-                if (
-                    is_very_call(<PyObject *>(<CacheEntry>guess).arguments, call)
-                    and evidently_holds(guess, thread, thread.hearing.recorded)
-                ):
-                    self.hits += 1
-                    hs_index_touch(&self.index, leaf)
-                    entry = <CacheEntry>guess
-        if entry is None:
+            entry = entry_at(hs_index_guess(&self.index, call.hash))
+            is_hit = (
+                entry is not None
+                and is_very_call(<PyObject *>entry.arguments, call)
+                and evidently_holds(entry, thread, thread.hearing.recorded)
+                and entry.leaf.newer != NULL
+            )
+            if is_hit:
+                self.other_hits += 1
+                hs_index_touch(&self.index, &entry.leaf)
+            if HS_HAS_LANES and is_hit and not is_in_context(entry.selection):
+                HS_STORE(self.last_hash, call.hash)
+                if self.index.lanes == NULL and self.other_hits >= HITS_FOR_LANES:
+                    hs_lanes_make(&self.index.lanes)
+        if not is_hit:
             entry = self.find_slowly(call)
         if entry is not None:
             for effect in entry.effects:
@@ -134,13 +172,13 @@ cdef class Cache:
             # Several variants of `specialize` may hold, and only the last used is sure to be warm.
             is_right = holds(entry)
         else:
-            is_right = evidently_holds(<PyObject *>entry, hs_thread_for_reading(), False)
+            is_right = evidently_holds(entry, hs_thread_for_reading(), False)
         if not (is_right and is_same_call(entry.arguments, call)):
             entry = self.search(call, NULL, call.hash)
         if entry is None or not report_hit(entry):
             return None
         with cython.critical_section(self):
-            self.hits += 1
+            self.other_hits += 1
             if entry.leaf.newer != NULL:
                 hs_index_touch(&self.index, &entry.leaf)
                 hs_index_prefer(&entry.leaf)

@@ -112,21 +112,33 @@ cdef inline CacheEntry entry_at(hs_leaf *leaf):
     return None if leaf == NULL else <CacheEntry>hs_link_owner(leaf)
 
 
-cdef inline bint evidently_holds(PyObject *entry, hs_thread *thread, bint if_reported) noexcept:
-    """Whether the entry's key is in force, as far as that shows without Python code or a lock.
+cdef inline bint evidently_holds(CacheEntry entry, hs_thread *thread, bint if_reported) noexcept:
+    """Whether the entry's key is in force, as far as that shows without running Python code.
 
-    Waiting for a lock would release the cache's, and with it the borrowed `entry`.
+    It may wait for a lock, and CPython releases the cache's meanwhile.
     """
+    if holds_on_thread(<PyObject *>entry, thread, if_reported):
+        return True
+    if if_reported or not is_in_context(entry.selection):
+        return False
+    return holds_in_context(entry.selection, entry.key, thread)
+
+
+cdef inline bint is_in_context(Selection selection) noexcept:
+    return selection.memo is not None and selection.memo.is_in_context
+
+
+cdef inline bint holds_on_thread(PyObject *entry, hs_thread *thread, bint if_reported) noexcept:
+    """The part that is fit for a lane: it takes no lock, and counts no references."""
     cdef PyObject *selection = <PyObject *>(<CacheEntry>entry).selection
     cdef PyObject *key = <PyObject *>(<CacheEntry>entry).key
+    cdef PyObject *values = <PyObject *>(<Key>key)._values
     cdef PyObject *known
-    if (<Selection>selection).is_few_variables and len((<Key>key)._functions) == 0:
-        if hs_are_in_force(thread, (<Selection>selection).vars, (<Key>key)._values, if_reported):
+    if (<Selection>selection).is_few_variables and is_empty(<PyObject *>(<Key>key)._functions):
+        if hs_are_in_force(thread, (<Selection>selection).vars, values, if_reported):
             return True
-    if (<Selection>selection).memo is None:
+    if (<Selection>selection).memo is None or (<Selection>selection).memo.is_in_context:
         return False
-    if (<Selection>selection).memo.is_in_context:
-        return not if_reported and holds_in_context(<Selection>selection, <Key>key, thread)
     if if_reported:
         known = hs_memo_get_reported(thread, &(<Selection>selection).memo.id)
     else:
@@ -134,15 +146,17 @@ cdef inline bint evidently_holds(PyObject *entry, hs_thread *thread, bint if_rep
     return known != NULL and are_known_equal(<Key>key, <Key>known)
 
 
+cdef inline bint is_empty(PyObject *items) noexcept:
+    return len(<tuple>items) == 0
+
+
 cdef bint holds_in_context(Selection selection, Key key, hs_thread *thread) noexcept:
     cdef hs_frame *frame = hs_quiet_frame()
     if frame == NULL:
         return False
     if selection.is_few_variables and len(key._functions) == 0:
-        if hs_are_in_force_in(thread, frame.head, selection.vars, key._values):
+        if hs_are_in_force_in(thread, frame.head, selection.vars, <PyObject *>key._values):
             return True
-    if not HS_HAS_GIL:
-        return False
     known = selection.memo.find_in_context(thread, frame.head)
     return known is not None and are_known_equal(key, <Key>known)
 
@@ -167,7 +181,7 @@ cdef bint has_tokens_in_force(Selection selection, Key key) except -1:
 
 cdef inline bint holds(CacheEntry entry) except -1:
     cdef hs_thread *thread = hs_thread_for_reading()
-    if evidently_holds(<PyObject *>entry, thread, False):
+    if evidently_holds(entry, thread, False):
         return True
     key = key_in_force(entry.selection)
     return key is not None and keys_equal(entry.key, key)
@@ -185,7 +199,7 @@ cdef inline bint report_hit(CacheEntry entry) except -1:
     """Tells the recordings what the entry depends on. False if that has changed meanwhile."""
     cdef hs_thread *thread = hs_thread_for_reading()
     cdef Py_ssize_t i
-    if not is_heard(thread) or evidently_holds(<PyObject *>entry, thread, True):
+    if not is_heard(thread) or evidently_holds(entry, thread, True):
         return True
     if entry.selection.is_few_variables:
         for i in range(len(entry.key._values)):

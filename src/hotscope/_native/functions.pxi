@@ -69,6 +69,18 @@ cdef object begin_call(
         call.hash = hs_finish_hash(hs_mix(1, call.hash))
     else:
         call.hash = hash_of_arguments(cached.cache, &call, &may_be_nan)
+    cdef hs_thread *thread = hs_thread_for_reading() if HS_HAS_LANES else NULL
+    cdef hs_lane *lane = cached.cache.lane_for(&call)
+    cdef PyObject *found
+    if lane != NULL:
+        found = cached.cache.result_without_lock(&call, thread)
+        result = None if found == NULL else <object>found
+        hs_lane_leave(lane, found != NULL)
+        if found != NULL:
+            # Only once it is shared, since from then on it waits for a collection to be freed.
+            if not hs_is_callers(cached):
+                hs_defer_refcount(cached)
+            return result
     cdef uint64_t stores_seen = HS_LOAD(cached.cache.stores)
     entry = cached.cache.find_hit(&call)
     if entry is not None:

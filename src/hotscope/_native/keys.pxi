@@ -204,7 +204,7 @@ cdef class Selection:
         for reference in recent:
             key = <Key>hs_referent(reference)
             if key is not None and hs_is_callers(key):
-                if hs_are_in_force_in(thread, head, self.vars, key._values):
+                if hs_are_in_force_in(thread, head, self.vars, <PyObject *>key._values):
                     return key
         return None
 

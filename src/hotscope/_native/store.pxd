@@ -14,7 +14,6 @@ cdef extern from "store.h":
     uint64_t HS_ADD(uint64_t word, int amount)
 
     int hs_init(object unset) except -1
-    bint HS_HAS_GIL
     bint hs_is_finalizing()
     void hs_defer_refcount(object)
     bint hs_is_callers(object)
@@ -198,8 +197,8 @@ cdef extern from "keys.h":
     bint hs_has_truth_value(object value)
     int hs_known_kind(object value)
     void hs_remember_kind(object type, int kind)
-    bint hs_are_in_force(hs_thread *thread, hs_var **vars, object values, bint if_reported)
-    bint hs_are_in_force_in(hs_thread *thread, hs_head *head, hs_var **vars, object values)
+    bint hs_are_in_force(hs_thread *thread, hs_var **vars, PyObject *values, bint if_reported)
+    bint hs_are_in_force_in(hs_thread *thread, hs_head *head, hs_var **vars, PyObject *values)
     object hs_dict_get(object dict, object key)
     object hs_referent(object reference)
     Py_ssize_t hs_read_run(hs_var **vars, object values, Py_ssize_t start)
@@ -262,9 +261,22 @@ cdef extern from "index.h":
     ctypedef struct hs_branch:
         PyObject *source
 
+    ctypedef struct hs_lanes:
+        pass
+
+    ctypedef struct hs_lane:
+        pass
+
+    bint HS_HAS_LANES
+    void hs_lanes_make(hs_lanes **lanes)
+    uint64_t hs_lanes_tally(hs_lanes *lanes)
+    hs_lane *hs_lane_enter(hs_lanes **lanes)
+    void hs_lane_leave(hs_lane *lane, bint to_tally)
+
     ctypedef struct hs_index:
         hs_leaf *newest
         Py_ssize_t size
+        hs_lanes *lanes
 
     int hs_index_add(hs_index *index, Py_hash_t call, hs_leaf *leaf) except -1
     object hs_index_remove(hs_index *index, hs_leaf *leaf)
@@ -275,6 +287,7 @@ cdef extern from "index.h":
     int hs_index_traverse(hs_index *index, visitproc visit, void *arg)
     hs_node *hs_index_child(hs_index *index, void *parent, Py_hash_t label)
     hs_leaf *hs_index_guess(hs_index *index, Py_hash_t call)
+    bint hs_index_is_newest(hs_index *index, hs_leaf *leaf)
     void hs_index_touch(hs_index *index, hs_leaf *leaf)
     void hs_index_prefer(hs_leaf *leaf)
 
