@@ -106,7 +106,16 @@ hs_context_owner(hs_thread *thread)
 }
 
 int
-hs_context_commit(hs_thread *thread, PyObject *top, PyObject *frame)
+hs_context_keep(hs_thread *thread, PyObject *thing)
+{
+    if (thread->kept == NULL && (thread->kept = PyList_New(0)) == NULL) {
+        return -1;
+    }
+    return PyList_Append(thread->kept, thing);
+}
+
+int
+hs_context_commit(hs_thread *thread, PyObject *top, PyObject *frame, int keeps)
 {
     if ((PyObject *)hs_top_frame() != top) {
         return 0;
@@ -123,6 +132,9 @@ hs_context_commit(hs_thread *thread, PyObject *top, PyObject *frame)
     Py_DECREF(token);
     if (HS_UNLIKELY(thread->news != 0)) {
         hs_announce_news(thread);
+    }
+    if (HS_UNLIKELY(thread->kept != NULL) && !keeps) {
+        Py_CLEAR(thread->kept);
     }
     return 1;
 }

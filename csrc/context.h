@@ -29,8 +29,10 @@ HS_INTERNAL int hs_context_init(PyObject *bottom_frame);
 HS_INTERNAL PyObject *hs_look_up_frames(void);
 /* A borrowed weak reference to the current context, the same one each time. */
 HS_INTERNAL PyObject *hs_context_owner(hs_thread *thread);
+/* Keeps `thing` alive until the thread ends, or commits a frame without `keeps`. */
+HS_INTERNAL int hs_context_keep(hs_thread *thread, PyObject *thing);
 /* Makes `frame` the top one. Returns 1, or 0 if `top`, which the caller holds, is out of date. */
-HS_INTERNAL int hs_context_commit(hs_thread *thread, PyObject *top, PyObject *frame);
+HS_INTERNAL int hs_context_commit(hs_thread *thread, PyObject *top, PyObject *frame, int keeps);
 
 /* Under the GIL a ContextVar remembers its last value. Looking at that here makes a read about a
  * fifth faster than PyContextVar_Get does. The layout is private to CPython, so it is used only

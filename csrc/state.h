@@ -89,6 +89,7 @@ typedef struct hs_thread {
     uint64_t news;           /* the follow bits of changes that hs_announce has yet to hear of */
     uint64_t memo_attempts;
     PyObject *context_owner; /* what hs_context_owner last returned */
+    PyObject *kept;          /* a list for hs_context_keep, or NULL */
     char displaced_another;  /* TSS pointed at the state of another PyThreadState before */
     struct hs_thread *next_orphan;
     struct hs_thread *next, **link_to_it;  /* among the states that have slots */

@@ -21,7 +21,10 @@ static hs_thread lost_thread = {.tstate_id = HS_NO_TSTATE, .hearing.recorded = 1
 static void
 clear_thread(hs_thread *thread, int is_callers)
 {
-    hs_close_all(thread, is_callers && !hs_is_finalizing());
+    do {
+        Py_CLEAR(thread->kept);
+        hs_close_all(thread, is_callers && !hs_is_finalizing());
+    } while (thread->kept != NULL);
     PyMem_Free(thread->entries.items);
     hs_thread_free_slots(thread);
     PyMem_Free(thread->memos);

@@ -1,12 +1,14 @@
 import asyncio
+import gc
 import os
 import sys
+import weakref
 
 import greenlet
 import pytest
-from support import thread_owner_only
+from support import on_new_thread, thread_owner_only
 
-from hotscope import propagate, trace_cache
+from hotscope import KeyBuilder, propagate, trace_cache
 from hotscope.concurrent import ThreadPoolExecutor, isolate_greenlets, isolate_tasks
 
 
@@ -186,3 +188,23 @@ def test_greenlets_whose_misses_overlap_still_fill_the_cache(var):
         for worker in workers:
             worker.dead or worker.switch()
     assert cached.cache_info()[:2] == (57, 3)
+
+
+@pytest.mark.parametrize("kind", ["cache", "builder"])
+def test_a_paused_greenlet_keeps_alive_what_threads_have_shared(var, kind):
+    class Holder:
+        thing = None
+
+    def use(pause=int):
+        thing = holder.thing
+        pause()
+        return thing() if kind == "cache" else thing.key().items()[0][1]
+
+    holder = Holder()
+    holder.thing = trace_cache(var.get) if kind == "cache" else KeyBuilder(var)
+    on_new_thread(lambda: [use() for _ in range(200)])
+    paused, alive = greenlet.greenlet(use), weakref.ref(holder.thing)
+    paused.switch(greenlet.getcurrent().switch)
+    holder.thing = None
+    gc.collect()
+    assert alive() is not None and paused.switch() == "default"

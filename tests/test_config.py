@@ -253,6 +253,7 @@ def test_convert_gets_the_environments_text_and_snapshots_bypass_it(monkeypatch)
         ({"x": (list, option([], env="TESTS_OPTION"))}, "x' has env=.*give it convert="),
         ({"x": ("Literal[Missing.A]", 0)}, "cannot evaluate.*import what it names"),
         ({"x": ("Optional[Literal[Missing.A]]", 0)}, "cannot evaluate"),
+        ({"x": (int, dataclasses.field(default=0))}, r"field; use hotscope\.option"),
         ({"x": (int, property())}, "is a property, so it must not be annotated"),
         ({"x": (int, option(0, convert=1))}, "convert of .*x' must be callable"),
         ({"x": (Literal[0], option(0, validate=1))}, "validate of .*x' must be callable"),

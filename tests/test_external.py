@@ -94,19 +94,27 @@ def test_a_call_is_not_trusted_for_what_an_inner_one_taught_the_cache(decorator)
     assert under_levels([1, 5, 1], cached) == [(5, 1), (5, 5), (5, 1)]
 
 
+def one_level_up(function):
+    @functools.cache
+    def compiled(shape):
+        with using_level(get_level() + 1):
+            return function(shape)
+
+    return compiled
+
+
+def test_specialize_trusts_none_that_it_could_not_read_before_the_compiler_ran(strict):
+    name = unique_name()
+    for get in (strict.get, lambda: External(name, get_level, using_level).get()):
+        fast = hotscope.specialize(one_level_up)(lambda shape, get=get: get())
+        assert under_levels([0, 1, 0], functools.partial(fast, "a")) == [1, 2, 1]
+
+
 @pytest.mark.parametrize(("depends_on", "extra_traces"), [([], 1), ([LEVEL], 0)])
 def test_a_compiler_may_change_it_around_each_trace(depends_on, extra_traces):
-    def compiler(function):
-        @functools.cache
-        def compiled(shape):
-            with using_level(get_level() + 1):
-                return function(shape)
-
-        return compiled
-
     traces = []
 
-    @hotscope.specialize(compiler, depends_on=depends_on)
+    @hotscope.specialize(one_level_up, depends_on=depends_on)
     def fast(shape):
         traces.append(shape)
         return LEVEL.get()
@@ -188,6 +196,12 @@ def test_a_cache_raises_no_error_from_get_that_its_function_would_not(cache, str
             return strict.get()
 
     assert under_levels([0, 0, 1, 0, 1], cached) == [1, 1, 2, 1, 2]
+
+
+def test_one_that_has_no_value_here_costs_no_hits_of_calls_that_do_not_read_it(strict):
+    cached = trace_cache(lambda reads: reads and under_levels([1], strict.get))
+    assert [cached(reads) for reads in (True, False, False)] == [[1], False, False]
+    assert cached.cache_info().hits == 1
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Which reads reach which call, when calls nest, cross threads or end out of order."""
 
+import contextlib
 import gc
 import threading
 import weakref
@@ -213,10 +214,12 @@ def test_a_call_is_not_stale_if_what_hid_it_ends_during_an_inner_one(var, hiding
     assert under_each(var, outer) == ["A", "B", "A"]
 
 
-def test_a_builder_that_the_call_made_is_no_source_for_it(var, other):
+@pytest.mark.parametrize("around", [contextlib.nullcontext, untracked])
+def test_a_builder_that_the_call_made_is_no_source_for_it(var, other, around):
     @trace_cache
     def build():
-        keys = hotscope.KeyBuilder(var)
+        with around():
+            keys = hotscope.KeyBuilder(var)
         narrow = trace_cache(keys.key)()
         keys.add(other)
         return narrow, keys.key()

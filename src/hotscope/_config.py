@@ -254,6 +254,8 @@ def _declare(
         given = vars(cls).get(attribute, UNSET)
         if isinstance(given, property):
             raise TypeError(f"{name}.{attribute} is a property, so it must not be annotated")
+        if isinstance(given, dataclasses.Field):
+            raise TypeError(f"{name}.{attribute} is a dataclass's field; use hotscope.option()")
         spec = given if isinstance(given, _Option) else _Option(given)
         plans[attribute] = _plan(
             cls.__module__, f"{name}.{attribute}", kind, spec, propagate, owner

@@ -276,16 +276,37 @@ def test_a_finalizer_may_change_one_while_another_contextvar_is_being_set():
     assert run_python(code, env={"PYTHONMALLOC": "debug"}).stdout == "19999\n"
 
 
-@pytest.mark.parametrize("use", ["pass", "with self.first.scope(1): pass", "self.first.set(1)"])
+def test_a_finalizers_change_keeps_no_ended_threads_context_alive(var):
+    class Cycle:
+        def __del__(self):
+            var.set(None)
+
+    def work():
+        cycle, value = Cycle(), Value()
+        cycle.me = cycle
+        contextvars.ContextVar("plain").set(value)
+        del cycle
+        gc.collect()
+        return weakref.ref(value)
+
+    reference = on_new_thread(work)
+    gc.collect()
+    assert reference() is None
+
+
+@pytest.mark.parametrize(
+    "use", ["pass", "with self.first.scope(1): pass", "self.first.set(1)", "self.plain.set(1)"]
+)
 @pytest.mark.parametrize("run", ["work()", "threading.Thread(target=work).start()"])
 def test_a_finalizer_may_use_one_while_its_threads_context_is_being_freed(use, run):
     code = f"""
-        import os, threading, hotscope
+        import contextvars, os, threading, hotscope
 
         variables = [hotscope.Var(f"var{{i}}", 0, owner="context") for i in range(5)]
 
         class Late:
             first, last, write = variables[0], variables[-1], os.write
+            plain = contextvars.ContextVar("plain")
 
             def __del__(self):
                 {use}
@@ -299,7 +320,7 @@ def test_a_finalizer_may_use_one_while_its_threads_context_is_being_freed(use, r
     """
     result = run_python(code, env={"PYTHONMALLOC": "debug"})
     # The main thread's goes after the modules, so hotscope's Python code may raise there.
-    may_raise = run == "work()" and (hotscope.backend == "pure" or "set" in use)
+    may_raise = run == "work()" and (hotscope.backend == "pure" or "first.set" in use)
     assert result.stdout == "0" or (may_raise and not result.stdout), result.stderr
 
 

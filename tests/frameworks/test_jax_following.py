@@ -1,5 +1,6 @@
 """JAX's own caches, under `specialize` and under `follow`. docs/jax.md has the table."""
 
+import functools
 import gc
 import random
 import threading
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 import pytest
 from jax import lax
 from support import Value, changes, run_python, seeds, unique_name
+from support.states import LEVEL, using_level
 
 import hotscope
 from hotscope import specialize
@@ -193,6 +195,52 @@ def test_follow_covers_a_custom_rule_that_has_a_jit_of_its_own(followed, kind, c
     assert under_each(followed[0], lambda: jax.grad(fast)(ONE)) == [1, 3, 1]
 
 
+@pytest.mark.parametrize("kind", ["custom_vjp", "custom_jvp"])
+@pytest.mark.parametrize("outer", [jax.jit, specialize(jax.jit), scan, jax.checkpoint])
+def test_follow_gives_a_forward_rule_the_scope_that_its_function_was_called_in(
+    followed, kind, outer
+):
+    scale = followed[0]
+    layer = getattr(jax, kind)(lambda x: x * scale.get())
+    if kind == "custom_vjp":
+        layer.defvjp(lambda x: (x * scale.get(), scale.get()), lambda kept, g: (g * kept,))
+    else:
+        layer.defjvp(lambda xs, tangents: (xs[0] * scale.get(), tangents[0] * scale.get()))
+    layer = jax.jit(layer)
+    assert jax.value_and_grad(outer(scale.scope(5.0)(lambda x: layer(x))))(ONE) == (5, 5)
+    assert under_each(scale, lambda: jax.grad(layer)(ONE), [5.0, 1.0]) == [5, 1]
+
+
+def test_a_batching_rule_needs_the_value_of_an_inner_scope_read_beforehand(followed):
+    scale = followed[0]
+
+    def model(x, get):
+        with scale.scope(5.0):
+            value = scale.get()
+            layer = jax.custom_batching.custom_vmap(lambda x: x * value)
+            layer.def_vmap(lambda _, batched, xs: (xs * get(value), batched[0]))
+            return layer(x)
+
+    for get, expected in [(lambda _: scale.get(), 1), (same, 5)]:
+        assert jax.vmap(jax.jit(functools.partial(model, get=get)))(jnp.ones(1)) == expected
+
+
+@pytest.mark.parametrize(("change", "inside"), [(LEVEL.scope, 5), (using_level, None)])
+def test_an_inner_jit_follows_an_external_that_the_trace_changes_by_its_scope(change, inside):
+    inner = jax.jit(lambda x: x * LEVEL.get())
+
+    @specialize(jax.jit)
+    def fast(x):
+        before = inner(x)
+        with change(5):
+            during = inner(x)
+        return before, during, inner(x)
+
+    for level in (1, 2, 1):
+        with using_level(level):
+            assert fast(ONE) == (level, inside or level, level)
+
+
 @pytest.mark.parametrize("name", EVERY_CONSTRUCT)
 def test_a_bare_construct_follows(followed, name):
     bare = EVERY_CONSTRUCT[name][0](lambda x: x * followed[0].get())
@@ -292,13 +340,19 @@ def test_a_trace_cache_around_a_warm_jit_needs_depends_on(followed):
 
 
 @pytest.mark.slow
-def test_a_jax_without_user_contexts_is_refused_clearly():
+def test_a_jax_that_lacks_a_private_name_is_refused_clearly():
     code = """
         import jax, hotscope, hotscope.integrations.jax, pytest
+
+        memoize = vars(jax._src.interpreters.partial_eval).pop("_memoize")
+        with pytest.raises(RuntimeError, match="has no partial_eval._memoize"):
+            hotscope.integrations.jax.follow(hotscope.Var("v", 0))
+        jax._src.interpreters.partial_eval._memoize = memoize
 
         del jax.make_user_context
         with pytest.raises(RuntimeError, match="user contexts differ"):
             hotscope.integrations.jax.follow(hotscope.Var("v", 0))
+        assert jax._src.interpreters.partial_eval._memoize is memoize
         assert hotscope.specialize(jax.jit)(lambda: 1)() == 1
     """
     assert "specialize cannot see into inner jits" in run_python(code).stderr
@@ -314,10 +368,11 @@ def test_a_random_program_gives_what_it_does_uncompiled(followed, mode, seed):
     changes.assert_follows(randomly, variables, compiler(program), plain, ONE, rounds=5)
 
 
-def test_a_bare_jit_around_a_specialized_function_needs_follow(followed):
+@pytest.mark.parametrize("name", ["jit", "scan", "cond", "checkpoint"])
+def test_a_bare_construct_around_a_specialized_function_needs_follow(followed, name):
     for scale, expected in [(new_scale(), [1, 1, 1]), (followed[0], [1, 3, 1])]:
-        inner = specialize(jax.jit)(scale.get)
-        assert under_each(scale, jax.jit(lambda inner=inner: inner())) == expected
+        inner = specialize(jax.jit)(lambda x, scale=scale: x * scale.get())
+        assert under_each(scale, functools.partial(CONSTRUCTS[name][0](inner), ONE)) == expected
 
 
 def test_an_inner_jit_that_runs_while_tracing_follows_too():

@@ -281,6 +281,34 @@ def test_a_compiled_backward_has_the_forward_passs_values_unless_it_is_left_unco
         assert x.grad == expected
 
 
+def test_a_hook_from_compiled_code_has_the_forward_passs_values_unless_it_is_left_uncompiled():
+    def hooked(x):
+        y = x * 1
+        y.register_hook(lambda gradient: gradient * scale.get())
+        return y * 1
+
+    for function, expected in [(hooked, 1), (torch.compiler.disable(hooked), 5)]:
+        x = torch.ones((), requires_grad=True)
+        loss = torch.compile(lambda x, function=function: function(x), backend="aot_eager")(x)
+        changes.by_scope(scale, 5.0, loss.backward)
+        assert x.grad == expected
+
+
+def test_a_nested_region_is_traced_again_under_other_scopes():
+    @torch.compiler.nested_compile_region
+    def block(x):
+        return x * options.factor
+
+    def forward(x):
+        before = block(x)
+        with options.scope(factor=2):
+            during = block(x)
+        return before, during, block(x)
+
+    compiled = torch.compile(forward, fullgraph=True, backend="aot_eager")
+    assert [float(y) for y in compiled(torch.ones(1))] == [1, 2, 1]
+
+
 class Nested(torch.autograd.Function):
     """Past 60 nested backward passes, the engine goes on with a thread of its own."""
 

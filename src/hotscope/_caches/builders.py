@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from hotscope._backend import core
-from hotscope._common import SHARED, upward
+from hotscope._common import upward
 from hotscope._locks import RenewedLock
 from hotscope._reads.recordings import listening
 from hotscope._reads.sources import SharedSource
@@ -32,7 +32,7 @@ class MembershipSource(SharedSource):
 
     def __init__(self, size: list[int]) -> None:
         super().__init__("the number of variables in a KeyBuilder", lambda: size[0])
-        self.makers = frozenset(map(id, listening(SHARED)))
+        self.makers = frozenset(map(id, listening()))
         self.made_at = core.tick()
 
 

@@ -4,7 +4,7 @@ JAX keeps the trace of each inner `jit`, `scan` body or `cond` branch, and Tenso
 inner `tf.function`. A hit on one of those would hide its reads from the recording, and would ignore
 a scope that the traced function has opened. So while a trace runs, those caches are also keyed on
 a number. Two moments get the same number only if they are in one trace, the same recordings listen,
-no default has changed, and equal values are bound at the same levels.
+no default has changed, equal values are bound at the same levels, and the externals are equal.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from collections.abc import Iterator
 
 from hotscope._backend import core
 from hotscope._reads.chains import visible_bindings, visible_values
+from hotscope._reads.externals import external_values
 from hotscope._reads.recordings import listening
 from hotscope._variables import default_changes
 
@@ -92,8 +93,10 @@ def state_number() -> int:
     bindings.sort(key=lambda binding: binding.variable.name)
     values = {v: value for head in heads for v, value in visible_values(head).items()}
     variables = tuple(dict.fromkeys(binding.variable for binding in bindings))
+    externals = external_values()
     try:
-        key = core.selection_of(variables).key_of(tuple(map(values.get, variables)))
+        selection = core.selection_of((*variables, *externals))
+        key = selection.key_of((*map(values.get, variables), *externals.values()))
     except Exception:  # from the key function of a variable that the trace need not even read
         return next(_unused_numbers)
     shape = tuple((binding.level, binding.pushed) for binding in bindings)

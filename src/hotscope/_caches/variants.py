@@ -9,12 +9,12 @@ from __future__ import annotations
 import contextlib
 import enum
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import TYPE_CHECKING, Any
 
 from hotscope._backend import core
 from hotscope._common import CARRIED
-from hotscope._reads.externals import confirm_externals, external_values, is_in_force
+from hotscope._reads.externals import External, confirm_externals, external_values, is_in_force
 from hotscope._reads.recordings import has_bindings_inside, listening
 
 from . import inner_caches
@@ -58,11 +58,12 @@ class _Variant(core.Gate):
         self.dispatcher = dispatcher
         self.first_flight = flight
         self.sources = sources
-        # The recordings that span a whole call, while no trace is using them, and the dependencies
-        # that each has read before the compiler ran.
-        self.idle_recordings: dict[core.Recording, tuple[object, ...]] = {}
+        # The recordings that span a whole call, while no trace is using them, and the sources that
+        # each has read before the compiler ran.
+        self.idle_recordings: dict[core.Recording, Container[object]] = {}
         self.externals_outside = external_values()
-        self.changed_by_compiler: set[object] = set()
+        # The externals that the compiler had not changed when the first trace began.
+        self.left_alone: set[object] = set()
         function = dispatcher.function
 
         # A fresh function each time, since compilers cache by function.
@@ -87,10 +88,10 @@ class _Variant(core.Gate):
         # Record the compiler too, so that its own scopes count as inside the call.
         is_first = self.state is _State.PRIVATE
         recording = self.first_flight.recording if is_first else core.Recording()
-        self.idle_recordings[recording] = self.dispatcher.cache.dependencies
         try:
             with recording, recording.scope():
                 self.read_known_sources()
+                self.idle_recordings[recording] = set(recording.values())
                 return target(*args, **kwargs)
         finally:
             self.idle_recordings.pop(recording, None)
@@ -98,21 +99,27 @@ class _Variant(core.Gate):
     def learn_of_compiler(self, whole_call: core.Recording) -> None:
         """See what it has changed, at the start of the first trace."""
         outside, self.externals_outside = self.externals_outside, {}
-        self.changed_by_compiler |= {e for e, value in outside.items() if not is_in_force(e, value)}
+        self.left_alone |= {e for e, value in outside.items() if is_in_force(e, value)}
+        known = {source for source in whole_call.values() if isinstance(source, External)}
         # One that changes nothing can do without a recording of the whole call from now on.
-        if not (self.changed_by_compiler or has_bindings_inside(whole_call)):
+        if known <= self.left_alone and not has_bindings_inside(whole_call):
             self.direct = self.compiled
 
-    def absorb(self, recording: core.Recording, read_beforehand: tuple[object, ...]) -> None:
+    def absorb(self, recording: core.Recording, read_beforehand: Container[object]) -> None:
         """Key the variant on what a trace has read, as well as on what it was keyed on."""
+
+        def was_outer_value(external: External[Any], value: object) -> bool:
+            if external in read_beforehand:
+                return True
+            return external in self.left_alone and is_in_force(external, value)
+
         recording.catch_up()
         is_sound = not recording.is_spoiled
         old = self.entry
         effects = tuple(dict.fromkeys((*(old.effects if old else ()), *recording.effects())))
         new = core.new_entry(*recording.key(), self, effects)
         self.sources = new.selection.sources
-        cache = self.dispatcher.cache
-        is_sound &= confirm_externals(cache, new.key, read_beforehand, self.changed_by_compiler)
+        is_sound &= confirm_externals(self.dispatcher.cache, new.key, was_outer_value)
 
         if self.state is _State.PRIVATE:
             self._share(new) if is_sound else self._retire()
@@ -152,7 +159,7 @@ class _Trace:
         self._variant = variant
         self._cleanup = contextlib.ExitStack()
         self._recording = core.Recording()
-        self._read_beforehand = variant.dispatcher.cache.dependencies
+        self._read_beforehand: Container[object] = ()
 
     def __enter__(self) -> core.Scope:
         variant, own = self._variant, self._recording

@@ -70,7 +70,12 @@ def propagate(
 def _bound(function: Callable[P, T], only: Iterable[Var[Any] | Config] | None) -> Callable[P, T]:
     if only is None:
         return bind_to_snapshot(snapshot(), function)
-    values = {variable: variable._read() for variable in _carriable(only)}
+    return with_values_of(_carriable(only), function)
+
+
+def with_values_of(variables: Iterable[Var[Any]], function: Callable[P, T]) -> Callable[P, T]:
+    """Return `function`, under the values that `variables` have now."""
+    values = {variable: variable._read() for variable in variables}
     # A snapshot with no bindings keeps none alive, and still has the recordings.
     listeners = core.EMPTY_SNAPSHOT.run(snapshot) if core.is_recording() else None
     return bind_to_overlay(values, function, listeners)

@@ -1,5 +1,4 @@
 cdef object DEBUG = 10
-cdef object modules = common.sys.modules
 cdef str NO_ENTRY = common.NO_ENTRY
 
 cdef enum:
@@ -143,7 +142,7 @@ cdef class Cache:
             if is_hit:
                 self.other_hits += 1
                 hs_index_touch(&self.index, &entry.leaf)
-            if HS_HAS_LANES and is_hit and not is_in_context(entry.selection):
+            if HS_HAS_LANES and is_hit and may_use_lanes(entry, call):
                 HS_STORE(self.last_hash, call.hash)
                 if self.index.lanes == NULL and self.other_hits >= HITS_FOR_LANES:
                     hs_lanes_make(&self.index.lanes)
@@ -388,6 +387,11 @@ cdef class Cache:
                 return 0
             hs_index_remove(&self.index, leaf)
         return self.settle_reason(entry.key, None)
+
+
+cdef inline bint may_use_lanes(CacheEntry entry, Call *call) noexcept:
+    """`specialize` does not, and finding a context's bindings counts references."""
+    return call != &NO_ARGUMENTS and not is_in_context(entry.selection)
 
 
 cdef inline bint were_read(

@@ -25,6 +25,7 @@ import hotscope._common
 cdef object common = hotscope._common
 cdef object unset = common.UNSET
 cdef object upward = common.upward
+cdef object modules = common.sys.modules
 cdef bint is_debugging = common.IS_DEBUGGING
 
 # Not a global of the module itself, which is emptied while finalizers still run.

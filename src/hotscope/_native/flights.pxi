@@ -1,3 +1,6 @@
+cdef extern from "pythread.h":
+    unsigned long PyThread_get_thread_ident()
+
 cdef uint64_t fork_count = 0
 
 

@@ -1,12 +1,10 @@
 cdef extern from "Python.h":
     Py_ssize_t Py_REFCNT(object)
     object PyContext_CopyCurrent()
-    unsigned long PyThread_get_thread_ident()
 
 cdef Py_ssize_t FIRST_COMPACTION = common.SHORT_CHAIN
-# `_pure/frames.py` says what these two are for.
+# `_pure/frames.py` says what this is for.
 cdef bint is_collecting = False
-cdef dict kept_by_thread = {}
 
 
 @cython.final
@@ -183,19 +181,9 @@ cpdef inline Frame frame_to_build_on(owner):
 
 
 cpdef inline bint commit_frame(Frame top, Frame frame) except -1:
-    if is_collecting or kept_by_thread:
-        return commit_around_collection(top, frame)
-    return hs_context_commit(hs_thread_for_closing(), top, frame)
-
-
-cdef bint commit_around_collection(Frame top, Frame frame) except -1:
-    thread = PyThread_get_thread_ident()
     if is_collecting:
-        kept_by_thread.setdefault(thread, []).append((PyContext_CopyCurrent(), frame))
-    cdef bint is_done = hs_context_commit(hs_thread_for_closing(), top, frame)
-    if is_done and not is_collecting:
-        kept_by_thread.pop(thread, None)
-    return is_done
+        hs_context_keep(hs_thread_for_opening(), (PyContext_CopyCurrent(), frame))
+    return hs_context_commit(hs_thread_for_closing(), top, frame, is_collecting)
 
 
 cdef object note_collection(_home, PyObject **args, Py_ssize_t nargs):

@@ -15,6 +15,7 @@ cdef class CachedFunction:
     cdef vectorcallfunc vectorcall
     cdef Cache cache
     cdef object function
+    cdef bint is_shared
     cdef dict __dict__
     cdef object __weakref__
 
@@ -77,9 +78,7 @@ cdef object begin_call(
         result = None if found == NULL else <object>found
         hs_lane_leave(lane, found != NULL)
         if found != NULL:
-            # Only once it is shared, since from then on it waits for a collection to be freed.
-            if not hs_is_callers(cached):
-                hs_defer_refcount(cached)
+            note_use(cached, &cached.is_shared)
             return result
     cdef uint64_t stores_seen = HS_LOAD(cached.cache.stores)
     entry = cached.cache.find_hit(&call)

@@ -324,6 +324,7 @@ cpdef Selection selection_of(tuple sources):
 
 
 cdef class KeyBuilderBase:
+    cdef bint is_shared
     cdef Selection selection
     # The id of its memo, which threads can read without a lock: half of a new one matches nothing.
     cdef hs_memo_id memo_id
@@ -349,6 +350,18 @@ cdef inline Selection selection_in(KeyBuilderBase builder):
     return selection
 
 
+cdef inline int note_use(thing, bint *is_shared) except -1:
+    """Spares the threads that share `thing` from contending for its reference count.
+
+    From then on only a collection frees it, and that does not see into a paused greenlet.
+    """
+    if not (hs_is_callers(thing) or is_shared[0]):
+        is_shared[0] = True
+        if "greenlet" not in modules:
+            hs_defer_refcount(thing)
+    return 0
+
+
 cdef object builder_key(KeyBuilderBase builder, PyObject **_args, Py_ssize_t nargs):
     if nargs != 0:
         raise TypeError(f"key() takes no arguments ({nargs} given)")
@@ -356,9 +369,7 @@ cdef object builder_key(KeyBuilderBase builder, PyObject **_args, Py_ssize_t nar
     cdef PyObject *known = hs_memo_get_reported(hs_thread_for_reading(), &memo_id)
     if known != NULL and memo_id.serial:
         return <object>known
-    # Only once it is shared, since from then on it waits for a collection to be freed.
-    if not hs_is_callers(builder):
-        hs_defer_refcount(builder)
+    note_use(builder, &builder.is_shared)
     return selection_in(builder).read()
 
 

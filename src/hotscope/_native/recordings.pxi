@@ -72,7 +72,7 @@ cdef class Recording:
 
     @cython.critical_section
     def effects(self):
-        return () if self.effects_heard is None else tuple(self.effects_heard)
+        return () if self.effects_heard is None else tuple(PyDict_Keys(self.effects_heard))
 
     cdef list reads(self, bint with_effects):
         cdef list reads = []

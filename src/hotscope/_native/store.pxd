@@ -177,7 +177,8 @@ cdef extern from "store.h":
     uint64_t hs_context_drops
     int hs_context_init(object bottom_frame) except -1
     PyObject *hs_context_owner(hs_thread *thread) except NULL
-    int hs_context_commit(hs_thread *thread, object top, object frame) except -1
+    int hs_context_keep(hs_thread *thread, object thing) except -1
+    int hs_context_commit(hs_thread *thread, object top, object frame, bint keeps) except -1
     hs_frame *hs_top_frame()
     void hs_uncache_frame(PyObject *frame)
     hs_frame *hs_quiet_frame()

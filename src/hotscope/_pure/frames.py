@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextvars
 import gc
 import weakref
-from _thread import get_ident
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, final
@@ -75,8 +74,7 @@ _probe = contextvars.ContextVar[None]("hotscope.probe")
 
 # Before Python 3.12 the collector can run a finalizer in the middle of `copy_context()`, which
 # then uses a mapping that a change of ours has freed; or of another ContextVar's `set`, which then
-# frees the frame in our ContextVar's cache. So we keep both until that thread's next change.
-_kept_by_thread: dict[int, list[tuple[contextvars.Context, Frame]]] = {}
+# frees the frame in our ContextVar's cache. So a thread keeps both until its next change.
 _phases = OrderedDict(start=None, stop=None)
 # For `gc.callbacks`. A Python function there would swallow interrupts.
 collection_callback: Callable[..., object] = _phases.move_to_end
@@ -187,18 +185,17 @@ def _is_collecting() -> bool:
 
 def commit_frame(top: Frame, frame: Frame) -> bool:
     """Make `frame` the top one. Return False if `top` is out of date."""
-    is_collecting = gc.callbacks and _is_collecting()
+    thread, is_collecting = current_thread(), gc.callbacks and _is_collecting()
     if is_collecting:
-        _kept_by_thread.setdefault(get_ident(), []).append((contextvars.copy_context(), frame))
+        thread.kept += contextvars.copy_context(), frame
     if top_frame() is not top:
         return False
     token = _top.set(frame)
     if token.old_value is not top and type(token.old_value) is Frame:
         _top.reset(token)
         return False
-    if _kept_by_thread and not is_collecting:
-        _kept_by_thread.pop(get_ident(), None)
-    thread = current_thread()
+    if not is_collecting:
+        thread.kept.clear()
     if thread.is_watched:
         thread.announce({}, of_trace=True)
     return True

@@ -8,6 +8,8 @@ side, then committed in one step, or tried again if something else got there fir
 from __future__ import annotations
 
 import _thread
+import contextvars
+import functools
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -85,7 +87,9 @@ class Thread:
         "changing",
         "identity",
         "is_watched",
+        "kept",
         "memos",
+        "on_end",
         "slots",
         "top",
         "uncoverings",
@@ -105,6 +109,12 @@ class Thread:
         # How often what hid some recordings has left from beneath another.
         self.uncoverings = 0
         self.is_watched = False
+        # What CPython may still use after a collection; see `commit_frame`.
+        self.kept: list[object] = []
+        # An ending thread frees its context next, whose values stay in ContextVars' caches. A
+        # switch of contexts outdates those, before a finalizer can ask for ours.
+        run: Callable[..., object] = contextvars.Context().run
+        self.on_end = weakref.ref(self, functools.partial(run, id))
 
     def forget_memos(self, variables: Iterable[StoredVariable]) -> None:
         for variable in variables:

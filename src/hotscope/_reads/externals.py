@@ -8,7 +8,7 @@ changed it for itself. A recording therefore keeps the first value that it hears
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -124,7 +124,7 @@ class _ReadAhead(NamedTuple):
 
     def _read(self) -> None:
         with suppress(Exception):  # The call itself may never ask for that value.
-            self.external.get()
+            core.report(self.external, self.external._peek())
 
 
 class _Scope:
@@ -145,6 +145,7 @@ class _Scope:
             add_note(error, f"while entering the external state {self._external.name!r}")
             raise
         self._entered.append(manager)
+        _tell_inner_caches()
 
     def __exit__(self, exc_type: Any, exc_value: Any, traceback: Any, /) -> None:
         try:
@@ -153,6 +154,13 @@ class _Scope:
             if error is not exc_value:
                 add_note(error, f"while leaving the external state {self._external.name!r}")
             raise
+        finally:
+            _tell_inner_caches()
+
+
+def _tell_inner_caches() -> None:
+    if core.is_observed():
+        upward.announce_trace_state()
 
 
 def external_values() -> dict[External[Any], Any]:
@@ -176,21 +184,17 @@ def is_in_force(external: External[Any], value: object) -> bool:
 def confirm_externals(
     cache: core.Cache,
     key: core.Key,
-    read_beforehand: Container[object] = (),
-    changed_here: Container[object] = (),
+    was_outer_value: Callable[[External[Any], Any], bool] = is_in_force,
 ) -> bool:
     """Return whether a call that has just ended saw the externals of `key` as they are outside it.
 
-    If not, the cache reads them before each later call. The last two arguments are for a trace that
-    ends inside a compiler: the cache's dependencies as they were read outside it, and the externals
-    that it changes.
+    If not, the cache reads them before each later call.
     """
     doubtful = [
         _ReadAhead(source)
         for source, value in zip(key._sources, key._values, strict=True)
-        if isinstance(source, External)
-        and not (source in read_beforehand or _ReadAhead(source) in read_beforehand)
-        and (source in changed_here or not is_in_force(source, value))
+        if isinstance(source, External) and not was_outer_value(source, value)
     ]
-    cache.dependencies = tuple(dict.fromkeys((*cache.dependencies, *doubtful)))
+    if doubtful:
+        cache.dependencies = tuple(dict.fromkeys((*cache.dependencies, *doubtful)))
     return not doubtful

@@ -2,14 +2,20 @@
 
 JAX compares the parts of its keys by identity first, so an object whose hash reads a variable
 would leave it stale. Each change has to be pushed to it instead.
+
+It also traces a custom derivative's forward rule only when that is needed, and keeps the result
+with the trace that called the function. By then a scope inside that trace has ended.
 """
 
 from __future__ import annotations
 
+import functools
+import sys
 from typing import Any
 
 from hotscope._backend import core
 from hotscope._caches.jax_contexts import JaxContext
+from hotscope._carry.snapshots import with_values_of
 from hotscope._config import Config
 from hotscope._locks import RenewedLock
 from hotscope._variables import Stack, Var
@@ -48,8 +54,20 @@ def follow(*variables: Var[Any] | Config) -> None:
                     f"cannot follow {variable.name!r} while another thread has it bound or set, "
                     "whose traces would be filed under the default; call follow() at import"
                 )
+        tracing: Any = sys.modules.get("jax._src.interpreters.partial_eval")
+        if not hasattr(tracing, "_memoize"):
+            raise RuntimeError(
+                f"hotscope cannot reach the custom derivatives of JAX {jax.__version__}, which has "
+                "no partial_eval._memoize as 0.10 does"
+            )
         for variable in fresh:
             _follow(jax, variable)
+            if len(_followed) == 1:
+                tracing._memoize = functools.partial(_memoize_late_rule, tracing._memoize)
+
+
+def _memoize_late_rule(memoize: Any, rule: Any) -> Any:
+    return memoize(with_values_of(tuple(_followed), rule))
 
 
 def _follow(jax: Any, variable: Var[Any]) -> None:

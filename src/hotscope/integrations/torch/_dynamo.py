@@ -7,6 +7,7 @@ the traced program would be a side effect, which export and checkpointed regions
 from __future__ import annotations
 
 import importlib
+import operator
 from typing import Any
 
 # Dynamo finds these as globals. `connect` sets them. Import the functions below by name: reaching
@@ -15,6 +16,8 @@ comptime: Any = None
 graph_break: Any = None
 is_dynamo_compiling: Any = None
 _Unsupported: Any = None
+
+_REGION_CACHES = "subgraph_reuse_cache", "subgraph_reuse_key_cache"
 
 
 def connect() -> None:
@@ -25,6 +28,9 @@ def connect() -> None:
         module.ComptimeContext._i_will_not_complain_if_bc_breaks_InstructionTranslator,
         importlib.import_module("torch._dynamo.output_graph").OutputGraph.compile_subgraph,
     )
+    guards = importlib.import_module("torch._guards")
+    for cache in guards.TracingContext(None).hop_dispatch_set_cache.hop_cache_map.values():
+        operator.attrgetter(*_REGION_CACHES)(cache)
     comptime = module.comptime
     graph_break = importlib.import_module("torch._dynamo").graph_break
     is_dynamo_compiling = importlib.import_module("torch.compiler").is_dynamo_compiling
@@ -69,6 +75,10 @@ def _store(context: Any) -> None:
         output["compile_subgraph"] = _refuse_to_end
     else:
         output.pop("compile_subgraph", None)
+    # Dynamo would use a `nested_compile_region` again as it was traced under other scopes.
+    for cache in frame.output.tracing_context.hop_dispatch_set_cache.hop_cache_map.values():
+        for name in _REGION_CACHES:
+            getattr(cache, name).clear()
 
 
 def _refuse_to_end(*args: object, **kwargs: object) -> None:
