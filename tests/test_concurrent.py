@@ -11,6 +11,10 @@ from support import on_new_thread, thread_owner_only
 from hotscope import KeyBuilder, propagate, trace_cache
 from hotscope.concurrent import ThreadPoolExecutor, isolate_greenlets, isolate_tasks
 
+switches_inside_the_core = pytest.mark.skipif(
+    "ASAN_OPTIONS" in os.environ, reason="greenlet copies guarded stack frames"
+)
+
 
 def test_the_executor_runs_each_task_under_its_submitters_scopes(var):
     with ThreadPoolExecutor(1) as pool:
@@ -143,6 +147,7 @@ def test_isolated_greenlets_each_read_their_own(var, times):
     assert greenlet.gettrace() is None
 
 
+@switches_inside_the_core
 def test_a_greenlet_starts_from_its_creators_state_through_propagate(var):
     seen = []
     with isolate_greenlets():
@@ -179,7 +184,7 @@ def test_a_greenlet_keeps_its_scopes_past_the_undo_and_an_earlier_tracer_runs(va
     assert greenlet.settrace(None) is tracer
 
 
-@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="greenlet copies guarded stack frames")
+@switches_inside_the_core
 def test_greenlets_whose_misses_overlap_still_fill_the_cache(var):
     hub = greenlet.getcurrent()
     cached = trace_cache(lambda x: (hub.switch(), var.get(), x)[1:])
