@@ -68,23 +68,21 @@ hs_look_up_frames(void)
     return found ? found : Py_None;
 }
 
-/* If the thread is ending, ContextVars still have the freed context's values in their caches, and
- * would return them from the new one. A switch of contexts outdates those. */
-static void
-give_thread_a_context(void)
+int
+hs_context_outdate_caches(void)
 {
     PyObject *other = PyContext_New();
-    if (other != NULL && PyContext_Enter(other) == 0 && PyContext_Exit(other) == 0) {
-        Py_XDECREF(PyContext_CopyCurrent());
-    }
+    int has_switched = other != NULL && PyContext_Enter(other) == 0 && PyContext_Exit(other) == 0;
     Py_XDECREF(other);
+    return has_switched ? 0 : -1;
 }
 
 static HS_NOINLINE PyObject *
 renew_owner(hs_thread *thread, PyThreadState *tstate)
 {
-    if (tstate->context == NULL) {
-        give_thread_a_context();
+    /* A copy gives the thread a context. It may have none because it is ending. */
+    if (tstate->context == NULL && hs_context_outdate_caches() == 0) {
+        Py_XDECREF(PyContext_CopyCurrent());
     }
     PyObject *owner = tstate->context ? PyWeakref_NewRef(tstate->context, NULL) : NULL;
     if (owner != NULL) {

@@ -27,6 +27,9 @@ HS_INTERNAL uint64_t hs_context_drops;
 HS_INTERNAL int hs_context_init(PyObject *bottom_frame);
 /* The ContextVar's value, borrowed from the context; or None. */
 HS_INTERNAL PyObject *hs_look_up_frames(void);
+/* An ending thread frees its context, whose values stay in the ContextVars' caches, where a
+ * finalizer would find them. This outdates those, by a switch of contexts. */
+HS_INTERNAL int hs_context_outdate_caches(void);
 /* A borrowed weak reference to the current context, the same one each time. */
 HS_INTERNAL PyObject *hs_context_owner(hs_thread *thread);
 /* Keeps `thing` alive until the thread ends, or commits a frame without `keeps`. */

@@ -28,7 +28,7 @@
  *
  * Each header declares what the file of its name defines, and includes only those before it:
  *
- *   compat, variable, binding, head, state, memo, chain, scope, set, thread, context, method,
+ *   compat, variable, binding, head, state, memo, chain, scope, set, context, thread, method,
  *   reader, c_api, keys, table, lanes, index, cached_call, sigterm
  *
  * Every function needs an attached thread state. Those that return int give 0, or -1 with an

@@ -4,6 +4,7 @@
  * points at it. threading.local would not do as the owner: it is cleared with its module.
  */
 #include "thread.h"
+#include "context.h"
 #include "scope.h"
 
 #define CAPSULE_NAME "hotscope._native_core.thread"
@@ -115,7 +116,12 @@ destroy_thread(PyObject *capsule)
 {
     hs_thread *thread = PyCapsule_GetPointer(capsule, CAPSULE_NAME);
     hs_thread *successor = thread->displaced_another ? &lost_thread : NULL;
-    clear_thread(thread, PyThread_tss_get(&hs_tss) == thread);
+    int is_callers = PyThread_tss_get(&hs_tss) == thread;
+    int has_used_context = thread->context_owner != NULL;
+    clear_thread(thread, is_callers);
+    if (is_callers && has_used_context && hs_context_outdate_caches() < 0) {
+        PyErr_WriteUnraisable(NULL);
+    }
 
     /* In the child of a fork and at shutdown we are on another thread, whose TSS we cannot
      * reach. It may still point here, so the blank struct stays behind. */
