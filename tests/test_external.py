@@ -19,6 +19,8 @@ from hotscope import KeyBuilder, external, propagate, trace_cache
 from hotscope.concurrent import ThreadPoolExecutor
 from hotscope.external import External
 
+each_cache = pytest.mark.parametrize("cache", [trace_cache, hotscope.specialize(functools.cache)])
+
 
 def under_levels(levels, function):
     results = []
@@ -67,12 +69,12 @@ def test_a_cache_follows_it_and_so_does_one_around_that(how):
         assert (cached.cache_info().misses, cached.explain()) == (2, f"{LEVEL.name}: 1 -> 2")
 
 
-@pytest.mark.parametrize("decorator", [trace_cache, hotscope.specialize(functools.cache)])
+@each_cache
 @pytest.mark.parametrize(("change", "misses"), [(LEVEL.scope, 2), (using_level, 3)])
-def test_a_cache_keys_on_its_value_outside_the_call(decorator, change, misses):
+def test_a_cache_keys_on_its_value_outside_the_call(cache, change, misses):
     calls = []
 
-    @decorator
+    @cache
     def cached():
         with change(get_level() + 1):
             calls.append(LEVEL.get())
@@ -82,9 +84,9 @@ def test_a_cache_keys_on_its_value_outside_the_call(decorator, change, misses):
     assert len(calls) == misses
 
 
-@pytest.mark.parametrize("decorator", [trace_cache, hotscope.specialize(functools.cache)])
-def test_a_call_is_not_trusted_for_what_an_inner_one_taught_the_cache(decorator):
-    @decorator
+@each_cache
+def test_a_call_is_not_trusted_for_what_an_inner_one_taught_the_cache(cache):
+    @cache
     def cached(is_inner=False):
         if not is_inner:
             return cached(True), LEVEL.get()
@@ -159,9 +161,6 @@ def test_an_error_in_get_names_it():
         with pytest.raises(OSError, match="broken") as caught:
             use()
         assert broken.name in said_of(caught.value)
-
-
-each_cache = pytest.mark.parametrize("cache", [trace_cache, hotscope.specialize(functools.cache)])
 
 
 @pytest.fixture

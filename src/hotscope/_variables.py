@@ -124,8 +124,7 @@ class Var(core.Variable["T"]):
         default_changes[0] += 1
         for follower in self._default_followers:
             follower()
-        if core.is_observed():
-            upward.announce_trace_state()
+        tell_inner_caches()
         return previous
 
     def _accept(self, value: "Any", validate: "Check", convert: "Check" = None) -> "Any":
@@ -342,6 +341,12 @@ def plan_declaration(
     fresh._default_followers = ()
     stored_default = fresh._accept(default, validate, convert)
     return declare
+
+
+def tell_inner_caches() -> None:
+    """For a change that the store does not see, such as one to a default or an external."""
+    if core.is_observed():
+        upward.announce_trace_state()
 
 
 def check_name(name: object) -> None:

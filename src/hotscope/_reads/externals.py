@@ -14,7 +14,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from hotscope._backend import core
 from hotscope._common import SHARED, add_note, upward
-from hotscope._variables import check_name, check_room
+from hotscope._variables import check_name, check_room, tell_inner_caches
 
 from .recordings import listening
 
@@ -145,7 +145,7 @@ class _Scope:
             add_note(error, f"while entering the external state {self._external.name!r}")
             raise
         self._entered.append(manager)
-        _tell_inner_caches()
+        tell_inner_caches()
 
     def __exit__(self, exc_type: Any, exc_value: Any, traceback: Any, /) -> None:
         try:
@@ -155,12 +155,7 @@ class _Scope:
                 add_note(error, f"while leaving the external state {self._external.name!r}")
             raise
         finally:
-            _tell_inner_caches()
-
-
-def _tell_inner_caches() -> None:
-    if core.is_observed():
-        upward.announce_trace_state()
+            tell_inner_caches()
 
 
 def external_values() -> dict[External[Any], Any]:
