@@ -50,7 +50,8 @@ test-clang: $(VENV)/.group-test
 	HOTSCOPE_BACKEND=native CC=clang LDSHARED="clang -shared" \
 	    CFLAGS="-O1 -DHS_PORTABLE_READS -DHS_PUBLIC_API_ONLY" \
 	    $(BIN)/python setup.py --quiet build --force --build-base $(CLANG) --build-lib $(CLANG)/lib
-	HOTSCOPE_BACKEND=native PYTHONPATH=$(CLANG)/lib $(PYTEST) -m "($(ONLY)) and not packaging"
+	HOTSCOPE_BACKEND=native PYTHONPATH=$(CLANG)/lib TEST_PUBLIC_API_ONLY=1 \
+	    $(PYTEST) -m "($(ONLY)) and not packaging"
 
 test-windows test-arm build-macos: $(VENV)/.group-cross
 	PATH="$(abspath $(BIN)):$$PATH" CORES="$(CORES)" \

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import gc
+import os
 import pickle
 import weakref
 
@@ -322,6 +323,34 @@ def test_a_finalizer_may_use_one_while_its_threads_context_is_being_freed(use, r
     # The main thread's goes after the modules, so hotscope's Python code may raise there.
     may_raise = run == "work()" and (hotscope.backend == "pure" or "first.set" in use)
     assert result.stdout == "0" or (may_raise and not result.stdout), result.stderr
+
+
+@native_only
+@pytest.mark.skipif("TEST_PUBLIC_API_ONLY" in os.environ, reason="it cannot clear CPython's cache")
+def test_an_earlier_finalizers_read_leaves_no_freed_frame_for_a_later_one():
+    code = """
+        import contextvars, os, threading, hotscope
+
+        variables = [hotscope.Var(f"var{i}", 0, owner="context") for i in range(5)]
+        plain, local = contextvars.ContextVar("plain"), threading.local()
+
+        class Early:
+            def __del__(self):
+                variables[-1].get()
+
+        class Late:
+            def __del__(self):
+                plain.set(1)
+                os.write(1, b"%d" % variables[-1].get())
+
+        def work():
+            for variable, value in zip(variables, [Late(), 1, 1, 1, 1]):
+                variable.set(value)
+            local.early = Early()
+
+        threading.Thread(target=work).start()
+    """
+    assert run_python(code, env={"PYTHONMALLOC": "debug"}).stdout == "0"
 
 
 def test_a_finalizer_may_set_one_at_shutdown():
