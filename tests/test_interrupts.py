@@ -11,7 +11,7 @@ import threading
 import time
 
 import pytest
-from support import on_new_thread, run_python, unique_name
+from support import native_only, on_new_thread, run_python, unique_name
 from support.faults import fail_by_interrupt
 
 import hotscope
@@ -218,3 +218,23 @@ def test_recursion_goes_as_deep_as_under_lru_cache():
     depths = [14_000, 13_000, 10_000, 3000, 700, 300]
     deepest = next(depth for depth in depths if survives_recursion("functools.lru_cache", depth))
     assert survives_recursion("hotscope.trace_cache", deepest)
+
+
+@native_only
+@pytest.mark.parametrize("error", ["KeyboardInterrupt", "SystemExit"])
+def test_an_interrupt_in_the_warning_about_a_dropped_scope_is_only_unraisable(error):
+    code = f"""
+        import sys, warnings, hotscope
+
+        def interrupt(*warning):
+            raise {error}
+
+        warnings.simplefilter("always")
+        warnings.showwarning = interrupt
+        sys.unraisablehook = lambda unraisable: print(unraisable.exc_type.__name__)
+        var = hotscope.Var("var", 0)
+        var.scope(1).__enter__()
+        print(var.get())
+    """
+    result = run_python(code)
+    assert (result.stdout.split(), result.stderr) == ([error, "0"], "")

@@ -1,6 +1,8 @@
 # cython: language_level=3, binding=False, auto_pickle=False, freethreading_compatible=True
 # cython: boundscheck=False, wraparound=False, autotestdict=False
 # cython: embedsignature=True, embedsignature.format=clinic
+# cython: unraisable_tracebacks=False
+# Cython would print those with PyErr_Print, which exits on a SystemExit, even in a finalizer.
 """The native core. `hotscope._pure` is its twin, and documents what each name does.
 
 It is built as `hotscope._native_core`, since a package of its own would slow the import.
