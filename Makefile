@@ -2,8 +2,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 VERSIONS ?= 3.10 3.11 3.12 3.13 3.14 3.14t 3.15
+# Dependency groups of pyproject.toml, each with the CPython that it runs on.
+FRAMEWORKS ?= jax-0.4@3.10 jax-0.6@3.10 jax-0.8@3.11 jax-0.10@3.11 jax-0.12@3.14 \
+    torch-2.13@3.11 torch-2.14@3.11 tensorflow-2.16@3.11 tensorflow-2.19@3.11 tensorflow-2.22@3.11
 
 BIN := $(VENV)/bin
+SITE_PACKAGES = $$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
 PYTEST := $(BIN)/python -m pytest
 # A marker expression that narrows any test target, such as "not slow".
 ONLY ?= slow or not slow
@@ -17,7 +21,7 @@ CLANG := $(CURDIR)/build/clang
 SANITIZED := $(CURDIR)/build/sanitize
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
-.PHONY: test-clang test-windows test-arm build-macos
+.PHONY: test-versions test-version test-clang test-windows test-arm build-macos
 .PHONY: demo test test-all test-subinterpreter test-frameworks sanitize lint bench bench-summary clean
 
 demo: $(VENV)/.built
@@ -43,6 +47,22 @@ test-subinterpreter: $(VENV)/.built $(VENV)/.group-test
 test-frameworks: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-frameworks
 	set -e; for core in $(CORES); do \
 	    HOTSCOPE_BACKEND=$$core $(PYTEST) tests/frameworks -m "$(ONLY)" $(TESTS); \
+	done
+
+# The environments of one CPython share the extension that is built for it.
+test-versions:
+	set -e; for pair in $(FRAMEWORKS); do \
+	    group=$${pair%@*} version=$${pair#*@}; \
+	    python=$$(tools/find-python $$version); \
+	    $(MAKE) .venv-$$version/.built PYTHON="$$python" VENV=.venv-$$version; \
+	    $(MAKE) test-version PYTHON="$$python" VENV=.venv-$$group GROUP=$$group; \
+	done
+
+test-version: $(VENV)/.group-$(GROUP)
+	echo "$(CURDIR)/src" > "$(SITE_PACKAGES)/hotscope_source.pth"
+	set -e; for core in $(CORES); do \
+	    HOTSCOPE_BACKEND=$$core $(PYTEST) -m "$(ONLY)" $(TESTS) \
+	        tests/frameworks/test_$(firstword $(subst -, ,$(GROUP)))*.py; \
 	done
 
 # With the read path of the other systems, which gcc's builds on Linux never take.
@@ -89,8 +109,10 @@ bench-summary: $(VENV)/.built
 clean:
 	rm -rf .venv .venv-* .interpreters build src/*.egg-info src/hotscope/*.so
 
-$(VENV)/.created:
+$(VENV)/.created: tools/loopback_metadata.py
 	"$(PYTHON)" -m venv $(VENV)
+	cp $< "$(SITE_PACKAGES)"
+	echo "import loopback_metadata" > "$(SITE_PACKAGES)/loopback_metadata.pth"
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
 	touch $@
 

@@ -51,6 +51,7 @@ def go_offline():
     os.environ.update(
         GCE_METADATA_IP=host,
         GCE_METADATA_HOST=host,
+        GCE_METADATA_ROOT=host,
         AWS_EC2_METADATA_SERVICE_ENDPOINT=f"http://{host}",
         AWS_ACCESS_KEY_ID="testing",
         AWS_SECRET_ACCESS_KEY="testing",
