@@ -85,7 +85,6 @@ class _TorchScope:
         if state["inference"] != self._before["inference"]:
             self._inference = torch.inference_mode(state["inference"])
             self._inference.__enter__()
-        torch.autocast_increment_nesting()
         try:
             self._set_modes(state)
             if state["device"] != self._before["device"]:
@@ -96,6 +95,9 @@ class _TorchScope:
 
     def __exit__(self, *exc_info: object) -> None:
         torch, device = self._torch, self._before["device"]
+        # Autocast drops its cast weights as its outermost block ends. The call must not count as
+        # one while it runs, or a training loop in it would go on with the first step's weights.
+        torch.autocast_increment_nesting()
         if torch.autocast_decrement_nesting() == 0:
             torch.clear_autocast_cache()
         if self._inference is not None:

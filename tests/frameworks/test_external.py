@@ -106,6 +106,23 @@ def test_a_task_leaves_no_cast_weight_in_autocasts_cache():
     assert task() == 4
 
 
+@pytest.mark.parametrize("caller", [contextlib.nullcontext, lambda: torch.autocast("cpu")])
+def test_a_loop_under_autocast_learns_as_it_does_with_nothing_carried(caller):
+    def losses():
+        weight = torch.ones(1, 1, requires_grad=True)
+        optimizer, seen = torch.optim.SGD([weight], lr=0.125), []
+        for _ in range(3):
+            with torch.autocast("cpu"):
+                loss = weight @ weight
+            optimizer.zero_grad(), loss.backward(), optimizer.step()
+            seen.append(loss.item())
+        return seen
+
+    with caller():
+        task = propagate(losses, also=external.ALL)
+    assert on_new_thread(task) == on_new_thread(losses) == [1, 0.5625, 0.31640625]
+
+
 def test_numpys_callback_comes_along():
     calls = []
     with np.errstate(divide="call", call=lambda *args: calls.append(args[0])):
