@@ -17,7 +17,7 @@ LAYERS = [
     {"_pure", "_native_core"},
     {"_backend"},
     {"_variables", "_context_edits", "_config", "_listing", "_save_options"},
-    {"_reads"},
+    {"_reads", "_frameworks"},
     {"_carry"},
     {"_caches"},
     {"_pickling", "_c_api"},
@@ -78,7 +78,7 @@ def test_the_native_core_imports_only_the_bottom_layer():
 
 
 def test_private_packages_load_nothing_by_themselves():
-    for package in ("_caches", "_carry", "_reads", "_pure"):
+    for package in ("_caches", "_carry", "_frameworks", "_reads", "_pure"):
         assert list(imports_of(f"hotscope.{package}")) == []
 
 

@@ -32,7 +32,14 @@ IS_DEBUGGING = _debug.strip().lower() in ("1", "true", "yes", "on")
 if not IS_DEBUGGING and _debug.strip().lower() not in ("", "0", "false", "no", "off"):
     raise ImportError(f"HOTSCOPE_DEBUG must be 1, 0 or empty, not {_debug!r}")
 
+# The label of a scope that is meant to stay open until its thread ends.
+ADOPTED = "adopted snapshot"
+
 NO_ENTRY = "no entry for these arguments"
+
+# One tuple of (module, probe, idle), which `_caches.tracers` replaces as it meets frameworks. A
+# trace may be running if `module` is None or imported, and `probe()` is true and is not `idle`.
+trace_probes: "list[tuple[tuple[str | None, Any, object], ...]]" = [()]
 
 
 class Unset:
@@ -71,6 +78,7 @@ _UPWARD = {
     "ContextKey": "_caches.keys",
     "External": "_reads.externals",
     "KeyBuilder": "_caches.builders",
+    "adopt": "_carry.snapshots",
     "announce_trace_state": "_caches.inner_caches",
     "are_matching_nans": "_equality",
     "assign_in_context": "_context_edits",
@@ -92,6 +100,7 @@ _UPWARD = {
     "options_of": "_config",
     "place_of_caller": "_places",
     "prepare_contexts": "_context_edits",
+    "reason_not_to_cache": "_caches.tracers",
     "reduce_external": "_carry.pickles",
     "reduce_options": "_carry.pickles",
     "reduce_snapshot": "_carry.pickles",
@@ -181,14 +190,23 @@ def not_open_error(scope: object) -> ScopeError:
     return ScopeError(f"cannot leave {scope!r}: it is not open")
 
 
+_FOR_A_DEPENDENCY = (
+    'as a `def` dependency of FastAPI is, make it an `async def` and declare owner="context"'
+)
+
+
 def open_elsewhere_error(scope: object) -> ScopeError:
-    return ScopeError(f"cannot leave {scope!r}: this is not the thread that entered it")
+    return ScopeError(
+        f"cannot leave {scope!r}: this is not the thread that entered it; if a generator holds it "
+        f"that is resumed on a pool, {_FOR_A_DEPENDENCY}"
+    )
 
 
 def other_context_error(scope: object) -> ScopeError:
     return ScopeError(
         f"cannot leave {scope!r}: this is not the context that entered it; leave it in the same "
-        "task, or decorate the generator that holds it with hotscope.isolated"
+        "task, or decorate the generator that holds it with hotscope.isolated; "
+        f"if that is resumed on a pool, {_FOR_A_DEPENDENCY}"
     )
 
 

@@ -1,5 +1,6 @@
 """JAX's own caches, under `specialize` and under `follow`. docs/jax.md has the table."""
 
+import contextlib
 import functools
 import gc
 import random
@@ -10,11 +11,12 @@ import jax
 import jax.numpy as jnp
 import pytest
 from jax import lax
-from support import Value, changes, run_python, seeds, unique_name
+from support import Value, changes, seeds, unique_name
 from support.states import LEVEL, using_level
 
 import hotscope
 from hotscope import specialize
+from hotscope._frameworks import jax as internals
 from hotscope.integrations.jax import follow
 
 
@@ -189,6 +191,7 @@ def test_depends_on_covers_a_custom_rule_behind_a_warm_jit(kind):
 
 @pytest.mark.parametrize("kind", ["custom_vjp", "custom_jvp"])
 @pytest.mark.parametrize("compiler", [jax.jit, specialize(jax.jit)])
+@pytest.mark.usefixtures("each_implementation_of_rules")
 def test_follow_covers_a_custom_rule_that_has_a_jit_of_its_own(followed, kind, compiler):
     inner = with_rule(kind, followed[0], jax.jit)
     fast = compiler(lambda x: inner(x))
@@ -197,6 +200,7 @@ def test_follow_covers_a_custom_rule_that_has_a_jit_of_its_own(followed, kind, c
 
 @pytest.mark.parametrize("kind", ["custom_vjp", "custom_jvp"])
 @pytest.mark.parametrize("outer", [jax.jit, specialize(jax.jit), scan, jax.checkpoint])
+@pytest.mark.usefixtures("each_implementation_of_rules")
 def test_follow_gives_a_forward_rule_the_scope_that_its_function_was_called_in(
     followed, kind, outer
 ):
@@ -339,25 +343,6 @@ def test_a_trace_cache_around_a_warm_jit_needs_depends_on(followed):
     assert under_each(followed[0], hotscope.trace_cache(depends_on=followed)(bare)) == [1, 3, 1]
 
 
-@pytest.mark.slow
-def test_a_jax_that_lacks_a_private_name_is_refused_clearly():
-    code = """
-        import jax, hotscope, hotscope.integrations.jax, pytest
-
-        memoize = vars(jax._src.interpreters.partial_eval).pop("_memoize")
-        with pytest.raises(RuntimeError, match="has no partial_eval._memoize"):
-            hotscope.integrations.jax.follow(hotscope.Var("v", 0))
-        jax._src.interpreters.partial_eval._memoize = memoize
-
-        del jax.make_user_context
-        with pytest.raises(RuntimeError, match="user contexts differ"):
-            hotscope.integrations.jax.follow(hotscope.Var("v", 0))
-        assert jax._src.interpreters.partial_eval._memoize is memoize
-        assert hotscope.specialize(jax.jit)(lambda: 1)() == 1
-    """
-    assert "specialize cannot see into inner jits" in run_python(code).stderr
-
-
 @pytest.mark.parametrize("seed", seeds(12))
 @pytest.mark.parametrize("mode", ["specialize", "follow under jit", "follow alone"])
 def test_a_random_program_gives_what_it_does_uncompiled(followed, mode, seed):
@@ -402,3 +387,91 @@ def test_a_default_that_the_traced_function_changes_reaches_an_inner_jit():
         return first + 10 * second
 
     assert change(scale, 2.0, lambda: specialize(jax.jit)(forward)(ONE)) == 52
+
+
+SWITCHES = [name for name in ("custom_jvp3", "custom_vjp3") if hasattr(jax.config, f"jax_{name}")]
+
+
+@pytest.fixture(params=[None, *SWITCHES])
+def each_implementation_of_rules(request):
+    with internals.option(request.param)(True) if request.param else contextlib.nullcontext():
+        yield
+
+
+@pytest.mark.skipif(not hasattr(jax.custom_vjp, "defremat"), reason="JAX has no defremat")
+@pytest.mark.parametrize("outer", [jax.jit, lambda f: jax.checkpoint(jax.jit(f))])
+def test_follow_gives_the_rules_of_defremat_their_functions_scope(followed, outer):
+    scale = followed[0]
+    with internals.option("custom_vjp3")(True), internals.option("remat3")(True):
+        layer = jax.custom_vjp(lambda x: x * scale.get())
+        layer.defremat(
+            lambda x: (x * scale.get(), ()),
+            lambda _, x: (x * scale.get(), scale.get()),
+            lambda kept, g: (g * kept,),
+        )
+        assert jax.value_and_grad(outer(scale.scope(5.0)(lambda x: layer(x))))(ONE) == (5, 5)
+
+
+def test_a_backward_rule_needs_the_value_of_the_losss_scope_among_its_residuals(followed):
+    scale = followed[0]
+    for read, expected in [(lambda _: scale.get(), 1), (same, 5)]:
+        layer = jax.custom_vjp(lambda x: x)
+        layer.defvjp(lambda x: (x, scale.get()), lambda kept, g, read=read: (g * read(kept),))
+        assert jax.grad(scale.scope(5.0)(lambda x, layer=layer: layer(x)))(ONE) == expected
+
+
+def test_a_new_followed_value_retraces_unrelated_code_and_an_unfollowed_one_does_not(followed):
+    for scale, expected in [(followed[0], 4), (new_scale(), 2)]:
+        traces = []
+        for compiler in (jax.jit, specialize(jax.jit)):
+            unrelated = compiler(lambda x, traces=traces: traces.append(1) or x)
+            under_each(scale, functools.partial(unrelated, ONE), [1.0, 123.0])
+        assert len(traces) == expected
+
+
+def recorded(function):
+    with hotscope.record() as reads:
+        function()
+    return reads
+
+
+@pytest.mark.parametrize("name", EVERY_CONSTRUCT)
+def test_a_record_sees_behind_the_inner_caches_of_a_trace_that_begins_in_it(name):
+    scale = new_scale()
+    inner = EVERY_CONSTRUCT[name][0](lambda x: x * scale.get())
+    inner(ONE), jax.jit(inner)(ONE)
+    digests = set()
+    for value in (1.0, 3.0):
+        with scale.scope(value), hotscope.record() as reads:
+            lowered = jax.jit(lambda x: inner(x)).lower(ONE)
+        assert scale in reads.variables and lowered.compile()(ONE) == value
+        digests.add(reads.key().digest())
+    assert len(digests) == 2
+
+
+def test_a_record_leaves_a_warm_jit_warm_before_and_after_a_trace_and_what_it_compiled_too():
+    scale, traces = new_scale(), []
+    warm = jax.jit(lambda x: traces.append("warm") or x * scale.get())
+    cold = jax.jit(lambda x: traces.append("cold") or jnp.sin(x))
+    warm(ONE)
+    reads = recorded(lambda: (warm(ONE), cold(ONE), warm(ONE), cold(ONE), warm.lower(ONE)))
+    warm(ONE), cold(ONE)
+    assert traces == ["warm", "cold"] and scale not in reads.variables
+
+
+def test_a_record_around_a_warm_jit_has_the_followed_variables(followed):
+    warm = jax.jit(lambda x: x * followed[0].get())
+    warm(ONE), warm(ONE)
+    assert followed[0] in recorded(lambda: warm(ONE)).variables
+    assert recorded(int).variables == ()
+
+
+def test_a_record_inside_a_trace_and_a_specialized_call_inside_a_record():
+    scale, found = new_scale(), []
+    inner = jax.jit(lambda x: x * scale.get())
+    inner(ONE)
+    jax.jit(lambda x: found.append(recorded(lambda: inner(x))))(ONE)
+    fast = specialize(jax.jit)(lambda x: inner(x))
+    found += [scale.scope(3.0)(recorded)(lambda: found.append(recorded(lambda: fast(ONE))))]
+    assert [scale in reads.variables for reads in found] == [True] * 3
+    assert under_each(scale, lambda: fast(ONE)) == [1, 3, 1]

@@ -1,90 +1,137 @@
-"""Lets a trace of `specialize` see the reads behind its compiler's inner caches.
+"""Lets `specialize` and `record()` see the reads behind a compiler's inner caches.
 
 JAX keeps the trace of each inner `jit`, `scan` body or `cond` branch, and TensorFlow that of each
 inner `tf.function`. A hit on one of those would hide its reads from the recording, and would ignore
 a scope that the traced function has opened. So while a trace runs, those caches are also keyed on
 a number. Two moments get the same number only if they are in one trace, the same recordings listen,
 no default has changed, equal values are bound at the same levels, and the externals are equal.
+
+A `record()` block also spans calls outside any trace. Those have no number, and so stay warm.
 """
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-import logging
-import sys
+import warnings
 from collections.abc import Iterator
+from typing import Any
 
 from hotscope._backend import core
+from hotscope._frameworks import jax, versions
 from hotscope._reads.chains import visible_bindings, visible_values
 from hotscope._reads.externals import external_values
 from hotscope._reads.recordings import listening
-from hotscope._variables import default_changes
+from hotscope._variables import Var, default_changes
 
-from .jax_contexts import JaxContext
+from .tracers import is_tracing
+
+followed_by_jax: list[Var[Any]] = []
 
 _unused_numbers = itertools.count(1)
-# For each trace that is running, the numbers of the states that it has been in.
+# For each trace or block that is running, the numbers of the states that it has been in.
 _numbers: dict[core.Recording, dict[object, int]] = {}
-# JAX's, under that name, or None if it cannot have one.
-_contexts: dict[str, JaxContext | None] = {}
+# Those of the recordings that belong to `record()`.
+_blocks: set[core.Recording] = set()
+# The part of JAX's keys that holds the number, under "jax"; None if it cannot have one.
+_key_parts: dict[str, Any] = {}
 
 
 def prepare() -> None:
-    """Call outside any trace, and as early as can be, since JAX then retraces everything once."""
-    jax = sys.modules.get("jax")
-    if "jax" in _contexts or not hasattr(jax, "jit"):
+    if "jax" in _key_parts or not (jax.private("config") and versions.imported("jax")):
         return
     try:
-        _contexts.setdefault("jax", JaxContext(jax))
-    except RuntimeError as error:
-        _contexts.setdefault("jax", None)
-        logging.getLogger("hotscope").warning("specialize cannot see into inner jits: %s", error)
+        _key_parts.setdefault("jax", jax.integer_key_part())
+    except (AttributeError, RuntimeError) as error:
+        _key_parts.setdefault("jax", None)
+        warnings.warn(
+            "specialize and record() cannot see the reads of an inner jit, scan or cond, so their "
+            f"results may be stale unless depends_on lists those variables: {error}",
+            RuntimeWarning,
+            stacklevel=2,
+        )
 
 
 @contextlib.contextmanager
-def hidden_from(recording: core.Recording) -> Iterator[None]:
-    """Keep what inner caches hold from the trace that `recording` is about to listen to."""
-    recording.is_observing = _contexts.get("jax") is not None
+def hidden_from(recording: core.Recording, *, is_block: bool = False) -> Iterator[None]:
+    """Keep what inner caches hold from the trace or block that `recording` is about to hear."""
+    recording.is_observing = _key_parts.get("jax") is not None
     try:
         _numbers[recording] = {}
+        if is_block:
+            _blocks.add(recording)
         yield
     finally:
         _numbers.pop(recording, None)
+        _blocks.discard(recording)
 
 
 def announce_trace_state() -> None:
     """JAX cannot ask, so a core calls this when what JAX holds for a thread is out of date."""
-    if (context := _contexts.get("jax")) is not None:
-        context.set_here(_TraceState() if core.is_observed() else context.unbound)
+    if (part := _key_parts.get("jax")) is not None:
+        part.set_local(_TraceState(part.get_global()) if core.is_observed() else jax.unset())
 
 
-class _TraceState:
+class _TraceState(int):
     """Stands for the number of whatever state its thread is in when JAX first looks at it.
 
     Until then the thread can change at no cost. After that, its next change brings a new object.
+    With the number 0 it equals the plain int that JAX has in its place outside any recording.
     """
 
-    __slots__ = ("_number",)
+    _number: int | None = None
+    # The state's number inside a trace, if a predecessor has worked that out.
+    _number_in_trace = 0
 
-    def __init__(self) -> None:
-        self._number: int | None = None
-
-    def __hash__(self) -> int:
+    def _settled_number(self) -> int:
         if self._number is None:
-            number = state_number()
+            self._number = self._settle()
             core.announce_next_change()
-            self._number = number
         return self._number
 
+    def _settle(self) -> int:
+        if not _is_only_in_blocks():
+            return _number_of_state()
+        # Nothing tells us when a trace begins or ends, so each look gets an object of its own.
+        part = _key_parts["jax"]
+        successor = _TraceState(part.get_global())
+        number = 0
+        if is_tracing("jax"):
+            number = self._number_in_trace or _number_of_state()
+        else:
+            for variable in followed_by_jax:  # A warm call may depend on any of them.
+                variable._read()
+        successor._number_in_trace = number or self._number_in_trace
+        if part.get_local() is self:
+            part.set_local(successor)
+        return number
+
+    def __hash__(self) -> int:
+        return -self._settled_number() or int.__hash__(self)
+
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _TraceState) and hash(self) == hash(other)
+        others = other._settled_number() if isinstance(other, _TraceState) else 0
+        return self._settled_number() == others and int.__eq__(self, other) is True
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
 
-def state_number() -> int:
-    """Return what an inner cache must key on, which is 0 outside a trace."""
-    if not _numbers:
+def state_number(framework: str) -> int:
+    """Return what an inner cache of `framework` must key on, which is 0 outside a trace."""
+    if not _numbers or (_is_only_in_blocks() and not is_tracing(framework)):
         return 0
+    return _number_of_state()
+
+
+def _is_only_in_blocks() -> bool:
+    if not _blocks:
+        return False
+    observers = {recording for recording in listening() if recording in _numbers}
+    return bool(observers) and observers <= _blocks
+
+
+def _number_of_state() -> int:
     numbers = next((found for r in listening() if (found := _numbers.get(r)) is not None), None)
     if numbers is None:
         return 0

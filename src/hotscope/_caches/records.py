@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 from hotscope._backend import core
@@ -9,6 +10,7 @@ from hotscope._common import exported
 from hotscope._reads.externals import External, external_values, is_in_force
 from hotscope._variables import Var
 
+from . import inner_caches
 from .builders import KeyBuilder, MembershipSource
 from .keys import ContextKey
 
@@ -40,21 +42,19 @@ class Reads:
         if self._recording.level:
             raise core.ScopeError("a record() is for one block; call it again for another")
         self._externals_before = external_values()
-        self._recording.__enter__()
-        try:
+        inner_caches.prepare()
+        with contextlib.ExitStack() as cleanup:
+            cleanup.enter_context(self._recording)
+            cleanup.enter_context(inner_caches.hidden_from(self._recording, is_block=True))
             self._scope.__enter__()
-        except BaseException:
-            self._recording.__exit__()
-            raise
+            self._cleanup = cleanup.pop_all()
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         self._scope.__exit__(None, None, None)
-        try:
+        with self._cleanup:
             self._recording.catch_up()
             self._settle()
-        finally:
-            self._recording.__exit__()
 
     def _settle(self) -> None:
         values: dict[Any, Any] = {}

@@ -39,9 +39,11 @@ def values_of(snapshot: core.Snapshot) -> dict[core.Variable[Any], Any]:
     return visible_values(snapshot._head) | visible_values(snapshot._context_head)
 
 
-def changed_defaults() -> dict[Any, Any]:
+def changed_defaults(*, local_too: bool = False) -> dict[Any, Any]:
     """Return the defaults that are not the declared ones, of the variables that propagate."""
-    touched = [v for v in list(core.registry.values()) if v._default_set_in and v.propagate]
+    touched = [
+        v for v in list(core.registry.values()) if v._default_set_in and (local_too or v.propagate)
+    ]
     return {v: default for v in touched if (default := v._get_default()) is not v._declared_default}
 
 

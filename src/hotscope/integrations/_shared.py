@@ -19,6 +19,13 @@ def import_framework(package: str, title: str) -> Any:
         ) from error
 
 
+def trial_variable() -> Var[int]:
+    """Return the variable with which a framework is tried, on a version that was not tested."""
+    variable = Var("hotscope.integrations.trial", 0)
+    variable._is_ours = False  # or Dynamo would not trace its scopes
+    return variable
+
+
 def followable(things: Iterable[Any]) -> tuple[Var[Any], ...]:
     """Return the variables among `things`, or raise if one could not be part of a key now."""
     variables = with_options(things)

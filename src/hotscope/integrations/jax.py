@@ -10,22 +10,25 @@ with the trace that called the function. By then a scope inside that trace has e
 from __future__ import annotations
 
 import functools
-import sys
+from collections.abc import Callable
 from typing import Any
 
 from hotscope._backend import core
-from hotscope._caches.jax_contexts import JaxContext
+from hotscope._caches.inner_caches import followed_by_jax
 from hotscope._carry.snapshots import with_values_of
 from hotscope._config import Config
+from hotscope._frameworks import jax as internals
+from hotscope._frameworks import versions
 from hotscope._locks import RenewedLock
+from hotscope._reads.recordings import untracked
 from hotscope._variables import Stack, Var
 
-from ._shared import followable, import_framework
+from ._jax_trials import trials
+from ._shared import followable, import_framework, trial_variable
 
 __all__ = ["follow"]
 
 _lock = RenewedLock()
-_followed: set[Var[Any]] = set()
 
 
 def follow(*variables: Var[Any] | Config) -> None:
@@ -35,14 +38,19 @@ def follow(*variables: Var[Any] | Config) -> None:
     everything, as JAX's own options do. Calling it again for a variable is harmless. From now on,
     a value that cannot be part of a key is refused wherever it is given.
 
+    On a version of JAX that hotscope was not tested on, the first call tries each construct, and
+    gives a `RuntimeWarning` that names those that do not follow.
+
     Raises:
         TypeError: An argument is no variable or `Config`, or a value in force is unhashable.
         ValueError: One has `owner="context"`.
-        RuntimeError: Another thread has one of them bound, or this JAX lacks what is needed.
+        RuntimeError: Another thread has one of them bound, or this JAX is too old, or its `jit`
+            cannot be made to follow.
     """
-    jax = import_framework("jax", "JAX")
+    import_framework("jax", "JAX")
+    versions.require_version("JAX", internals.version(), internals.OLDEST)
     with _lock.current:
-        fresh = [variable for variable in followable(variables) if variable not in _followed]
+        fresh = [variable for variable in followable(variables) if variable not in followed_by_jax]
         for variable in fresh:
             if variable.owner == "context":
                 raise ValueError(
@@ -54,35 +62,45 @@ def follow(*variables: Var[Any] | Config) -> None:
                     f"cannot follow {variable.name!r} while another thread has it bound or set, "
                     "whose traces would be filed under the default; call follow() at import"
                 )
-        tracing: Any = sys.modules.get("jax._src.interpreters.partial_eval")
-        if not hasattr(tracing, "_memoize"):
-            raise RuntimeError(
-                f"hotscope cannot reach the custom derivatives of JAX {jax.__version__}, which has "
-                "no partial_eval._memoize as 0.10 does"
-            )
+        failed = _connect() if fresh and not followed_by_jax else []
         for variable in fresh:
-            _follow(jax, variable)
-            if len(_followed) == 1:
-                tracing._memoize = functools.partial(_memoize_late_rule, tracing._memoize)
+            _follow(variable)
+    versions.warn_of_failures("JAX", internals.version(), failed)
 
 
-def _memoize_late_rule(memoize: Any, rule: Any) -> Any:
-    return memoize(with_values_of(tuple(_followed), rule))
+@functools.cache
+def _connect() -> list[str]:
+    """Patch JAX, and return the constructs that do not follow on this version."""
+    variable = None if internals.is_tested() else trial_variable()
+    if variable is not None:
+        _follow(variable)
+    internals.wrap_forward_rules(_under_values_of_now)
+    if variable is None:
+        return []
+    try:
+        with untracked():
+            return versions.failing(trials(variable))
+    finally:
+        followed_by_jax.remove(variable)
 
 
-def _follow(jax: Any, variable: Var[Any]) -> None:
-    bound = JaxContext(jax)
+def _under_values_of_now(rule: Callable[..., Any]) -> Callable[..., Any]:
+    return with_values_of(tuple(followed_by_jax), rule)
+
+
+def _follow(variable: Var[Any]) -> None:
+    bound = internals.new_key_part(None)
     # A stack's default counts beneath what a thread has pushed, so that must not override it.
-    default = JaxContext(jax) if isinstance(variable, Stack) else bound
+    default = internals.new_key_part(None) if isinstance(variable, Stack) else bound
     selection = core.selection_of((variable,))
 
     def push_default() -> None:
         # Of two threads that set a default, the last to push reads the one that stays.
         with _lock.current:
-            default.set_for_all(selection.key_of((variable._get_default(),)))
+            default.set_global(selection.key_of((variable._get_default(),)))
 
     variable._needs_key = True
     variable._default_followers += (push_default,)
     push_default()
-    core.Follower(variable, bound.set_here, bound.unbound).start()
-    _followed.add(variable)
+    core.Follower(variable, bound.set_local, bound.get_local()).start()
+    followed_by_jax.append(variable)

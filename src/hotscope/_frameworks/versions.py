@@ -1,0 +1,59 @@
+"""Whether a framework is in use, and whether its version is one that the tests have run on."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Mapping
+    from typing import Any
+
+
+def imported(package: str) -> Any:
+    """Return `package` if the program has finished importing it, and else None."""
+    module = sys.modules.get(package)
+    spec = getattr(module, "__spec__", None)
+    return None if getattr(spec, "_initializing", False) else module
+
+
+def require_version(title: str, version: str, oldest: str) -> None:
+    if _major_minor_patch(version) < _major_minor_patch(oldest):
+        raise RuntimeError(
+            f"hotscope needs {title} {oldest} or newer for this, and found {version}. "
+            "Nothing was changed"
+        )
+
+
+def _major_minor_patch(version: str) -> list[int]:
+    import re
+
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+
+
+def is_tested(version: str, tested: Iterable[str]) -> bool:
+    """A build's label, as in 2.13.0+cpu, does not count. A patch release or a nightly does."""
+    return version.partition("+")[0] in tested
+
+
+def failing(trials: Mapping[str, Callable[[], bool]]) -> list[str]:
+    """Return the names of the trials that return False or raise."""
+    failed = []
+    for name, trial in trials.items():
+        try:
+            if not trial():
+                failed.append(name)
+        except Exception as error:
+            failed.append(f"{name} ({type(error).__name__}: {str(error).partition(chr(10))[0]})")
+    return failed
+
+
+def warn_of_failures(title: str, version: str, failed: list[str]) -> None:
+    if failed:
+        warnings.warn(
+            f"hotscope has not been tested on {title} {version}, and there these do not follow "
+            f"its variables, so they may give wrong results: {'; '.join(failed)}",
+            RuntimeWarning,
+            stacklevel=3,
+        )
