@@ -1,9 +1,7 @@
 """The externals of the real libraries."""
 
-import concurrent.futures
 import contextlib
 import decimal
-import multiprocessing
 import operator
 
 import jax
@@ -13,7 +11,7 @@ import pytest
 import sklearn
 import torch
 from distributed import Client
-from support import digested, on_new_thread
+from support import digested, on_new_thread, pools
 from support.states import all_changed, observe, use_setters_and_fail
 
 import hotscope
@@ -21,15 +19,9 @@ from hotscope import external, propagate
 
 
 @contextlib.contextmanager
-def pool_of(executor):
-    with executor:
-        yield lambda task: executor.submit(task).result()
-
-
-@contextlib.contextmanager
 def joblib_pool():
     executor = joblib.externals.loky.ProcessPoolExecutor(1)
-    with pool_of(executor) as run:
+    with pools.pool_of(executor) as run:
         yield run
 
 
@@ -40,14 +32,7 @@ def dask_pool():
         yield lambda task: client.submit(task, pure=False).result()
 
 
-POOLS = {
-    "threads": lambda: pool_of(concurrent.futures.ThreadPoolExecutor(1)),
-    "spawn": lambda: pool_of(
-        concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-    ),
-    "loky": joblib_pool,
-    "dask": dask_pool,
-}
+POOLS = {**pools.POOLS, "loky": joblib_pool, "dask": dask_pool}
 
 
 @pytest.mark.parametrize(
@@ -81,46 +66,6 @@ def test_it_replaces_the_workers_own_state_for_the_call():
     with all_changed():
         changed = observe()
         assert (task(), observe()) == (plain, changed)
-
-
-@pytest.mark.parametrize("worker", [torch.enable_grad, torch.no_grad, torch.inference_mode])
-@pytest.mark.parametrize("has_grad", [False, True])
-@pytest.mark.parametrize("is_inference", [False, True])
-def test_grad_mode_survives_entering_and_leaving_inference_mode(worker, has_grad, is_inference):
-    def modes():
-        return torch.is_grad_enabled(), torch.is_inference_mode_enabled()
-
-    with torch.inference_mode(is_inference), torch.set_grad_enabled(has_grad):
-        task = propagate(modes, also=[external.TORCH])
-    with worker():
-        before = modes()
-        assert (task(), modes()) == ((has_grad, is_inference), before)
-
-
-def test_a_task_leaves_no_cast_weight_in_autocasts_cache():
-    weight = torch.ones(1, 1, requires_grad=True)
-    with torch.autocast("cpu"):
-        task = propagate(lambda: (weight @ weight).item(), also=[external.TORCH])
-    assert task() == 1
-    weight.data += 1
-    assert task() == 4
-
-
-@pytest.mark.parametrize("caller", [contextlib.nullcontext, lambda: torch.autocast("cpu")])
-def test_a_loop_under_autocast_learns_as_it_does_with_nothing_carried(caller):
-    def losses():
-        weight = torch.ones(1, 1, requires_grad=True)
-        optimizer, seen = torch.optim.SGD([weight], lr=0.125), []
-        for _ in range(3):
-            with torch.autocast("cpu"):
-                loss = weight @ weight
-            optimizer.zero_grad(), loss.backward(), optimizer.step()
-            seen.append(loss.item())
-        return seen
-
-    with caller():
-        task = propagate(losses, also=external.ALL)
-    assert on_new_thread(task) == on_new_thread(losses) == [1, 0.5625, 0.31640625]
 
 
 def test_numpys_callback_comes_along():

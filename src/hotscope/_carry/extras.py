@@ -33,7 +33,7 @@ def check_copy_context(copy_context: object) -> None:
 
 
 def capture(externals: tuple[External[Any], ...]) -> States:
-    return tuple([(external, external._read()) for external in externals])
+    return tuple([(external, external._for_worker(external._read())) for external in externals])
 
 
 def run_under(states: States, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -58,7 +58,7 @@ class _StepsUnder:
 
     def _step(self, method: Any, args: tuple[Any, ...]) -> Any:
         result = method(*args)
-        self._states = tuple([(external, external._peek()) for external, _ in self._states])
+        self._states = tuple([(e, e._for_worker(e._peek())) for e, _ in self._states])
         return result
 
 

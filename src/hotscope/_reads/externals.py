@@ -35,9 +35,11 @@ class External(Generic[T]):
         TypeError: An argument has the wrong type.
     """
 
-    __slots__ = ("_get", "_key", "_module", "_name", "_scope")
+    __slots__ = ("_for_worker", "_get", "_key", "_module", "_name", "_scope")
     __module__ = "hotscope.external"
 
+    # Adds to a value what a worker needs to know of its origin, which is no part of a key.
+    _for_worker: Callable[[T], T]
     _get: Callable[[], T]
     _key: Callable[[Any], object] | None
     _module: str
@@ -67,6 +69,7 @@ class External(Generic[T]):
         fresh = super().__new__(cls)
         fresh._name, fresh._module = name, frame.f_globals.get("__name__", "__main__")
         fresh._get, fresh._scope, fresh._key = get, scope, key
+        fresh._for_worker = lambda value: value
         declared: External[T] = core.registry.setdefault(name, fresh)
         if declared._kind != cls._kind or declared._module != fresh._module:
             raise ValueError(
