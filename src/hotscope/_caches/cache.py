@@ -47,6 +47,7 @@ _NEEDED_BY_A_MISS = (
     "describe_change",
     "kind_of",
     "log_miss",
+    "reason_not_to_cache",
     "token_for_unhashable",
 )
 

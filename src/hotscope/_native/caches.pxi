@@ -256,6 +256,13 @@ cdef class Cache:
             upward.log_miss(self)
         return 0
 
+    cdef int set_reason(self, reason) except -1:
+        with cython.critical_section(self):
+            released = self.reason
+            self.reason = reason
+        del released
+        return 0
+
     cdef inline Flight board(self, Flight flight, Py_hash_t call_hash):
         """Lists `flight`, or returns the one that is already working on these arguments."""
         cdef hs_link *link

@@ -4,6 +4,8 @@ cdef extern from "Python.h":
     object PyObject_GenericGetDict(object instance, void *context)
     object PyMethod_New(object function, object instance)
 
+cdef list trace_probes = common.trace_probes
+
 
 @cython.final
 @cython.internal
@@ -149,6 +151,10 @@ cdef int end_call(
 
 
 cdef inline int store_result(Flight flight, Call *call, result) except -1:
+    if not is_plain_data(result) and may_be_tracing():
+        reason = upward.reason_not_to_cache(result)
+        if reason is not None:
+            return flight.cache.set_reason(reason)
     entry = flight.cache.entry_from(flight.recording, flight.arguments, result)
     if entry.selection.memo is None and not upward.confirm_externals(flight.cache, entry.key):
         return 0
@@ -157,6 +163,41 @@ cdef inline int store_result(Flight flight, Call *call, result) except -1:
         if not entry.key._functions:
             flight.reason = None
     return flight.cache.add(entry, call)
+
+
+cdef inline bint is_atom(value) noexcept:
+    return (
+        value is None
+        or type(value) is int
+        or type(value) is str
+        or type(value) is float
+        or type(value) is bool
+    )
+
+
+cdef inline bint is_plain_data(result) noexcept:
+    """Whether it is quicker to see that it holds no tracer than to ask the frameworks."""
+    cdef Py_ssize_t i
+    if type(result) is not tuple:
+        return is_atom(result)
+    if len(<tuple>result) > 16:
+        return False
+    for i in range(len(<tuple>result)):
+        if not is_atom(<object>PyTuple_GET_ITEM(result, i)):
+            return False
+    return True
+
+
+cdef inline bint may_be_tracing() except -1:
+    cdef tuple row, rows = <tuple>trace_probes[0]
+    cdef Py_ssize_t i
+    for i in range(len(rows)):
+        row = <tuple>PyTuple_GET_ITEM(rows, i)
+        if row[0] is None or row[0] in <dict>modules:
+            answer = row[1]()
+            if answer is not row[2] and answer:
+                return True
+    return False
 
 
 cdef enable_vectorcall(CachedFunction sample):

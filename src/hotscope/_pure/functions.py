@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
-from hotscope._common import upward
+from hotscope._common import trace_probes, upward
 
 from . import recordings
 from .audiences import audience
@@ -14,6 +15,9 @@ from .caches import Cache, claim, find
 from .entries import Call, new_entry
 from .flights import Flight
 from .keys import Key
+
+# These hold no tracer, so no framework need be asked whether it is tracing.
+_ATOMS = type(None), bool, int, float, str
 
 
 def cached_function(cache: Cache, function: Callable[..., Any], /) -> Callable[..., Any]:
@@ -64,7 +68,10 @@ def _begin(cache: Cache, flight: Flight) -> None:
 def _store(cache: Cache, flight: Flight, result: Any) -> None:
     recording = flight.recording
     recordings.finish(recording)
-    if not recording.is_spoiled:
+    may_hold_tracer = type(result) not in _ATOMS and _may_be_tracing()
+    if may_hold_tracer and (reason := upward.reason_not_to_cache(result)) is not None:
+        cache._reason = reason
+    elif not recording.is_spoiled:
         entry = new_entry(*recording.key(), result, recording.effects())
         if entry.selection._memo is None and not upward.confirm_externals(cache, entry.key):
             return
@@ -74,6 +81,13 @@ def _store(cache: Cache, flight: Flight, result: Any) -> None:
             # The entry keeps the reason's values alive anyway. One with a key function may change.
             entry.key, flight._reason = in_force, flight._reason if in_force._functions else None
         cache.store(entry)
+
+
+def _may_be_tracing() -> bool:
+    for module, probe, idle in trace_probes[0]:
+        if (module is None or module in sys.modules) and (answer := probe()) is not idle and answer:
+            return True
+    return False
 
 
 def _have_very_same_values(a: Key, b: Key) -> bool:
