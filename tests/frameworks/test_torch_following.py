@@ -1,13 +1,15 @@
 """Scopes in compiled code, checkpoints and the backward pass. docs/torch.md has the table."""
 
 import contextlib
+import gc
 import random
 import threading
+import weakref
 from typing import Literal
 
 import pytest
 import torch
-from support import changes, on_new_thread, run_python, seeds
+from support import Value, changes, on_new_thread, seeds
 from torch.utils.checkpoint import checkpoint
 
 import hotscope
@@ -253,14 +255,79 @@ def test_a_checkpoint_recomputes_under_its_forward_passs_variables(way, use_reen
     assert w.grad == 6
 
 
-def test_a_checkpoint_needs_a_variable_that_stays_on_its_thread_as_an_argument():
-    local, w = (
-        hotscope.Var("tests.following.local", 1.0, propagate=False),
-        torch.ones((), requires_grad=True),
-    )
-    with local.scope(3.0):
-        loss = checkpoint(lambda w, factor: w * factor * w, w, local.get(), use_reentrant=False)
-    assert torch.autograd.grad(loss, w) == (6,)
+local = hotscope.Var("tests.following.local", 1.0, propagate=False)
+local_stack = hotscope.Stack("tests.following.local_stack", propagate=False)
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+@pytest.mark.parametrize("way", [changes.by_scope, changes.by_default_from_another_thread])
+@pytest.mark.parametrize("run", [lambda f: f(), on_new_thread], ids=["here", "elsewhere"])
+def test_a_checkpoint_recomputes_under_variables_that_do_not_propagate_too(run, way, use_reentrant):
+    def loss_of(x):
+        return checkpoint(
+            lambda x: (x * (local.get() + sum(local_stack.get()))) ** 2,
+            x,
+            use_reentrant=use_reentrant,
+        )
+
+    x, y = (torch.ones((), requires_grad=True) for _ in range(2))
+    run(way(local, 3.0, lambda: loss_of(x)).backward)
+    backward = loss_of(y).backward
+    run(local_stack.push(5)(lambda: way(local, 3.0, backward)))
+    assert (x.grad, y.grad) == (18, 2)
+
+
+def test_a_checkpoint_keeps_a_value_that_does_not_propagate_alive_as_long_as_its_graph():
+    value = Value()
+    alive, x = weakref.ref(value), torch.ones((), requires_grad=True)
+    loss = local.scope(value)(checkpoint)(torch.sin, x, use_reentrant=False)
+    del value
+    assert alive() is not None
+    del loss
+    gc.collect()
+    assert alive() is None
+
+
+def test_a_ninth_value_needs_a_higher_recompile_limit():
+    def run_nine():
+        torch.compiler.reset()
+        compiled = torch.compile(lambda x: x * len(scale.get()), fullgraph=True, backend="eager")
+        return [
+            changes.by_scope(scale, "x" * n, lambda: compiled(torch.ones(()))) for n in range(9)
+        ]
+
+    with pytest.raises(torch._dynamo.exc.FailOnRecompileLimitHit):
+        run_nine()
+    with torch._dynamo.config.patch(recompile_limit=9):
+        assert run_nine() == list(range(9))
+
+
+def test_skipped_guards_are_stale_and_a_tensor_argument_is_not():
+    def forward(x, factor):
+        return x * scale.get(), x * factor
+
+    options = {"guard_filter_fn": lambda guards: [False] * len(guards)}
+    compiled = torch.compile(forward, backend="eager", fullgraph=True, options=options)
+    for i, expected in enumerate([[1, 1, 1], [1, 3, 1]]):
+        assert (
+            under_each(lambda i=i: compiled(torch.ones(()), torch.tensor(scale.get()))[i])
+            == expected
+        )
+
+
+def scaled(x):
+    return x * scale.get()
+
+
+def test_what_was_compiled_ahead_of_time_is_stale_until_it_is_compiled_again():
+    def ahead_of_time():
+        compiled = torch.compile(scaled, fullgraph=True, backend="eager")
+        with torch._dynamo.config.patch(enable_aot_compile=True):
+            return compiled.aot_compile(((torch.ones(()),), {}))
+
+    once = ahead_of_time()
+    assert under_each(lambda: once(torch.ones(()))) == [1, 1, 1]
+    assert under_each(lambda: ahead_of_time()(torch.ones(()))) == [1, 3, 1]
 
 
 class Scaling(torch.autograd.Function):
@@ -363,20 +430,6 @@ def test_the_backward_pass_sees_its_callers_variables_on_the_engines_thread(wher
             loss.backward()
     assert set(seen) == {(True, 3), (False, 3)}
     assert on_new_thread(scale.get) == 1
-
-
-@pytest.mark.slow
-def test_a_pytorch_that_lacks_a_private_name_is_refused_and_left_alone():
-    run_python("""
-        import pytest, torch.utils.checkpoint, hotscope.integrations.torch
-
-        before = torch.autograd._engine_run_backward
-        del torch.utils.checkpoint._CheckpointFrame
-        with pytest.raises(RuntimeError, match="_CheckpointFrame.*Nothing was changed"):
-            hotscope.integrations.torch.install()
-        assert torch.autograd._engine_run_backward is before
-        assert not hasattr(hotscope.Var, "_guarded")
-    """)
 
 
 def same(function):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Protocol, overload
 from hotscope._carry import pickles
 from hotscope._common import exported
 
+from . import pytrees
 from .cache import Controls, Settings, checked_settings
 from .variants import Compiler, Dispatcher
 
@@ -60,6 +61,8 @@ def specialize(
 def _specialized(compiler: Compiler, settings: Settings, function: Callable[..., Any]) -> Any:
     if isinstance(function, (staticmethod, classmethod)):
         return type(function)(_specialized(compiler, settings, function.__func__))
+    if pytrees.is_tree(function) and callable(function) and pytrees.is_tree(compiler(function)):
+        return _Models(compiler, settings, function)(function)
     dispatcher = Dispatcher(compiler, function, settings)
     return Controls(dispatcher.cache, settings).expose_on(Specialized(dispatcher), function)
 
@@ -84,23 +87,29 @@ class Specialized:
     def __get__(self, instance: object, owner: type | None = None, /) -> Any:
         if instance is None or self._adapt is not None:
             return self
+        keeps_trees = pytrees.is_tree(instance) and pytrees.is_tree(self._dispatcher.sample)
+        return self._bound_to(instance, keeps_trees)
 
+    def _bound_to(self, instance: object, as_tree: bool = True) -> Specialized:
         # The compiler binds it, since tf.function keeps a function for each instance.
         def bind(compiled: Any) -> Any:
             if hasattr(type(compiled), "__get__"):
                 return compiled.__get__(instance, type(instance))
             return MethodType(compiled, instance)
 
-        bound = Specialized(self._dispatcher, bind)
+        bound = (_SpecializedTree if as_tree else Specialized)(self._dispatcher, bind)
         wrapped = MethodType(self._dispatcher.function, instance)
         vars(bound).update(vars(self), _adapt=bind, __wrapped__=wrapped, _owner=(self, instance))
+        if as_tree:
+            vars(bound).update(_tree=instance, _rebuild=self._bound_to)
         return bound
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not callable(getattr(self._dispatcher.sample, name, None)):
-            raise AttributeError(f"a specialized function has no attribute {name!r}")
-        adapt = self._adapt or (lambda compiled: compiled)
-        return Specialized(self._dispatcher, lambda compiled: getattr(adapt(compiled), name))
+        if not name.startswith("_"):
+            adapt = self._adapt or (lambda compiled: compiled)
+            if callable(getattr(adapt(self._dispatcher.sample), name, None)):
+                return Specialized(self._dispatcher, lambda made: getattr(adapt(made), name))
+        raise AttributeError(f"a specialized function has no attribute {name!r}")
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         names = vars(self)
@@ -134,3 +143,42 @@ class Specialized:
         if function is dispatcher.function:
             return self
         return _specialized(dispatcher.compiler, dispatcher.settings, function)
+
+
+class _SpecializedTree(Specialized):
+    """A model, or a method of one, under a compiler that `pytrees` describes."""
+
+    __slots__ = ()
+    _tree: Any
+    _rebuild: Callable[[Any], Specialized]
+
+    def __init__(self, dispatcher: Dispatcher, adapt: Callable[[Any], Any]) -> None:
+        pytrees.register(_SpecializedTree)
+        super().__init__(dispatcher, adapt)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if not isinstance(models := self._rebuild, _Models):
+            return super().__reduce__()
+        maxsize, depends_on, _ = self._dispatcher.settings
+        return pickles.reduce_specialized(models.compiler, maxsize, depends_on, self._tree)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self._rebuild(copy.deepcopy(self._tree, memo))
+
+
+class _Models:
+    """Specializes a model, and the copies of it that JAX's transformations make, on one cache."""
+
+    def __init__(self, compiler: Compiler, settings: Settings, model: Any) -> None:
+        self.compiler = compiler
+        call = functools.partial(pytrees.call)
+        vars(call)["__qualname__"] = getattr(model, "__qualname__", type(model).__qualname__)
+        for_any_model = functools.partial(pytrees.for_any_model, compiler)
+        self._dispatcher = Dispatcher(for_any_model, call, settings)
+        self._controls = Controls(self._dispatcher.cache, settings)
+
+    def __call__(self, model: Any) -> Any:
+        adapt = functools.lru_cache(maxsize=8)(lambda compile_model: compile_model(model))
+        specialized = _SpecializedTree(self._dispatcher, adapt)
+        vars(specialized).update(_tree=model, _rebuild=self)
+        return self._controls.expose_on(specialized, model)

@@ -87,3 +87,13 @@ def _cached(settings: Settings, function: Callable[..., Any]) -> Any:
     if isinstance(function, FunctionType):
         vars(cached).update(vars(function))
     return Controls(cache, settings).expose_on(cached, function)
+
+
+def is_cached_function(thing: object) -> bool:
+    """A wrapper of one is not, though `functools.wraps` gives it the same attributes."""
+    if type(thing) is FunctionType:
+        return thing.__code__ is getattr(_SAMPLE, "__code__", None)
+    return type(thing) is type(_SAMPLE)
+
+
+_SAMPLE = core.cached_function(core.Cache("", None, ()), object)

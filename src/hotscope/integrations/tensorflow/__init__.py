@@ -6,7 +6,9 @@ import threading
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from hotscope.integrations._shared import followable
+from hotscope._frameworks import tensorflow as internals
+from hotscope._frameworks import versions
+from hotscope.integrations._shared import followable, import_framework
 
 from . import _contexts, _functions, _keras, _replicas
 from ._patches import Patch
@@ -29,9 +31,11 @@ def install(*, replicas: bool = True) -> None:
     `strategy.run` work under their caller's snapshot. If tf_keras is in use by now, its callbacks
     get hotscope's path functions.
 
-    Inside an open save, or on a TensorFlow whose internals differ from those that hotscope knows,
-    raise `RuntimeError` and change nothing.
+    Inside an open save, or on a TensorFlow that is too old or whose internals differ from those
+    that hotscope knows, raise `RuntimeError` and change nothing.
     """
+    version = import_framework("tensorflow", "TensorFlow").__version__
+    versions.require_version("TensorFlow", version, internals.OLDEST)
     wanted = {_contexts: True, _functions: True, _replicas: replicas, _keras: _keras.is_in_use()}
     _switch_to([part for part in wanted if wanted[part]], "install")
 

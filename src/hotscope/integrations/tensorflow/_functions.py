@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from hotscope._caches.builders import KeyBuilder
 from hotscope._caches.inner_caches import state_number
+from hotscope._frameworks import tensorflow as internals
+from hotscope._frameworks import versions
+from hotscope._reads.recordings import untracked
+from hotscope.integrations._shared import trial_variable
 
 from ._patches import Patch, internal_module, unsupported, wrap
 
@@ -17,11 +24,11 @@ def is_following() -> bool:
     return bool(followed._selection.sources)
 
 
-def _with_our_keys(original: Callable[..., Any]) -> Callable[..., Any]:
-    key_in_force, nothing_followed = followed.key, KeyBuilder().key()
+def _with_keys(keys: KeyBuilder, original: Callable[..., Any]) -> Callable[..., Any]:
+    key_in_force, nothing_followed = keys.key, KeyBuilder().key()
 
     def make_function_context(scope_type: Any = None) -> Any:
-        stock, key, state = original(scope_type), key_in_force(), state_number()
+        stock, key, state = original(scope_type), key_in_force(), state_number("tensorflow")
         if not state and key == nothing_followed:
             return stock
         return tuple.__new__(type(stock), ((stock[0], key, state), stock[1]))
@@ -31,11 +38,48 @@ def _with_our_keys(original: Callable[..., Any]) -> Callable[..., Any]:
 
 def plan() -> list[Patch]:
     module = internal_module("eager.polymorphic_function.function_context")
-    patch = wrap(module, "make_function_context", _with_our_keys)
+    patch = wrap(module, "make_function_context", functools.partial(_with_keys, followed))
     caller = internal_module("eager.polymorphic_function.tracing_compilation")
     if getattr(caller, "function_context", None) is not module:
         raise unsupported(f"{caller.__name__} no longer uses {module.__name__}")
     context = getattr(getattr(module, "function_cache", None), "FunctionContext", None)
     if getattr(context, "_fields", None) != ("context", "scope_type"):
         raise unsupported("FunctionContext is no longer a pair of context and scope_type")
+    is_tested = versions.is_tested(sys.modules["tensorflow"].__version__, internals.TESTED)
+    if not is_tested and (failed := versions.failing({"a read": lambda: _is_keyed_by(module)})):
+        raise unsupported(f"tf.function does not follow {failed[0]}")
     return [patch]
+
+
+class _LookedUp(Exception):
+    """Ends a call before it traces, which would start TensorFlow's runtime and fix its devices."""
+
+
+class _EmptyCache:
+    def __init__(self) -> None:
+        self.contexts: set[object] = set()
+
+    def lookup(self, function_type: object, context: object) -> None:
+        self.contexts.add(context)
+        raise _LookedUp
+
+    def values(self) -> list[object]:
+        return []
+
+
+def _is_keyed_by(module: Any) -> bool:
+    """Return whether, once patched, a `tf.function` looks for one trace for each value."""
+    variable, cache = trial_variable(), _EmptyCache()
+    patch = wrap(
+        module, "make_function_context", functools.partial(_with_keys, KeyBuilder(variable))
+    )
+    function = sys.modules["tensorflow"].function(lambda: None, autograph=False)
+    function._function_cache = cache
+    patch.apply()
+    try:
+        for value in (1, 2, 1):
+            with untracked(), variable.scope(value), contextlib.suppress(_LookedUp):
+                function.get_concrete_function()
+    finally:
+        patch.revert()
+    return len(cache.contexts) == 2

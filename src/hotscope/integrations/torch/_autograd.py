@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hotscope._backend import core
-from hotscope._reads.chains import bindings_of, changed_defaults, from_steps
+from hotscope._reads.chains import bindings_of, changed_defaults, visible_values
 
 # Where the engine's threads find the caller's context. PyTorch copies its own TLS to them.
 _CALLER = "hotscope.caller"
@@ -43,17 +43,26 @@ def plan(torch: Any) -> list[Patch]:
 
 
 def _as_it_is_now(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Like `propagate`, but a default that changes meanwhile is put back too."""
-    taken, defaults = core.snapshot(), changed_defaults()
+    """Like `propagate`, but with the defaults and the `propagate=False` bindings of now too."""
+    taken, defaults, local = core.snapshot(), changed_defaults(local_too=True), _local_values()
 
     def recompute(*args: Any, **kwargs: Any) -> Any:
-        then = {v: v._declared_default for v in changed_defaults()} | defaults
-        steps = [(v, value, False) for v, value in then.items() if v._get_default() is not value]
-        if not steps:
+        then = {v: v._declared_default for v in changed_defaults(local_too=True)} | defaults
+        values = {v: value for v, value in then.items() if v._get_default() is not value}
+        values = {v: v._get_default() for v in _local_values()} | values | local
+        if not values:
             return taken.run(function, *args, **kwargs)
-        return from_steps((*steps, *bindings_of(taken))).run(function, *args, **kwargs)
+        # A binding of the snapshot outranks a default, and its pushes go on top of one.
+        bound = [step for step in bindings_of(taken) if step[0] in values]
+        steps = *((v, value, False) for v, value in values.items()), *bound
+        layer = core.Layer(core.computed_scope("checkpoint", None, steps))
+        return taken.run(layer.run, function, *args, **kwargs)
 
     return recompute
+
+
+def _local_values() -> dict[Any, Any]:
+    return visible_values(core.heads()[1])
 
 
 def _remembering_in_frame(original: Callable[..., None]) -> Callable[..., None]:

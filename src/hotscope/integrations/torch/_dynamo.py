@@ -8,7 +8,10 @@ from __future__ import annotations
 
 import importlib
 import operator
+from collections.abc import Callable
 from typing import Any
+
+from hotscope._caches.trace_cache import is_cached_function
 
 # Dynamo finds these as globals. `connect` sets them. Import the functions below by name: reaching
 # this module by a second route would add a slow guard to each compiled call.
@@ -35,6 +38,35 @@ def connect() -> None:
     graph_break = importlib.import_module("torch._dynamo").graph_break
     is_dynamo_compiling = importlib.import_module("torch.compiler").is_dynamo_compiling
     _Unsupported = importlib.import_module("torch._dynamo.exc").Unsupported
+
+
+def patches() -> list[tuple[object, str, object]]:
+    """Have Dynamo trace through a `trace_cache` function, as it does through `lru_cache`'s."""
+    utils = importlib.import_module("torch._dynamo.utils")
+    stock: Callable[[object], bool] = utils.is_lru_cache_wrapped_function
+    spare_the_warning = utils.allow_lru_cache_wrapper_trace_without_warning
+
+    def is_lru_cache_wrapped_function(value: Any) -> bool:
+        if not is_cached_function(value):
+            return stock(value)
+        spare_the_warning(value)
+        return True
+
+    users = [f"torch._dynamo.variables.{name}" for name in ("builder", "user_defined")]
+    return [
+        (importlib.import_module(user), stock.__name__, is_lru_cache_wrapped_function)
+        for user in users
+    ]
+
+
+def disconnect() -> None:
+    """Make every stand-in break the graph, since Dynamo cannot be made to forget them."""
+    global comptime
+    comptime = _break_instead
+
+
+def _break_instead(function: object) -> None:
+    require(False)
 
 
 def is_tracing() -> Any:
