@@ -6,7 +6,7 @@ import random
 import weakref
 
 import pytest
-from support import Value, native_only, on_new_thread, unique_name
+from support import Value, native_only, on_new_thread, thread_owner_only, unique_name
 
 import hotscope
 
@@ -205,6 +205,26 @@ def test_a_scope_dropped_on_another_thread_is_unbound_on_its_own(var):
     with pytest.warns(ResourceWarning, match=var.name):
         on_new_thread(holder.clear)
     assert var.get() == "default"
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+@thread_owner_only
+def test_a_scope_whose_exit_failed_stays_bound_until_it_is_dropped(var, other):
+    def leave():
+        with pytest.raises(hotscope.ScopeError, match="async def") as raised:
+            holder[0].__exit__(None, None, None)
+        return raised.value
+
+    keys, holder = hotscope.KeyBuilder(var), [var.scope("dropped")]
+    plain = keys.key()
+    holder[0].__enter__()
+    var.set("set")
+    with other.scope("later"):
+        error = on_new_thread(leave)
+        assert var.get() == "set" and keys.key() != plain
+        on_new_thread(holder.clear)
+        assert (var.get(), other.get(), keys.key()) == ("default", "later", plain)
+    assert error.__traceback__ is not None
 
 
 def test_a_scope_error_is_still_a_runtime_error(var):

@@ -8,7 +8,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import Value, on_new_thread, unique_name
+from support import OWNER, Value, on_new_thread, run_python, unique_name
 
 import hotscope
 from hotscope import propagate, snapshot, trace_cache
@@ -258,3 +258,49 @@ def test_a_bad_only_is_named(var):
     for only, words in [(var, "must be a list"), ([var.name], var.name), ([local], local.name)]:
         with pytest.raises((TypeError, ValueError), match=words):
             propagate(print, only=only)
+
+
+def test_a_pools_threads_adopt_a_snapshot_and_let_go_of_it_in_silence(var, recwarn):
+    value = Value()
+    alive, taken = weakref.ref(value), var.scope(value)(hotscope.snapshot)()
+    with ThreadPoolExecutor(2, initializer=taken.adopt, initargs=("ignored",)) as pool:
+        assert all(pool.map(lambda _: var.get() is alive(), range(4)))
+    del value, taken, pool
+    gc.collect()
+    assert (var.get(), alive(), list(recwarn)) == ("default", None, [])
+
+
+def test_adopt_pickles_outlasts_the_scopes_around_it_and_replaces_an_earlier_one(var, other):
+    def work():
+        value = Value()
+        alive = weakref.ref(value)
+        other.scope(value)(hotscope.snapshot)().adopt()
+        del value
+        with other.scope("around"):
+            pickle.loads(pickle.dumps(var.scope(1)(hotscope.snapshot)().adopt))(0)
+        return var.get(), other.get(), alive(), var.scope(2)(var.get)()
+
+    assert on_new_thread(work) == (1, "default", None, 2)
+
+
+def test_adopt_ends_with_a_call_under_a_snapshot_and_is_not_skipped_by_a_cache(var):
+    def work():
+        hotscope.snapshot().run(taken.adopt)
+        before = var.get()
+        cached()
+        return before, var.get()
+
+    taken = var.scope(1)(hotscope.snapshot)()
+    cached = hotscope.trace_cache(lambda: taken.adopt())
+    assert [on_new_thread(work) for _ in range(2)] == [("default", 1)] * 2
+
+
+def test_a_main_thread_that_has_adopted_a_snapshot_exits_in_silence():
+    code = f"""
+        import hotscope
+        var = hotscope.Var("var", 0, owner={OWNER!r})
+        var.scope(1)(hotscope.snapshot)().adopt()
+        print(var.get())
+    """
+    result = run_python(code, "-X", "dev")
+    assert (result.stdout, result.stderr) == ("1\n", "")

@@ -1,12 +1,15 @@
 """Real servers and event loops, on loopback."""
 
 import asyncio
+import time
 
 import aiohttp.test_utils
 import aiohttp.web
+import fastapi
+import httpx
 import pytest
 import uvloop
-from support import ROOT, run_example, run_python
+from support import ROOT, run_example, run_python, unique_name
 from support.twins import Twins
 
 import hotscope
@@ -77,3 +80,57 @@ def test_greenlets_keep_their_own_values_under_gevents_patches(owner, first):
     """
     expected = [("default", i, i, i) for i in range(3)]
     assert run_python(code).stdout == f"{expected} main's {hotscope.backend}\n"
+
+
+@pytest.mark.parametrize("owner", ["thread", "context"])
+def test_a_def_dependency_of_fastapi_is_refused_with_a_remedy_that_works(owner):
+    var, errors = hotscope.Var(unique_name(), "default", owner=owner), []
+    remedied = hotscope.Var(unique_name(), "default", owner="context")
+    app = fastapi.FastAPI()
+
+    def on_the_pool(value: str):
+        try:
+            with var.scope(value):
+                yield
+        except hotscope.ScopeError as error:
+            errors.append(str(error))
+
+    async def in_the_task(value: str):
+        with remedied.scope(value):
+            yield
+
+    @app.get("/", dependencies=[fastapi.Depends(on_the_pool), fastapi.Depends(in_the_task)])
+    def bound():
+        time.sleep(0.01)
+        return remedied.get()
+
+    @app.get("/later")
+    def later():
+        time.sleep(0.01)
+        return var.get()
+
+    async def main():
+        transport = httpx.ASGITransport(app)
+        async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
+            for path in ("/", "/later"):
+                answers = await asyncio.gather(
+                    *(client.get(f"{path}?value={i}") for i in range(20))
+                )
+                seen.append([answer.json() for answer in answers])
+
+    seen = []
+    asyncio.run(main())
+    assert seen == [[str(i) for i in range(20)], ["default"] * 20]
+    assert errors and all('`async def` and declare owner="context"' in error for error in errors)
+
+
+def test_a_set_in_a_notebook_cell_that_awaits_is_lost_and_a_default_is_not(tmp_path):
+    code = """
+        from IPython.core.interactiveshell import InteractiveShell
+
+        shell = InteractiveShell.instance()
+        shell.run_cell("import asyncio, hotscope; v = hotscope.Var('v', 0, owner='context')")
+        for cell in ("v.set(1); await asyncio.sleep(0)", "_ = v.set_default(2); await asyncio.sleep(0)"):
+            shell.run_cell(cell), shell.run_cell("print(v.get())")
+    """
+    assert run_python(code, env={"IPYTHONDIR": str(tmp_path)}).stdout.split() == ["0", "2"]

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import _thread
 import functools
 
 from hotscope._backend import core
-from hotscope._common import exported
+from hotscope._common import ADOPTED, exported
 from hotscope._reads.chains import bindings_of, from_steps, values_of
+from hotscope._reads.recordings import listening
 from hotscope._reads.sources import read_all_bindings, tell_of
 from hotscope._variables import with_options
 
@@ -27,6 +29,9 @@ if TYPE_CHECKING:
 
 Snapshot = core.Snapshot
 snapshot = core.snapshot
+
+# Keeps the scope of `Snapshot.adopt` alive, and so open, as long as its thread.
+_adopted = _thread._local()
 
 
 @exported
@@ -136,6 +141,19 @@ def _run_in_layer(scope: core.Scope, function: Any, /, *args: Any, **kwargs: Any
         return layer.run(function, *args, **kwargs)
     finally:
         del layer  # A traceback would keep its values alive.
+
+
+def adopt(taken: Snapshot) -> None:
+    for recording in listening():
+        recording.spoil()  # A hit on its call would skip this.
+    scope = core.computed_scope(ADOPTED, None, taken)
+    scope.__enter__()
+    earlier, _adopted.scope = getattr(_adopted, "scope", None), scope
+    if earlier is not None:
+        try:  # noqa: SIM105, since importing `contextlib` would slow the first snapshot
+            earlier.__exit__(None, None, None)
+        except core.ScopeError:
+            pass  # It has ended with a call that it was entered in, such as `Snapshot.run`.
 
 
 def list_snapshot(taken: Snapshot) -> tuple[tuple[str, Any], ...]:

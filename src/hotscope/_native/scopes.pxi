@@ -1,6 +1,8 @@
 cdef extern from "Python.h":
     int PyErr_ResourceWarning(PyObject *source, Py_ssize_t level, const char *format, ...) except -1
 
+cdef object ADOPTED = common.ADOPTED
+
 cdef enum:
     STEPS_ON_C_STACK = 8
 
@@ -43,7 +45,7 @@ cdef class Scope:
         if self.context_entry is not None and Py_REFCNT(self.context_entry) > 1:
             was_in_place |= not self.context_entry.closed
             abandon(self.context_entry)
-        if was_in_place and not hs_is_finalizing():
+        if was_in_place and self.label is not ADOPTED and not hs_is_finalizing():
             description = repr(self)
             PyErr_ResourceWarning(
                 NULL, 1, "%U was dropped while open; its bindings were removed",

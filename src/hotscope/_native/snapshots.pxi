@@ -24,6 +24,13 @@ cdef class Snapshot:
         """Return a scope, or decorator, in which these bindings replace the thread's own."""
         return computed_scope("snapshot", None, self)
 
+    def adopt(self, *_):
+        """Enter these bindings for the rest of the calling thread's life. Arguments are ignored.
+
+        It pickles, so it serves as a pool's `initializer` or a data loader's `worker_init_fn`.
+        """
+        upward.adopt(self)
+
     def items(self):
         """Return a (name, value) pair for each variable that was bound."""
         return upward.list_snapshot(self)

@@ -10,7 +10,7 @@ from hotscope._common import IS_DEBUGGING, upward
 
 from .chains import StoredSnapshot, context_half
 from .frames import ContextEntry, Contexts, enter_context, leave_context, may_leave
-from .store import BOTTOM, Entry, Thread, current_thread, still_open
+from .store import BOTTOM, Entry, Thread, current_thread, end_when_freed, still_open
 
 if TYPE_CHECKING:
     from hotscope._types import Steps
@@ -71,7 +71,14 @@ class Scope:
             on_top = top.entry is entry
             if not (on_top and thread.change(top, top.below, ())) and not remove(thread, entry):
                 if entry.suspended_by is not thread.identity:
-                    raise _common.open_elsewhere_error(self)
+                    state["_witness"] = witness = state.get("_witness") or _Witness()
+                    end_when_freed(witness, entry)
+                    error = _common.open_elsewhere_error(self)
+                    del self, state, witness  # The traceback must not keep the scope alive.
+                    try:
+                        raise error
+                    finally:
+                        del error
                 entry.closed = True
         if half:
             leave_context(state.pop("_half").entry)
@@ -97,6 +104,10 @@ class Scope:
 
     def _copy(self) -> Scope:
         return computed_scope(self._label, self._compute, self._argument)
+
+
+class _Witness:
+    """Is freed with the scope that holds it."""
 
 
 class _ContextHalf(NamedTuple):

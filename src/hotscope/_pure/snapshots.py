@@ -49,6 +49,13 @@ class Snapshot(StoredSnapshot):
                 for ended in filter(None, (*lift_from_context(half), half)):
                     ended.closed = True
 
+    def adopt(self, *_: object) -> None:
+        """Enter these bindings for the rest of the calling thread's life. Arguments are ignored.
+
+        It pickles, so it serves as a pool's `initializer` or a data loader's `worker_init_fn`.
+        """
+        upward.adopt(self)
+
     def items(self) -> tuple[tuple[str, Any], ...]:
         """Return a (name, value) pair for each variable that was bound."""
         items: tuple[tuple[str, Any], ...] = upward.list_snapshot(self)

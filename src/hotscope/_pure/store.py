@@ -85,6 +85,7 @@ class Thread:
     __slots__ = (
         "__weakref__",
         "changing",
+        "has_dropped_scopes",
         "identity",
         "is_watched",
         "kept",
@@ -106,6 +107,7 @@ class Thread:
         self.memos: weakref.WeakKeyDictionary[Any, tuple[object, Any]] | None = None
         self.watchers: dict[StoredVariable, weakref.WeakSet[Any]] = {}
         self.changing = False
+        self.has_dropped_scopes = False
         # How often what hid some recordings has left from beneath another.
         self.uncoverings = 0
         self.is_watched = False
@@ -166,7 +168,11 @@ class Thread:
             self.slots.update(changes)
             if fresh:
                 values.update(fresh)
-                if self.top is not frame or version is not Defaults.version:
+                if (
+                    self.top is not frame
+                    or version is not Defaults.version
+                    or self.has_dropped_scopes
+                ):
                     values.clear()
             self.changing = was_changing
             if announcers or self.is_watched or frame.hearing is not top.hearing:
@@ -179,6 +185,19 @@ class Thread:
             raise
         finally:
             self.changing = was_changing
+
+    def sweep(self) -> None:
+        """Take out the scopes that were dropped, with their sets."""
+        self.has_dropped_scopes = False
+        while True:
+            top = self.top
+            entries = self.frame_of(None)[1]
+            first = next((entry for entry in entries if entry.closed and not entry.is_set), None)
+            if first is None:
+                return
+            frame, above = self.frame_of(first)
+            if frame is not BOTTOM and self.change(top, frame.below, still_open(above, True)):
+                return
 
     def announce(self, changes: Slots, of_trace: bool) -> None:
         for variable in changes:
@@ -258,6 +277,8 @@ def current_thread() -> Thread:
         _threads.add(weakref.ref(fresh, _threads.discard))
         thread = local.__dict__.setdefault("thread", fresh)
         local.values = thread.values
+    if thread.has_dropped_scopes:
+        thread.sweep()
     return thread
 
 
@@ -267,6 +288,21 @@ vars(current_thread)["_torchdynamo_disable"] = True
 
 def all_threads() -> list[Thread]:
     return [thread for reference in _threads.copy() if (thread := reference())]
+
+
+def end_when_freed(witness: object, entry: Entry) -> None:
+    """Close `entry`, wherever it is open, once `witness` is freed.
+
+    Only a scope whose exit has failed gets this, since the callback would swallow an interrupt.
+    """
+
+    def close() -> None:
+        entry.closed = True
+        for thread in all_threads():
+            thread.has_dropped_scopes = True
+            thread.values.clear()
+
+    weakref.finalize(witness, close).atexit = False
 
 
 class Defaults:

@@ -234,7 +234,7 @@ def read(variable: Variable[Any], report: bool = True) -> Any:
             tell(audience(), VariableRead(variable, binding, default))
     elif value is not UNSET and not thread.changing and thread.top is top:
         thread.values[variable] = value
-        if variable._default is not default:
+        if variable._default is not default or thread.has_dropped_scopes:
             thread.values.pop(variable, None)
     return value
 
