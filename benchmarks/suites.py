@@ -24,6 +24,7 @@ NAMES = [
     "threads",
     "external",
     "compilers",
+    "tracers",
     "checkpoints",
     "contexts",
 ]

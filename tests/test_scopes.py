@@ -207,9 +207,8 @@ def test_a_scope_dropped_on_another_thread_is_unbound_on_its_own(var):
     assert var.get() == "default"
 
 
-@pytest.mark.filterwarnings("ignore::ResourceWarning")
 @thread_owner_only
-def test_a_scope_whose_exit_failed_stays_bound_until_it_is_dropped(var, other):
+def test_a_scope_whose_exit_failed_stays_bound_until_it_is_dropped(var, other, recwarn):
     def leave():
         with pytest.raises(hotscope.ScopeError, match="async def") as raised:
             holder[0].__exit__(None, None, None)

@@ -277,9 +277,10 @@ def test_adopt_pickles_outlasts_the_scopes_around_it_and_replaces_an_earlier_one
         other.scope(value)(hotscope.snapshot)().adopt()
         del value
         with other.scope("around"):
-            pickle.loads(pickle.dumps(var.scope(1)(hotscope.snapshot)().adopt))(0)
+            adopt(0)
         return var.get(), other.get(), alive(), var.scope(2)(var.get)()
 
+    adopt = pickle.loads(pickle.dumps(var.scope(1)(hotscope.snapshot)().adopt))
     assert on_new_thread(work) == (1, "default", None, 2)
 
 

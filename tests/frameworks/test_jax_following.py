@@ -1,5 +1,6 @@
 """JAX's own caches, under `specialize` and under `follow`. docs/jax.md has the table."""
 
+import asyncio
 import contextlib
 import functools
 import gc
@@ -475,3 +476,21 @@ def test_a_record_inside_a_trace_and_a_specialized_call_inside_a_record():
     found += [scale.scope(3.0)(recorded)(lambda: found.append(recorded(lambda: fast(ONE))))]
     assert [scale in reads.variables for reads in found] == [True] * 3
     assert under_each(scale, lambda: fast(ONE)) == [1, 3, 1]
+
+
+def test_options_of_a_request_cannot_be_followed_and_take_specialize():
+    scale = hotscope.Var(unique_name(), 1.0, owner="context")
+    with pytest.raises(ValueError, match="specialize"):
+        follow(scale)
+    inner = jax.jit(lambda x: x * scale.get())
+    forward = specialize(jax.jit)(lambda x: inner(x))
+
+    async def request(value):
+        with scale.scope(value):
+            await asyncio.sleep(0)
+            return forward(ONE)
+
+    async def serve():
+        return await asyncio.gather(*map(request, (1.0, 3.0, 1.0)))
+
+    assert asyncio.run(serve()) == [1, 3, 1]

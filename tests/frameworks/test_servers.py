@@ -83,7 +83,7 @@ def test_greenlets_keep_their_own_values_under_gevents_patches(owner, first):
 
 
 @pytest.mark.parametrize("owner", ["thread", "context"])
-def test_a_def_dependency_of_fastapi_is_refused_with_a_remedy_that_works(owner):
+def test_a_def_dependency_of_fastapi_is_refused_with_a_remedy_that_works(owner, recwarn):
     var, errors = hotscope.Var(unique_name(), "default", owner=owner), []
     remedied = hotscope.Var(unique_name(), "default", owner="context")
     app = fastapi.FastAPI()
@@ -130,7 +130,7 @@ def test_a_set_in_a_notebook_cell_that_awaits_is_lost_and_a_default_is_not(tmp_p
 
         shell = InteractiveShell.instance()
         shell.run_cell("import asyncio, hotscope; v = hotscope.Var('v', 0, owner='context')")
-        for cell in ("v.set(1); await asyncio.sleep(0)", "_ = v.set_default(2); await asyncio.sleep(0)"):
-            shell.run_cell(cell), shell.run_cell("print(v.get())")
+        for change in ("v.set(1)", "_ = v.set_default(2)"):
+            shell.run_cell(f"{change}; await asyncio.sleep(0)"), shell.run_cell("print(v.get())")
     """
     assert run_python(code, env={"IPYTHONDIR": str(tmp_path)}).stdout.split() == ["0", "2"]

@@ -87,7 +87,7 @@ def test_tasks_that_overlap_in_another_process_share_a_setting_or_are_refused(in
     single = propagate(torch_work.call, also=[TORCH])
     both = functools.partial(torch_work.overlap, double)
     assert in_process(functools.partial(both, double)) == (torch.float64, torch.float32)
-    with pytest.raises(RuntimeError, match="another default_dtype.*workers of one thread"):
+    with pytest.raises(RuntimeError, match=r"another default_dtype.*workers of one thread"):
         in_process(functools.partial(both, single))
     assert [
         in_process(functools.partial(task, torch.get_default_dtype)) for task in (double, single)

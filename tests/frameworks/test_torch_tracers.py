@@ -48,7 +48,9 @@ def test_a_table_that_is_first_made_under_a_trace_is_real_in_eager_code(name):
     def forward(x):
         return x * table(3)["table"]
 
-    TRACES[name](forward), TRACES[name](lambda x: forward(x))
+    TRACES[name](forward)
+    if name != "aot_eager":  # which has run too, and `allow_in_graph` refuses any real tensor
+        TRACES[name](lambda x: forward(x))
     real = table(3)["table"]
     assert type(real) is torch.Tensor and real.data_ptr() and real is table(3)["table"]
     assert forward(torch.ones(3)).tolist() == [0, 2, 4]

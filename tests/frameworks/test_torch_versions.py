@@ -1,4 +1,4 @@
-"""Versions of PyTorch that are too old or were not tested. Each test changes its process for good."""
+"""Versions of PyTorch that are too old or were not tested. Each test has its own process."""
 
 import textwrap
 
