@@ -270,18 +270,17 @@ def test_a_pools_threads_adopt_a_snapshot_and_let_go_of_it_in_silence(var, recwa
     assert (var.get(), alive(), list(recwarn)) == ("default", None, [])
 
 
-def test_adopt_pickles_outlasts_the_scopes_around_it_and_replaces_an_earlier_one(var, other):
+def test_adopt_pickles_outlasts_the_scopes_around_it_and_hides_an_earlier_one(var, other):
     def work():
-        value = Value()
-        alive = weakref.ref(value)
-        other.scope(value)(hotscope.snapshot)().adopt()
-        del value
+        earlier.adopt()
         with other.scope("around"):
             adopt(0)
-        return var.get(), other.get(), alive(), var.scope(2)(var.get)()
+        propagate(earlier.adopt)()
+        return var.get(), other.get(), var.scope(2)(var.get)()
 
+    earlier = other.scope("earlier")(hotscope.snapshot)()
     adopt = pickle.loads(pickle.dumps(var.scope(1)(hotscope.snapshot)().adopt))
-    assert on_new_thread(work) == (1, "default", None, 2)
+    assert on_new_thread(work) == (1, "default", 2)
 
 
 def test_adopt_ends_with_a_call_under_a_snapshot_and_is_not_skipped_by_a_cache(var):

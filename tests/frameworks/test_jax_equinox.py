@@ -31,6 +31,17 @@ class Scaled(eqx.Module):
     def decorated(self, x):
         return self(x)
 
+    @specialize(eqx.filter_jit)
+    @eqx.filter_grad
+    def slope(self, x):
+        return self(x)
+
+
+@specialize(eqx.filter_jit)
+@eqx.filter_vmap
+def doubled(x):
+    return x * 2
+
 
 COMPILED = {
     "model": specialize(eqx.filter_jit),
@@ -62,6 +73,16 @@ def test_a_specialized_model_is_traced_once_for_all_its_copies_and_can_be_lowere
     assert [jax.tree.map(lambda w, k=k: w * k, compiled)(x) for k in (1, 2, 3)] == [1, 2, 3]
     assert compiled.cache_info().misses == 1
     assert scale.scope(3.0)(lambda: compiled.lower(x).compile()(x))() == 3
+
+
+def test_a_transformed_function_still_binds_and_pickles():
+    assert Scaled(jnp.ones(())).slope(3.0).weight == 3
+    assert pickle.loads(pickle.dumps(doubled)) is doubled
+
+
+def test_two_models_that_are_built_alike_can_be_averaged():
+    a, b = (COMPILED["model"](Scaled(jnp.float32(weight))) for weight in (1, 3))
+    assert jax.tree.map(lambda a, b: (a + b) / 2, a, b)(1.0) == 2
 
 
 def train(options, compiler):

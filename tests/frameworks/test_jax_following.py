@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 from jax import lax
-from support import Value, changes, seeds, unique_name
+from support import Value, changes, on_new_thread, seeds, unique_name
 from support.states import LEVEL, using_level
 
 import hotscope
@@ -494,3 +494,17 @@ def test_options_of_a_request_cannot_be_followed_and_take_specialize():
         return await asyncio.gather(*map(request, (1.0, 3.0, 1.0)))
 
     assert asyncio.run(serve()) == [1, 3, 1]
+
+
+def test_a_record_sees_behind_a_warm_jit_that_its_trace_hands_to_a_worker():
+    scale = new_scale()
+    inner = jax.jit(lambda x: x * scale.get())
+    inner(ONE)
+    outer = jax.jit(lambda x: x + on_new_thread(hotscope.propagate(inner), ONE))
+    assert scale in recorded(lambda: outer.lower(ONE)).variables
+
+
+def test_follow_covers_a_record_of_a_jit_in_a_custom_derivative_under_a_bare_grad(followed):
+    layer = custom_jvp(jax.jit(lambda x: x * followed[0].get()))
+    jax.grad(layer)(ONE)
+    assert followed[0] in recorded(lambda: jax.grad(layer)(ONE)).variables

@@ -156,3 +156,21 @@ def test_training_gives_the_same_numbers_on_a_worker(pool):
                 assert run(propagate(train, also=external.ALL)) == seen[-1]
         assert run(train) == seen[0]
     assert len(set(seen)) == len(settings) and np.isfinite(seen).all()
+
+
+def test_an_update_on_another_thread_does_not_reach_a_running_task():
+    def task():
+        on_new_thread(jax.config.update, "jax_enable_x64", True)
+        return jnp.ones(1).dtype
+
+    try:
+        assert on_new_thread(propagate(task, also=[JAX])) == "float32"
+    finally:
+        jax.config.update("jax_enable_x64", False)
+
+
+def test_carrying_the_usual_settings_retraces_nothing():
+    traces = []
+    function = jax.jit(lambda: traces.append(1))
+    function(), on_new_thread(propagate(function, also=[JAX]))
+    assert len(traces) == 1

@@ -202,6 +202,7 @@ def test_a_random_program_gives_what_it_does_uncompiled(tf, installed, scales, m
 @pytest.mark.parametrize("back_end", ["jax", "tensorflow"])
 @pytest.mark.slow
 def test_keras_predict_evaluate_and_fit_follow(back_end, tmp_path):
+    pytest.importorskip(back_end)
     code = f"""
         import keras, numpy as np, hotscope
         from hotscope.integrations.{back_end} import follow

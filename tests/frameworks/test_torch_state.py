@@ -20,6 +20,7 @@ CHANGES = {
     "float32_matmul_precision": lambda: torch.set_float32_matmul_precision("medium"),
     "cuda.matmul.fp32_precision": lambda: setattr(backends.cuda.matmul, "fp32_precision", "tf32"),
     "mkldnn.conv.fp32_precision": lambda: setattr(backends.mkldnn.conv, "fp32_precision", "bf16"),
+    "generic.all.fp32_precision": lambda: setattr(backends, "fp32_precision", "tf32"),
     "cudnn_allow_tf32": lambda: setattr(backends.cudnn, "allow_tf32", False),
     "cudnn_benchmark": lambda: setattr(backends.cudnn, "benchmark", True),
     "mkldnn_enabled": lambda: setattr(backends.mkldnn, "enabled", False),
@@ -63,6 +64,13 @@ def test_a_value_without_a_setting_resets_the_other_processs(in_process):
     seen = in_process(propagate(torch.get_default_dtype, also=[TORCH]))
     assert (seen, in_process(torch.get_default_dtype)) == (torch.float32, torch.float64)
     in_process(functools.partial(torch.set_default_dtype, torch.float32))
+
+
+@pytest.mark.slow
+def test_a_precision_that_is_put_back_still_inherits(in_process):
+    task = propagate(torch_work.inherited_precision, also=[TORCH])
+    assert [in_process(task), in_process(task)] == ["tf32", "tf32"]
+    assert in_process(torch_work.state) == TORCH.get()
 
 
 def test_a_setting_of_the_process_is_never_set_on_a_thread():

@@ -88,3 +88,8 @@ class Scales(torch.utils.data.Dataset):
 
     def __getitem__(self, index):
         return scale.get()
+
+
+def inherited_precision():
+    torch.backends.fp32_precision = "tf32"
+    return torch.backends.cuda.matmul.fp32_precision

@@ -7,6 +7,7 @@ a number. Two moments get the same number only if they are in one trace, the sam
 no default has changed, equal values are bound at the same levels, and the externals are equal.
 
 A `record()` block also spans calls outside any trace. Those have no number, and so stay warm.
+A worker cannot tell whether the block's thread is tracing, so its calls always have one.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import warnings
+from _thread import get_ident
 from collections.abc import Iterator
 from typing import Any
 
@@ -31,8 +33,8 @@ followed_by_jax: list[Var[Any]] = []
 _unused_numbers = itertools.count(1)
 # For each trace or block that is running, the numbers of the states that it has been in.
 _numbers: dict[core.Recording, dict[object, int]] = {}
-# Those of the recordings that belong to `record()`.
-_blocks: set[core.Recording] = set()
+# Those of the recordings that belong to `record()`, each with its thread.
+_blocks: dict[core.Recording, int] = {}
 # The part of JAX's keys that holds the number, under "jax"; None if it cannot have one.
 _key_parts: dict[str, Any] = {}
 
@@ -59,11 +61,11 @@ def hidden_from(recording: core.Recording, *, is_block: bool = False) -> Iterato
     try:
         _numbers[recording] = {}
         if is_block:
-            _blocks.add(recording)
+            _blocks[recording] = get_ident()
         yield
     finally:
         _numbers.pop(recording, None)
-        _blocks.discard(recording)
+        _blocks.pop(recording, None)
 
 
 def announce_trace_state() -> None:
@@ -127,8 +129,7 @@ def state_number(framework: str) -> int:
 def _is_only_in_blocks() -> bool:
     if not _blocks:
         return False
-    observers = {recording for recording in listening() if recording in _numbers}
-    return bool(observers) and observers <= _blocks
+    return {_blocks.get(r) for r in listening() if r in _numbers} == {get_ident()}
 
 
 def _number_of_state() -> int:

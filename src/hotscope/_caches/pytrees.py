@@ -22,6 +22,16 @@ def is_tree(thing: object) -> bool:
     return hasattr(trees, "all_leaves") and not trees.all_leaves([thing])
 
 
+def has_arrays(thing: object) -> bool:
+    leaves = sys.modules["jax"].tree_util.tree_leaves
+    return any(hasattr(leaf, "shape") for leaf in leaves(thing))
+
+
+def is_model(function: Any, compiler: Compiler) -> bool:
+    """Equinox's own transformations make trees of plain functions too, which hold no array."""
+    return is_tree(function) and has_arrays(function) and is_tree(compiler(function))
+
+
 def call(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return model(*args, **kwargs)
 

@@ -61,7 +61,7 @@ def specialize(
 def _specialized(compiler: Compiler, settings: Settings, function: Callable[..., Any]) -> Any:
     if isinstance(function, (staticmethod, classmethod)):
         return type(function)(_specialized(compiler, settings, function.__func__))
-    if pytrees.is_tree(function) and callable(function) and pytrees.is_tree(compiler(function)):
+    if callable(function) and pytrees.is_model(function, compiler):
         return _Models(compiler, settings, function)(function)
     dispatcher = Dispatcher(compiler, function, settings)
     return Controls(dispatcher.cache, settings).expose_on(Specialized(dispatcher), function)
@@ -159,7 +159,7 @@ class _SpecializedTree(Specialized):
     def __reduce__(self) -> str | tuple[Any, ...]:
         if not isinstance(models := self._rebuild, _Models):
             return super().__reduce__()
-        maxsize, depends_on, _ = self._dispatcher.settings
+        maxsize, depends_on, _ = models.settings
         return pickles.reduce_specialized(models.compiler, maxsize, depends_on, self._tree)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
@@ -170,12 +170,21 @@ class _Models:
     """Specializes a model, and the copies of it that JAX's transformations make, on one cache."""
 
     def __init__(self, compiler: Compiler, settings: Settings, model: Any) -> None:
-        self.compiler = compiler
+        self.compiler, self.settings = compiler, settings
         call = functools.partial(pytrees.call)
         vars(call)["__qualname__"] = getattr(model, "__qualname__", type(model).__qualname__)
         for_any_model = functools.partial(pytrees.for_any_model, compiler)
         self._dispatcher = Dispatcher(for_any_model, call, settings)
         self._controls = Controls(self._dispatcher.cache, settings)
+
+    # It is part of the tree's structure, which must be equal for two models that are built alike.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Models) and (
+            (self.compiler, self.settings) == (other.compiler, other.settings)
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.settings.maxsize)
 
     def __call__(self, model: Any) -> Any:
         adapt = functools.lru_cache(maxsize=8)(lambda compile_model: compile_model(model))

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 Snapshot = core.Snapshot
 snapshot = core.snapshot
 
-# Keeps the scope of `Snapshot.adopt` alive, and so open, as long as its thread.
+# Keeps the scopes of `Snapshot.adopt` alive, and so open, as long as their thread.
 _adopted = _thread._local()
 
 
@@ -148,12 +148,7 @@ def adopt(taken: Snapshot) -> None:
         recording.spoil()  # A hit on its call would skip this.
     scope = core.computed_scope(ADOPTED, None, taken)
     scope.__enter__()
-    earlier, _adopted.scope = getattr(_adopted, "scope", None), scope
-    if earlier is not None:
-        try:  # noqa: SIM105, since importing `contextlib` would slow the first snapshot
-            earlier.__exit__(None, None, None)
-        except core.ScopeError:
-            pass  # It has ended with a call that it was entered in, such as `Snapshot.run`.
+    vars(_adopted).setdefault("scopes", []).append(scope)
 
 
 def list_snapshot(taken: Snapshot) -> tuple[tuple[str, Any], ...]:

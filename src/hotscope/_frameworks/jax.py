@@ -169,8 +169,12 @@ def search_rules() -> list[tuple[Any, Callable[[Any], Iterable[Any] | None]]]:
         (jaxprs, lambda jaxpr: getattr(jaxpr, "consts", ())),
         (type(jax.jit(lambda: None)), lambda jitted: (getattr(jitted, "__wrapped__", None),)),
         ((jax.sharding.Sharding, jax.stages.Compiled, jax.stages.Lowered), lambda _: ()),
-        (getattr(jax.stages, "Traced", ()), lambda traced: (traced.jaxpr,)),
+        (getattr(jax.stages, "Traced", ()), _parts_of_traced),
     ]
+
+
+def _parts_of_traced(traced: Any) -> Iterable[Any]:
+    return traced.jaxpr, getattr(traced, "_consts", ())
 
 
 # Meshes, as plain data: (axis names, axis sizes, axis types, devices).

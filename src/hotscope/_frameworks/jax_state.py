@@ -115,7 +115,7 @@ def _yield_to_updates(name: str) -> None:
 
 
 class Scope:
-    """Overrides what differs on this thread, and afterwards also undoes what the block left."""
+    """Overrides each option on this thread, and afterwards also undoes what the block left."""
 
     def __init__(self, jax: Any, state: dict[str, Any]) -> None:
         self._overridden = state.pop(_OVERRIDDEN, ())
@@ -147,17 +147,16 @@ class Scope:
     def _set_options(self) -> None:
         unset = internals.unset()
         for name, option in _options().items():
-            value = self._wanted.get(name, unset)
-            is_borrowed = name not in self._overridden
-            if value is unset or (
-                is_borrowed and option.get_local() is unset and _plain(option.value) == value
-            ):
+            if (value := self._wanted.get(name, unset)) is unset:
                 continue
-            if name == "default_device" and isinstance(value, tuple):
-                value = internals.device_from_data(value)
-            value = internals.parsed(option, value)
+            if _plain(option.value) == value:
+                value = option.value  # Another thread's update must not reach the task.
+            else:
+                if name == "default_device" and isinstance(value, tuple):
+                    value = internals.device_from_data(value)
+                value = internals.parsed(option, value)
             internals.override(option, value)
-            if is_borrowed:
+            if name not in self._overridden:
                 _yield_to_updates(name)
                 _borrowed.values[name] = value
 

@@ -73,7 +73,11 @@ _FLAGS = {
     "mkldnn_deterministic": False,
     "mkldnn_enabled": True,
 }
+# Each inherits from its backend's "all", and that from the generic one, unless it is set.
 _FLOAT32_PRECISIONS = {
+    "generic.all": "ieee",
+    "cuda.all": "ieee",
+    "mkldnn.all": "ieee",
     "cuda.matmul": "ieee",
     "cuda.conv": "tf32",
     "cuda.rnn": "tf32",
@@ -140,5 +144,9 @@ def _precision(native: Any, name: str, usual: str) -> Setting:
         precision = stock(backend, operation)
         return "ieee" if precision == "none" else precision
 
-    setter = functools.partial(native._set_fp32_precision_setter, backend, operation)
-    return Setting(f"{name}.fp32_precision", usual, get, setter)
+    def set_to(precision: str) -> None:
+        native._set_fp32_precision_setter(backend, operation, "none")  # Inherit, if that will do.
+        if get() != precision:
+            native._set_fp32_precision_setter(backend, operation, precision)
+
+    return Setting(f"{name}.fp32_precision", usual, get, set_to)
