@@ -10,13 +10,20 @@ import torch
 import torch.distributed as dist
 
 from hotscope.distributed import atomic_write, current_worker
-from hotscope.preemption import PreemptionGuard, torch_agreement
+from hotscope.preemption import PreemptionGuard, jax_agreement, torch_agreement
 
 STEPS = 100
 
-rank, folder = int(sys.argv[1]), Path(sys.argv[2])
-dist.init_process_group("gloo", (folder / "rendezvous").as_uri(), rank=rank, world_size=2)
-agree, checkpoint = torch_agreement(), folder / "sharded"
+rank, folder, engine = int(sys.argv[1]), Path(sys.argv[2]), sys.argv[3]
+dist.init_process_group("gloo", (folder / f"{engine}.rendezvous").as_uri(), rank=rank, world_size=2)
+if engine == "jax":
+    import jax
+
+    address = f"127.0.0.1:{sys.argv[4]}"
+    jax.distributed.initialize(
+        address, 2, rank, cluster_detection_method="deactivate", coordinator_bind_address=address
+    )
+agree, checkpoint = jax_agreement() if engine == "jax" else torch_agreement(), folder / "sharded"
 gradient, shard = torch.zeros(1), os.urandom(50_000_000)
 
 

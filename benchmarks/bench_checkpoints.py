@@ -3,15 +3,16 @@
 import atexit
 import contextlib
 import os
+import socket
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from harness import Case, Measurement, Target, optional
+from harness import Case, Measurement, Target, is_installed, optional
 
-from hotscope.distributed import Worker, atomic_write
+from hotscope.distributed import Worker, _atomic_local, _background, _open_files, atomic_write
 from hotscope.preemption import PreemptionGuard
 
 cleanup = contextlib.ExitStack()
@@ -32,29 +33,30 @@ def guard_target():
     )
 
 
-def agreement_targets():
+def agreement_targets(engine, at_most):
     command = [sys.executable, Path(__file__).with_name("agreement_job.py")]
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    ranks = []
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        ranks, port = [], free.getsockname()[1]
 
     def ask(kind):
         for rank in range(len(ranks), 2):
-            arguments = [str(rank), folder]
+            arguments = [str(rank), folder, engine, str(port)]
             ranks.append(subprocess.Popen(command + arguments, **options))
-            cleanup.callback(ranks[-1].terminate)
+            cleanup.callback(ranks[-1].kill)
             cleanup.callback(ranks[-1].stdin.close)
         for rank in ranks:
             print(kind, file=rank.stdin)
         return max(int(rank.stdout.readline()) for rank in ranks)
 
     yield Target(
-        Measurement("10 ms step, `torch_agreement()`", lambda: ask("guarded")),
+        Measurement(f"10 ms step, `{engine}_agreement()`", lambda: ask("guarded")),
         Measurement("the step alone", lambda: ask("bare")),
-        at_most=1.01,
+        at_most=at_most,
         max_rounds=9,
     )
     yield Target(
-        Measurement("a shared save, 2 ranks of 50 MB", lambda: ask("shared")),
+        Measurement(f"a shared save by {engine}, 2 ranks of 50 MB", lambda: ask("shared")),
         Measurement("written and synced in place", lambda: ask("in place")),
         at_most=1.1,
         max_rounds=41,
@@ -90,8 +92,35 @@ def write_target():
     )
 
 
+def checks_target():
+    """The checks are timed by themselves, since a hundred syncs vary by more than they take."""
+    (staging := folder / "many").mkdir()
+    for number in range(100):
+        (staging / str(number)).write_text("part")
+    staged = _atomic_local._sync_tree(str(staging))
+
+    def checks():
+        with _background.waiting_for_saves():
+            pass
+        _atomic_local._check_room(str(folder / "probe"), "")
+        _open_files.flush_those_open("", staged)
+        _background.check_finished("", staged, bytes)
+
+    @contextlib.contextmanager
+    def large_heap():
+        heap = [[] for _ in range(1_000_000)]
+        yield heap
+
+    name = "the checks for unfinished writes, of 100 files, beside a million objects"
+    case = Case(name, "checks()", {"checks": checks}, large_heap, unroll=1)
+    return Target(case, Measurement("1 ms", lambda: 1e6), at_most=1, max_rounds=9)
+
+
 def targets():
     yield guard_target()
     if optional("torch"):
-        yield from agreement_targets()
+        yield from agreement_targets("torch", 1.01)
+        if is_installed("jax"):
+            yield from agreement_targets("jax", 1.05)
     yield write_target()
+    yield checks_target()

@@ -11,8 +11,8 @@ import hotscope
 from hotscope._common import trace_probes
 
 var = hotscope.Var("var", 0)
-plain = hotscope.trace_cache(None)(lambda x: (x, var.get()))
-other = hotscope.trace_cache(None)(lambda x: [x, var.get()])
+plain = hotscope.trace_cache(None)(lambda x: [x, var.get()])
+other = hotscope.trace_cache(None)(lambda x: slice(x, var.get()))
 other(0)
 probes = trace_probes[0]
 """
@@ -48,11 +48,17 @@ def outside_targets(label, imports):
     for name, clear, statement, at_most in [
         ("a hit", "", "for i in range(1000): other(0)", 1.02),
         ("a miss, of plain data", "plain.cache_clear()", "for i in range(1000): plain(i)", 1.05),
-        ("a miss, of a list", "other.cache_clear()", "for i in range(1000): other(i)", 1.05),
+        (
+            "a miss, of another object",
+            "other.cache_clear()",
+            "for i in range(1000): other(i)",
+            1.05,
+        ),
     ]:
+        warm = f"\n{statement}\n{clear}"
         yield Target(
-            process.measurement(f"1,000 times {name}, {label}", statement, on + clear),
-            process.measurement("with no search", statement, off + clear),
+            process.measurement(f"1,000 times {name}, {label}", statement, on + clear + warm),
+            process.measurement("with no search", statement, off + clear + warm),
             at_most=at_most,
         )
 

@@ -70,6 +70,12 @@ hs_fetch_add(uint64_t *word, uint64_t amount)
 #  define hs_caller_mark() (PyThreadState_Get()->id)
 #endif
 
+#ifdef Py_GIL_DISABLED
+#define HS_HAS_GIL 0
+#else
+#define HS_HAS_GIL 1
+#endif
+
 /* Without the GIL, each thread keeps a copy of its TSS value, which is faster to read. */
 #if defined(Py_GIL_DISABLED) && defined(_MSC_VER)
 #  define HS_THREAD_LOCAL __declspec(thread)

@@ -191,3 +191,13 @@ def test_a_slurm_batch_script_is_a_lone_process(worker_under):
 def test_a_worker_refuses_fields_that_could_cost_data(fields):
     with pytest.raises(ValueError, match=r"role|index|chief"):
         Worker(**fields)
+
+
+def test_pals_has_one_chief_with_no_size_and_inside_a_slurm_job(worker_under):
+    batch = {"SLURM_PROCID": "0", "SLURM_NTASKS": "2"}
+    assert [worker_under(**batch, PALS_RANKID=r) for r in "01"] == [ranked(0, 1), ranked(1, 2)]
+    assert worker_under(PALS_RANKID=" 0\r\n", PALS_LOCAL_SIZE="4") == ranked(0, 4)
+    assert worker_under(PALS_RANKID="1", PMI_RANK="1", PMI_SIZE="8") == ranked(1, 8)
+    assert worker_under(PALS_RANKID="1", SLURM_PROCID="1", SLURM_STEP_NUM_TASKS="8") == ranked(1, 8)
+    with pytest.raises(ValueError, match="PALS_RANKID"):
+        worker_under(PALS_RANKID="first")

@@ -112,3 +112,22 @@ def test_lightnings_own_launcher_gives_one_chief(tmp_path):
     lines = run(sys.executable, script, cwd=tmp_path, env=env).stdout.splitlines()
     assert sorted(map(json.loads, lines)) == [["worker", r, r, 2, r == 0] for r in (0, 1)]
     assert (tmp_path / "ckpt").read_text() == "0"
+
+
+def test_a_group_wins_over_a_launcher_with_no_more_ranks_and_a_missing_agree_is_logged(tmp_path):
+    code = """
+from hotscope.preemption import PreemptionGuard
+
+def work(worker, agree):
+    PreemptionGuard(print), PreemptionGuard(print, agree=False)
+    seen = []
+    for tasks in "123":
+        os.environ.update(SLURM_PROCID="0", SLURM_STEP_NUM_TASKS=tasks)
+        seen.append((current_worker().rank, current_worker().world_size))
+    assert seen == [(worker.rank, 2), (worker.rank, 2), (0, 3)]
+    dist.barrier()
+
+print(wait(start(work)))
+"""
+    result = run(sys.executable, "-c", PRELUDE + code, cwd=tmp_path)
+    assert (result.stdout, result.stderr.count("this job has 2 workers")) == ("[0, 0]\n", 2)

@@ -212,3 +212,34 @@ def test_workers_with_long_steps_confer_at_each(monkeypatch):
 def test_one_failed_save_fails_every_worker():
     errors = [future.exception() for future in Job().run(lambda rank, step: 1 / rank)]
     assert [type(error) for error in errors] == [ZeroDivisionError, RuntimeError, RuntimeError]
+
+
+@posix_only
+@pytest.mark.parametrize("when", ["before", "inside", "inside, after the last step"])
+def test_a_handler_that_c_code_installed_is_back_afterwards(when):
+    code = f"""
+        import faulthandler, signal, sys
+        from hotscope.preemption import PreemptionGuard
+
+        def install(when):
+            if when == {when!r}:
+                faulthandler.register(signal.SIGTERM, sys.stdout)
+
+        install("before")
+        with PreemptionGuard(lambda step: print("saved", flush=True), exit_code=None) as guard:
+            install("inside")
+            guard.step(0), signal.raise_signal(signal.SIGTERM), guard.step(1)
+            install("inside, after the last step")
+        signal.raise_signal(signal.SIGTERM)
+    """
+    result = run_python(code)
+    assert result.stdout.startswith("saved\n") and result.stdout.count("most recent call") == 1
+    assert ("took over SIGTERM" in result.stderr) is (when != "before")
+
+
+@posix_only
+def test_a_handler_that_python_code_installs_inside_the_guard_is_left_in_place(delivered, caplog):
+    with PreemptionGuard(pytest.fail) as guard:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        guard.step(0), terminate(), guard.step(1)
+    assert (delivered, caplog.text) == ([], "")

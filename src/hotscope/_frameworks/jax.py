@@ -37,7 +37,9 @@ def option(name: str) -> Any:
 
 def unset() -> object:
     """Return the override of a thread that has none."""
-    return private("config").config_ext.unset
+    if not hasattr(config := private("config"), "config_ext"):
+        versions.require_version("JAX", version(), OLDEST)
+    return config.config_ext.unset
 
 
 def parsed(option: Any, value: object) -> object:
@@ -51,6 +53,19 @@ def override(option: Any, value: object) -> None:
     option.set_local(value)
     if tell_cpp := getattr(option, "_update_thread_local_hook", None):
         tell_cpp(None if value is unset() else value)
+
+
+def coordination_client() -> Any:
+    """Return the connection that `jax.distributed.initialize` made, or None."""
+    return getattr(getattr(private("distributed"), "global_state", None), "client", None)
+
+
+def place_in_job() -> tuple[int, int]:
+    """Return (rank, size). `jax.process_index()` would start JAX's backends."""
+    if coordination_client() is None:
+        return 0, 1
+    state = private("distributed").global_state
+    return state.process_id, state.num_processes
 
 
 # Keying JAX's caches. A *key part* has one value for all threads (`set_global`), which each thread

@@ -3,6 +3,9 @@ cdef extern from "Python.h":
     int PyObject_GenericSetDict(object instance, object value, void *context) except -1
     object PyObject_GenericGetDict(object instance, void *context)
     object PyMethod_New(object function, object instance)
+    Py_ssize_t PySequence_Fast_GET_SIZE(object sequence)
+    PyObject *PySequence_Fast_GET_ITEM(object sequence, Py_ssize_t index)
+    bint PyDict_Next(object dictionary, Py_ssize_t *position, PyObject **key, PyObject **value)
 
 cdef list trace_probes = common.trace_probes
 
@@ -165,27 +168,30 @@ cdef inline int store_result(Flight flight, Call *call, result) except -1:
     return flight.cache.add(entry, call)
 
 
-cdef inline bint is_atom(value) noexcept:
-    return (
-        value is None
-        or type(value) is int
-        or type(value) is str
-        or type(value) is float
-        or type(value) is bool
-    )
+cdef Py_ssize_t budget_after(value, Py_ssize_t budget) noexcept:
+    """Takes 1 for each object in `value`. It is negative unless all are builtin data, and few."""
+    cdef Py_ssize_t i = 0
+    cdef PyObject *key
+    cdef PyObject *item
+    kind = type(value)
+    budget -= 1
+    if kind is int or kind is str or kind is float or kind is bool or value is None:
+        return budget
+    if kind is tuple or kind is list and HS_HAS_GIL:
+        while budget >= 0 and i < PySequence_Fast_GET_SIZE(value):
+            budget = budget_after(<object>PySequence_Fast_GET_ITEM(value, i), budget)
+            i += 1
+        return budget
+    if kind is dict and HS_HAS_GIL:
+        while budget >= 0 and PyDict_Next(value, &i, &key, &item):
+            budget = budget_after(<object>item, budget_after(<object>key, budget))
+        return budget
+    return -1
 
 
 cdef inline bint is_plain_data(result) noexcept:
     """Whether it is quicker to see that it holds no tracer than to ask the frameworks."""
-    cdef Py_ssize_t i
-    if type(result) is not tuple:
-        return is_atom(result)
-    if len(<tuple>result) > 16:
-        return False
-    for i in range(len(<tuple>result)):
-        if not is_atom(<object>PyTuple_GET_ITEM(result, i)):
-            return False
-    return True
+    return budget_after(result, 20) >= 0
 
 
 cdef inline bint may_be_tracing() except -1:

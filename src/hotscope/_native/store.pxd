@@ -9,6 +9,7 @@ cdef extern from "Python.h":
 
 
 cdef extern from "store.h":
+    const bint HS_HAS_GIL
     uint64_t HS_LOAD(uint64_t word)
     void HS_STORE(uint64_t word, uint64_t value)
     uint64_t HS_ADD(uint64_t word, int amount)

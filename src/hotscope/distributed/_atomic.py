@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar, overload
 from . import _staging
 from ._atomic_local import LocalTarget
 from ._atomic_remote import RemoteTarget
+from ._background import waiting_for_saves
 from ._rounds import Agreement, Phase, Rounds
 from ._storage import RemoteStorage, StrPath, as_text, is_url, like, split
 from ._worker import Worker, worker_of
@@ -37,7 +38,8 @@ def atomic_write(
     """Return a context manager that gives a staging path, at which to create a file or directory.
 
     That path lies beside `path` and keeps its suffix. On success the chief's is synced and put in
-    place, and other workers' are discarded.
+    place, and other workers' are discarded. First it waits for the background saves of
+    `torch.distributed.checkpoint` and Orbax that began in the block, and flushes open files.
 
     Args:
         path: A local path or a URL.
@@ -74,7 +76,7 @@ def _target_of(path: StrPath) -> LocalTarget | RemoteTarget:
 @contextlib.contextmanager
 def _write_alone(path: StrPath, strategy: Any) -> Iterator[Any]:
     target = _target_of(path)
-    with target.write(worker_of(strategy)) as prefix:
+    with target.write(worker_of(strategy)) as prefix, waiting_for_saves():
         yield like(path, target.staging(prefix))
 
 
@@ -96,7 +98,8 @@ def _write_together(path: StrPath, strategy: Any, agree: Agreement) -> Iterator[
                     "with agree=, all must write one path on storage that they share"
                 )
             rounds.confer()
-            yield like(path, target.staging(prefix))
+            with waiting_for_saves():
+                yield like(path, target.staging(prefix))
             if os.getpid() != process:  # A child that was forked in the body leaves the rest to us.
                 return
             target.sync(prefix)

@@ -6,11 +6,12 @@ import contextlib
 import logging
 import os
 import shutil
+import stat
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from . import _staging, _syscalls
+from . import _background, _open_files, _staging, _syscalls
 from ._storage import is_real_directory, remove_local
 from ._worker import Worker
 
@@ -32,11 +33,21 @@ class LocalTarget:
         return os.path.join(self._folder, _staging.staging_name(prefix, self._name))
 
     def has_shared_staging(self, prefix: str) -> bool:
+        # NFS remembers for a while that a folder was missing. An attempt to make it ends that.
+        with contextlib.suppress(OSError):
+            os.makedirs(self._folder)
         return os.path.isdir(self.staging(prefix))
 
     def sync(self, prefix: str) -> None:
         """A worker cannot tell its own files from the others', which may come and go meanwhile."""
-        _sync_tree(self.staging(prefix), is_changing=True)
+        self._flush(prefix, is_changing=True)
+
+    def _flush(self, prefix: str, is_changing: bool = False) -> dict[str, os.stat_result]:
+        staging = self.staging(prefix)
+        staged = _sync_tree(staging, is_changing) if os.path.lexists(staging) else {}
+        if _open_files.flush_those_open(self._path, staged):
+            return _sync_tree(staging, is_changing)
+        return staged
 
     @contextlib.contextmanager
     def write(self, worker: Worker, is_shared: bool = False) -> Iterator[str]:
@@ -64,14 +75,15 @@ class LocalTarget:
 
     def _commit(self, worker: Worker, prefix: str) -> None:
         path, staging = self._path, self.staging(prefix)
-        sizes = _sync_tree(staging)
-        if not any(sizes.values()):
+        _check_room(os.path.join(self._folder, f"{prefix}-probe1"), path)
+        staged = self._flush(prefix)
+        if not any(stat.S_ISREG(status.st_mode) and status.st_size for status in staged.values()):
             raise _staging.nothing_written(path, staging)
         names = set(_own_names(self._folder, worker, prefix))
         if f"{prefix}.lock" not in names:
             raise OSError(f"another job swept {staging!r} away, so {path!r} is unchanged")
         _staging.check_no_companions(path, os.path.basename(staging), names - {f"{prefix}.lock"})
-        _staging.check_shards(path, sizes, lambda file: Path(file).read_bytes())
+        _background.check_finished(path, [e for e in staged if e != staging], _read_if_file)
         _put_in_place(staging, path)
         if self._on_commit is not None:
             self._on_commit(os.path.join(self._given_folder, self._name))
@@ -174,22 +186,39 @@ def _probe(
             remove_local(probe)
 
 
-def _sync_tree(path: str, is_changing: bool = False) -> dict[str, int]:
-    """Flush everything at and below `path`, and return the size of each file. A link has none."""
-    sizes = {}
+def _check_room(probe: str, path: str) -> None:
+    """If a finalizer closes a file, nobody is told that its last flush has failed."""
     try:
-        if is_real_directory(path):
-            for name in os.listdir(path):
-                sizes.update(_sync_tree(os.path.join(path, name), is_changing))
-        elif os.path.isfile(path):
-            sizes[path] = 0 if os.path.islink(path) else os.path.getsize(path)
-        if not os.path.islink(path) and (os.path.isdir(path) or sizes):
+        try:
+            Path(probe).write_bytes(b"1")
+        finally:
+            remove_local(probe)
+    except OSError as error:
+        problem = (
+            f"{error.strerror}, so a file may be cut short. Free some space; this is unchanged"
+        )
+        raise OSError(error.errno, problem, path) from error
+
+
+def _read_if_file(path: str) -> bytes:
+    return Path(path).read_bytes() if os.path.isfile(path) else b""
+
+
+def _sync_tree(path: str, is_changing: bool = False) -> dict[str, os.stat_result]:
+    """Flush everything at and below `path`, and return the status of each. It follows no link."""
+    found = {}
+    try:
+        found[path] = os.lstat(path)
+        is_directory = stat.S_ISDIR(found[path].st_mode)
+        for name in os.listdir(path) if is_directory else ():
+            found.update(_sync_tree(os.path.join(path, name), is_changing))
+        if is_directory or stat.S_ISREG(found[path].st_mode):
             _syscalls.sync(path)
     except FileNotFoundError as error:
         # An error with no file name is from fsync itself, and not from finding the file.
         if not is_changing or error.filename is None:
             raise
-    return sizes
+    return found
 
 
 def _put_in_place(staging: str, path: str) -> None:

@@ -7,8 +7,9 @@ import logging
 import os
 import posixpath
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 
-from . import _staging
+from . import _background, _staging
 from ._storage import RemoteStorage
 from ._worker import Worker
 
@@ -118,7 +119,9 @@ def _commit(storage: RemoteStorage, staging_url: str, url: str, names: list[str]
     if not any(written.values()):
         raise _staging.nothing_written(url, staging_url)
     _staging.check_no_companions(url, posixpath.basename(staging), names)
-    _staging.check_shards(url, written, storage.fs.cat_file)
+    folders = {str(folder) for file in written for folder in PurePosixPath(file).parents}
+    inside = sorted(folder for folder in folders if folder.startswith(f"{staging}/"))
+    _background.check_finished(url, [*inside, *written], storage.fs.cat_file)
     if existing.keys() - {path}:
         raise _staging.cannot_replace_directory(url)
     if staging in written:

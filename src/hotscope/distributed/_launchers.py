@@ -8,19 +8,32 @@ import re
 import sys
 from typing import Any
 
+from hotscope._frameworks import jax
+
 from ._worker import Worker
 
 _TF_CONFIG_WORDS = {"cluster", "task", "chief", "master", "worker", "ps", "evaluator"}
 
 
 def current_worker() -> Worker:
-    """Return this process's `Worker`, from `TF_CONFIG`, torchrun, Lightning, MPI or SLURM.
+    """Return this process's `Worker`, from its process group, or from its launcher's variables.
 
-    The innermost launcher wins. For a lone process `torch.distributed` is asked, if it is set up,
-    and else it is the chief. A malformed value is a `ValueError` that names its variable.
+    The group of `torch.distributed`, else of `jax.distributed`, wins if it has several ranks and at
+    least as many as the launcher. Else the innermost of `TF_CONFIG`, torchrun, Lightning, MPI, PALS
+    and SLURM wins, and a lone process is the chief. A malformed value is a `ValueError` that names
+    its variable.
     """
-    worker = launched_worker()
-    return (_from_torch() if worker == Worker() else None) or worker
+    worker, member = launched_worker(), member_of_group()
+    return member if member and member.world_size >= worker.world_size else worker
+
+
+def member_of_group() -> Worker | None:
+    """Return this process's place in a framework's group of several."""
+    for ask in (_place_in_torch, jax.place_in_job):
+        rank, size = ask()
+        if size > 1:
+            return Worker("worker", rank, rank, size, rank == 0)
+    return None
 
 
 def launched_worker() -> Worker:
@@ -32,6 +45,7 @@ def launched_worker() -> Worker:
         or _from_tf_config()
         or _from_rank("RANK", "WORLD_SIZE")
         or _from_mpi()
+        or _from_pals()
         or _from_slurm()
         or Worker()
     )
@@ -67,12 +81,22 @@ def _from_mpi() -> Worker | None:
     return open_mpi or _from_rank("PMI_RANK", "PMI_SIZE")
 
 
-def _from_torch() -> Worker | None:
+def _from_pals() -> Worker | None:
+    """It gives no size, so `world_size` is the least that the job can have."""
+    if not _text("PALS_RANKID"):
+        return None
+    rank = _number("PALS_RANKID")
+    size = max(rank + 1, _number("PALS_LOCAL_SIZE") if _text("PALS_LOCAL_SIZE") else 1)
+    if (slurm := _from_slurm()) and slurm.rank == rank and slurm.world_size >= size:
+        return slurm  # srun sets these variables too.
+    return Worker("worker", rank, rank, size, rank == 0)
+
+
+def _place_in_torch() -> tuple[int, int]:
     distributed = sys.modules.get("torch.distributed")
     if not (distributed and distributed.is_available() and distributed.is_initialized()):
-        return None
-    rank = distributed.get_rank()
-    return Worker("worker", rank, rank, distributed.get_world_size(), rank == 0)
+        return 0, 1
+    return distributed.get_rank(), distributed.get_world_size()
 
 
 def _from_lightning() -> Worker | None:
@@ -90,7 +114,7 @@ def _from_lightning() -> Worker | None:
         return local
     # The environment does not say how many ranks a node has, but the index must be unique.
     index = node.index * local.world_size + local.index
-    return _from_torch() or Worker("worker", index, None, local.world_size, False)
+    return Worker("worker", index, None, local.world_size, False)
 
 
 def _from_slurm() -> Worker | None:

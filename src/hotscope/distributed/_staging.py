@@ -13,14 +13,13 @@ import hashlib
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from ._worker import Worker, scratch_name
 
 _MAX_NAME_BYTES = 160
 # A token must pass through an agreement, as a signed 64-bit int.
 TOKEN_LIMIT = 2**62
-_SHARD = re.compile(rb"__[0-9]+_[0-9]+\.distcp")
 
 
 def new_prefix(worker: Worker) -> str:
@@ -68,21 +67,6 @@ def check_no_companions(path: str, staging_name: str, names: Iterable[str]) -> N
             f"{companions[0]!r} was written beside the staging path, so {path!r} is unchanged. "
             "For a checkpoint of several files, make the staging path a directory"
         )
-
-
-def check_shards(path: str, files: Iterable[str], read: Callable[[str], bytes]) -> None:
-    """Raise if a `torch.distributed.checkpoint` among `files` lacks one that its index names."""
-    present = {file.replace(os.sep, "/"): file for file in files}
-    for index in present:
-        folder, slash, name = index.rpartition("/")
-        # The index is a pickle, which would run code if it were loaded.
-        for shard in _SHARD.findall(read(present[index])) if name == ".metadata" else ():
-            if f"{folder}{slash}{shard.decode()}" not in present:
-                raise FileNotFoundError(
-                    f"the checkpoint's .metadata names {shard.decode()!r}, which is not at the "
-                    f"chief's staging path, so {path!r} is unchanged. For a checkpoint that "
-                    "several workers write parts of, pass agree= on each"
-                )
 
 
 def cannot_replace_directory(path: str) -> OSError:

@@ -1,6 +1,6 @@
 """Saving a checkpoint when the job is preempted."""
 
-from ._agreements import tensorflow_agreement, torch_agreement
+from ._agreements import jax_agreement, tensorflow_agreement, torch_agreement
 from ._gcp import on_gcp, support_on_demand_checkpoint_callback
 from ._guard import PreemptionGuard
 from ._workers import ignore_notices
@@ -8,6 +8,7 @@ from ._workers import ignore_notices
 __all__ = [
     "PreemptionGuard",
     "ignore_notices",
+    "jax_agreement",
     "on_gcp",
     "support_on_demand_checkpoint_callback",
     "tensorflow_agreement",

@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 import importlib
+import itertools
+import json
 from typing import Any
 
+from hotscope._frameworks import jax
 from hotscope.distributed._rounds import Agreement
+
+_JAX_TIMEOUT_MS = 30 * 60 * 1000  # as for a process group of PyTorch
+_jax_agreements = itertools.count()
 
 
 def torch_agreement(group: Any = None) -> Agreement:
@@ -26,6 +32,36 @@ def torch_agreement(group: Any = None) -> Agreement:
         tensor = torch.tensor(numbers, dtype=torch.int64, device="cpu")
         torch.distributed.all_reduce(tensor, torch.distributed.ReduceOp.MAX, group)
         largest: list[int] = tensor.tolist()
+        return largest
+
+    return agree
+
+
+def jax_agreement() -> Agreement:
+    """Return an agreement over `jax.distributed`. Every process must call this, once it is set up.
+
+    It uses JAX's coordination service, and so leaves the devices and their collectives alone.
+
+    Raises `RuntimeError` if `jax.distributed` is not set up yet.
+    """
+    if (client := jax.coordination_client()) is None:
+        raise RuntimeError("call jax.distributed.initialize() before jax_agreement()")
+    rank, name, rounds = (
+        jax.place_in_job()[0],
+        f"hotscope/{next(_jax_agreements)}",
+        itertools.count(),
+    )
+
+    def agree(numbers: list[int]) -> list[int]:
+        number = next(rounds)
+        given, answer = f"{name}/{number}/given", f"{name}/{number}/largest"
+        client.key_value_set(f"{given}/{rank}", json.dumps(numbers))
+        client.wait_at_barrier(name, _JAX_TIMEOUT_MS)
+        if rank == 0:
+            rows = [json.loads(row) for _, row in client.key_value_dir_get(given)]
+            client.key_value_set(answer, json.dumps(list(map(max, zip(*rows, strict=True)))))
+            client.key_value_delete(f"{name}/{number - 1}")  # All have read that by now.
+        largest: list[int] = json.loads(client.blocking_key_value_get(answer, _JAX_TIMEOUT_MS))
         return largest
 
     return agree

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
-from hotscope.distributed._launchers import launched_worker
+from hotscope.distributed._launchers import launched_worker, member_of_group
 from hotscope.distributed._rounds import Agreement, Phase, Rounds
 from hotscope.saving import preemption_save_context
 
@@ -20,8 +20,14 @@ from ._signals import SignalTrap
 # Workers confer about this often, which keeps the cost low for short steps.
 CONFER_SECONDS = 0.5
 MAX_STEPS_BETWEEN = 64
+# How often `step` looks whether the signal handlers, and the lack of a process group, still hold.
+INSPECT_SECONDS = 0.05
 
 _CLOUDS = {"gcp": _gcp, "aws": _aws}
+_NEEDS_AGREEMENT = (
+    "this job has {} workers, which must save the same step: pass agree=torch_agreement(), "
+    "jax_agreement() or tensorflow_agreement(strategy), or agree=False if they are independent"
+)
 _logger = logging.getLogger("hotscope")
 
 
@@ -29,9 +35,9 @@ class PreemptionGuard:
     """After a notice, `step` calls `save(step)` once, at the same step on every worker, and exits.
 
     A notice is one of `signals`, a call of `request()`, or word from the metadata service of
-    `cloud` ("gcp", "aws" or "auto"). `agree` is `torch_agreement()`, `tensorflow_agreement(...)`,
-    or `False` for workers that are independent. With `exit_code=None`, `step` returns `True`
-    instead of raising `SystemExit`.
+    `cloud` ("gcp", "aws" or "auto"). `agree` is `torch_agreement()`, `jax_agreement()`,
+    `tensorflow_agreement(...)`, or `False` for workers that are independent. With `exit_code=None`,
+    `step` returns `True` instead of raising `SystemExit`.
     """
 
     def __init__(
@@ -46,11 +52,7 @@ class PreemptionGuard:
         if not callable(save):
             raise TypeError(f"save must be a function of the step, not {save!r}")
         if agree is None and (size := launched_worker().world_size) > 1:
-            raise ValueError(
-                f"this job has {size} workers, which must save the same step: pass "
-                "agree=torch_agreement() or tensorflow_agreement(strategy), or agree=False if "
-                "they are independent"
-            )
+            raise ValueError(_NEEDS_AGREEMENT.format(size))
         if not (agree is None or agree is False or callable(agree)):
             raise TypeError(f"agree must be an agreement or False, not {agree!r}")
         if cloud not in (None, "auto", *_CLOUDS):
@@ -65,10 +67,12 @@ class PreemptionGuard:
         self._process: int | None = None
         self._own_exit: BaseException | None = None
         self._is_open = self._has_logged_notice = self._has_begun_saving = self._has_saved = False
-        # The one thing that `step` looks at in a lone process with no notice.
-        self._needs_attention = True
+        # With the clock, all that `step` looks at in a lone process with no notice.
+        self._needs_attention, self._next_inspection = True, 0.0
         self._steps_between = self._steps_to_go = 1
         self._last_conferred = 0.0
+        self._presumes_to_be_alone = agree is None
+        self._warn_of_group()
 
     def __enter__(self) -> PreemptionGuard:
         if self._process is not None:
@@ -122,7 +126,16 @@ class PreemptionGuard:
 
     def step(self, step: Any) -> bool:
         """Mark the end of `step`. Workers that agree must all call this equally often."""
+        if time.monotonic() > self._next_inspection:
+            self._next_inspection = time.monotonic() + INSPECT_SECONDS
+            self._trap.reclaim()
+            self._warn_of_group()
         return self._needs_attention and self._attend(step)
+
+    def _warn_of_group(self) -> None:
+        if self._presumes_to_be_alone and (member := member_of_group()):
+            self._presumes_to_be_alone = False
+            _logger.warning(_NEEDS_AGREEMENT.format(member.world_size))
 
     def _attend(self, step: Any) -> bool:
         if not self._is_open:

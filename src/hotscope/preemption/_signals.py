@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import logging
 import os
 import signal
 import threading
@@ -9,6 +11,26 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 _open_traps: list[SignalTrap] = []
+_libc = ctypes.CDLL(None) if os.name == "posix" else None
+_logger = logging.getLogger("hotscope")
+
+
+class _Action:
+    """What the system now does on a signal. `signal.getsignal` misses handlers that C installs."""
+
+    def __init__(self, number: int) -> None:
+        self._number = number
+        self._struct = ctypes.create_string_buffer(
+            512
+        )  # room for any `struct sigaction`, handler first
+        self.handler: int | None = None
+        if _libc is not None:
+            _libc.sigaction(number, None, self._struct)
+            self.handler = ctypes.c_void_p.from_buffer(self._struct).value
+
+    def put_back(self) -> None:
+        if _libc is not None:
+            _libc.sigaction(self._number, self._struct, None)
 
 
 class SignalTrap:
@@ -22,6 +44,8 @@ class SignalTrap:
             raise ValueError(f"signals must be members of signal.Signals: {error}") from None
         self._on_signal = on_signal
         self._previous: dict[signal.Signals, Any] = {}
+        self._ours: dict[signal.Signals, _Action] = {}
+        self._theirs: dict[signal.Signals, _Action] = {}
         self.pending: dict[int, None] = {}
 
     def open(self) -> None:
@@ -30,7 +54,9 @@ class SignalTrap:
         _open_traps.append(self)
         for number in self._signals:
             try:
+                self._theirs[number] = _Action(number)
                 self._previous[number] = signal.signal(number, self._handle)
+                self._ours[number] = _Action(number)
             except (OSError, ValueError) as error:
                 self.close()
                 raise ValueError(f"{number.name} cannot be caught: {error}") from None
@@ -39,13 +65,30 @@ class SignalTrap:
         self.pending[number] = None
         self._on_signal(signal.Signals(number).name)
 
+    def reclaim(self) -> None:
+        """Take each signal back from a handler that C code has installed since, until `close`."""
+        for number, ours in self._ours.items():
+            now = _Action(number)
+            if now.handler != ours.handler and signal.getsignal(number) == self._handle:
+                ours.put_back()
+                self._theirs[number] = now
+                _logger.error(
+                    "C code, such as jax.distributed.initialize, took over %s inside the "
+                    "PreemptionGuard, which has missed any that came since. The guard has taken "
+                    "it back; to leave no gap, enter the guard after that code",
+                    number.name,
+                )
+
     def close(self) -> None:
+        self.reclaim()
+        self._ours.clear()
         if self in _open_traps:
             _open_traps.remove(self)
         while self._previous:
             number, handler = self._previous.popitem()
-            # None is a handler that C code installed, which Python cannot put back.
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
+            if number in self._theirs:
+                self._theirs.pop(number).put_back()
         pending, self.pending = self.pending, {}
         for pending_number in pending:
             signal.raise_signal(pending_number)
@@ -68,6 +111,9 @@ def _unblock() -> None:
 def _release_child() -> None:
     """A forked child, such as a pool's worker, must still die when it is told to."""
     for trap in _open_traps[::-1]:
+        # A handler from C may need threads that the child does not have, as JAX's does.
+        trap._ours.clear()
+        trap._theirs.clear()
         trap.pending.clear()
         trap.close()
     _unblock()

@@ -1,0 +1,93 @@
+"""Real processes under `jax.distributed`, on loopback."""
+
+import contextlib
+import signal
+import subprocess
+import sys
+
+import pytest
+from support import free_ports, run_python
+
+from hotscope.preemption import jax_agreement
+
+pytestmark = pytest.mark.slow
+
+PRELUDE = """
+import itertools, os, signal, sys, time
+from pathlib import Path
+import jax
+from hotscope.distributed import atomic_write, current_worker
+from hotscope.preemption import PreemptionGuard, jax_agreement
+
+def initialize(port, size=1, rank=0):
+    address = f"127.0.0.1:{port}"
+    jax.distributed.initialize(
+        address, size, rank, cluster_detection_method="deactivate", coordinator_bind_address=address
+    )
+"""
+JOB = """
+initialize(sys.argv[1], 2, int(sys.argv[2]))
+worker, agree = current_worker(), jax_agreement()
+assert agree([2**63 - 1 - worker.rank, worker.rank - 2**63]) == [2**63 - 1, 1 - 2**63]
+PreemptionGuard(print)
+
+def save(step):
+    with atomic_write(Path("out/ckpt"), worker, agree=agree) as staging:
+        (staging / str(worker.rank)).write_text(str(step))
+
+def fail():
+    with atomic_write(Path("out/failed"), worker, agree=agree) as staging:
+        1 / worker.rank
+
+try:
+    fail()
+except Exception as error:
+    print(worker.is_chief, worker.world_size, type(error).__name__, end=" ")
+with PreemptionGuard(save, agree=agree) as guard:
+    for step in itertools.count():
+        if step == 20:
+            kept = jax._src.distributed.global_state.client.key_value_dir_get("hotscope")
+            print(len(kept) <= 6, bool(jax._src.xla_bridge._backends), flush=True)
+        time.sleep(0.005 * (1 + worker.rank))
+        guard.step(step)
+"""
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_sigterm_to_one_of_two_processes_saves_both_at_one_step(victim, tmp_path):
+    command = sys.executable, "-c", PRELUDE + JOB, str(free_ports(1)[0])
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "cwd": tmp_path}
+    with contextlib.ExitStack() as cleanup:
+        jobs = [cleanup.enter_context(subprocess.Popen([*command, r], **options)) for r in "01"]
+        for job in jobs:
+            cleanup.callback(job.kill)
+        assert [job.stdout.readline() for job in jobs] == [
+            "True 2 ZeroDivisionError True False\n",
+            "False 2 RuntimeError True False\n",
+        ]
+        jobs[victim].send_signal(signal.SIGTERM)
+        logs = [job.communicate(timeout=60)[1] for job in jobs]
+    assert [job.returncode for job in jobs] == [143, 143]
+    assert all(log.count("this job has 2 workers") == 1 for log in logs)
+    first, second = (int((tmp_path / "out/ckpt" / rank).read_text()) for rank in "01")
+    assert first == second >= 20
+
+
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_the_guard_saves_in_spite_of_jaxs_handler_which_is_back_afterwards(is_inside):
+    code = f"""
+{is_inside} or initialize({free_ports(1)[0]})
+with PreemptionGuard(print, exit_code=None) as guard:
+    {is_inside} and initialize({free_ports(1)[0]})
+    guard.step(0), signal.raise_signal(signal.SIGTERM), guard.step(1)
+signal.raise_signal(signal.SIGTERM)
+print("JAX took that one")
+"""
+    result = run_python(PRELUDE + code)
+    assert result.stdout == "1\nJAX took that one\n"
+    assert ("enter the guard after that code" in result.stderr) is is_inside
+
+
+def test_an_agreement_needs_jax_distributed():
+    with pytest.raises(RuntimeError, match=r"call jax.distributed.initialize\(\) before"):
+        jax_agreement()
