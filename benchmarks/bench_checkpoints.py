@@ -84,8 +84,12 @@ def write_target():
         os.sync()
         return elapsed
 
+    def after_a_like_write():
+        timed(plainly)  # The first write after another target's takes up to twice as long.
+        return timed(atomically)
+
     return Target(
-        Measurement("`atomic_write` of 100 MB", lambda: timed(atomically)),
+        Measurement("`atomic_write` of 100 MB", after_a_like_write),
         Measurement("write and fsync", lambda: timed(plainly)),
         at_most=1.1,
         max_rounds=41,

@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 import os
 import signal
-import time
 from collections.abc import Callable, Iterable
+from time import monotonic
 from typing import Any, Literal
 
 from hotscope.distributed._launchers import launched_worker, member_of_group
@@ -84,7 +84,7 @@ class PreemptionGuard:
             for watcher in cloud.watchers()
         ]
         self._trap.open()
-        self._process, self._is_open, self._last_conferred = os.getpid(), True, time.monotonic()
+        self._process, self._is_open, self._last_conferred = os.getpid(), True, monotonic()
         self._needs_attention = self._agree is not None
         if self._notice is not None:
             self._needs_attention = True
@@ -126,8 +126,8 @@ class PreemptionGuard:
 
     def step(self, step: Any) -> bool:
         """Mark the end of `step`. Workers that agree must all call this equally often."""
-        if time.monotonic() > self._next_inspection:
-            self._next_inspection = time.monotonic() + INSPECT_SECONDS
+        if monotonic() > self._next_inspection:
+            self._next_inspection = monotonic() + INSPECT_SECONDS
             self._trap.reclaim()
             self._warn_of_group()
         return self._needs_attention and self._attend(step)
@@ -163,7 +163,7 @@ class PreemptionGuard:
         self._steps_to_go -= 1
         if self._steps_to_go > 0:
             return False
-        elapsed = time.monotonic() - self._last_conferred
+        elapsed = monotonic() - self._last_conferred
         has_notice, slowest_step_microseconds = Rounds(agree, "go on", Phase.NOTICE).confer(
             int(self._notice is not None), int(elapsed / self._steps_between * 1e6)
         )
@@ -172,7 +172,7 @@ class PreemptionGuard:
         # One quick step says little about the next, so the gap at most doubles.
         steps = min(max(steps, 1), 2 * self._steps_between, MAX_STEPS_BETWEEN)
         self._steps_between = self._steps_to_go = steps
-        self._last_conferred = time.monotonic()
+        self._last_conferred = monotonic()
         return bool(has_notice)
 
     def _save_together(self, step: Any) -> None:
@@ -189,14 +189,14 @@ class PreemptionGuard:
         self._has_saved = True
 
     def _save_alone(self, step: Any) -> None:
-        started = time.monotonic()
+        started = monotonic()
         try:
             with preemption_save_context():
                 self._save(step)
         except BaseException:
-            _logger.error("saving step %s failed after %.3f s", step, time.monotonic() - started)
+            _logger.error("saving step %s failed after %.3f s", step, monotonic() - started)
             raise
-        _logger.warning("saved step %s in %.3f s", step, time.monotonic() - started)
+        _logger.warning("saved step %s in %.3f s", step, monotonic() - started)
 
 
 def _log_why_unsaved(notice: str, error: Exception) -> None:
