@@ -12,11 +12,7 @@ PYTEST := $(BIN)/python -m pytest
 # A marker expression that narrows any test target, such as "not slow".
 ONLY ?= slow or not slow
 CORES ?= native pure
-# These run again, with context-owned variables among the others.
-FOR_BOTH_OWNERS := $(foreach name,cache_properties concurrent decorators flights interrupts keys \
-    listing pickling recordings records scopes sets snapshots specialize state_machine trace_cache \
-    variables,tests/test_$(name).py)
-NATIVE_SOURCES := setup.py $(wildcard csrc/* src/hotscope/include/* src/hotscope/_native/*.p[xy][dix])
+NATIVE_SOURCES := setup.py $(wildcard csrc/*/* src/hotscope/include/* src/hotscope/_core/native/*.p[xy][dix])
 CLANG := $(CURDIR)/build/clang
 SANITIZED := $(CURDIR)/build/sanitize
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
@@ -31,7 +27,6 @@ test: $(VENV)/.built $(VENV)/.group-test
 	set -e; for core in $(CORES); do \
 	    export HOTSCOPE_BACKEND=$$core; \
 	    $(PYTEST) -m "($(ONLY)) $$([ $$core = native ] || echo and not packaging)"; \
-	    TEST_OWNER=context PYTHON_THREAD_INHERIT_CONTEXT=0 $(PYTEST) -m "$(ONLY)" $(FOR_BOTH_OWNERS); \
 	done
 
 test-all:
@@ -65,10 +60,10 @@ test-version: $(VENV)/.group-$(GROUP)
 	        tests/frameworks/test_$(firstword $(subst -, ,$(GROUP)))*.py; \
 	done
 
-# With the read path of the other systems, which gcc's builds on Linux never take.
+# With the paths that are taken where CPython's private layouts are not as we know them.
 test-clang: $(VENV)/.group-test
 	HOTSCOPE_BACKEND=native CC=clang LDSHARED="clang -shared" \
-	    CFLAGS="-O1 -DHS_PORTABLE_READS -DHS_PUBLIC_API_ONLY" \
+	    CFLAGS="-O1 -DHS_PUBLIC_API_ONLY" \
 	    $(BIN)/python setup.py --quiet build --force --build-base $(CLANG) --build-lib $(CLANG)/lib
 	HOTSCOPE_BACKEND=native PYTHONPATH=$(CLANG)/lib TEST_PUBLIC_API_ONLY=1 \
 	    $(PYTEST) -m "($(ONLY)) and not packaging"
@@ -80,9 +75,9 @@ test-windows test-arm build-macos: $(VENV)/.group-cross
 # CPython keeps memory at exit, so leaks are left to the stress tests, which count bytes.
 sanitize: $(VENV)/.group-test
 	include=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))'); \
-	set -e; for file in csrc/*.c; do \
+	set -e; for file in csrc/*/*.c; do \
 	    $(CC) -std=c11 -O2 -Wall -Wextra -Werror -DHS_CHECK_INVARIANTS \
-	        -isystem "$$include" -Isrc/hotscope/include -c $$file -o /dev/null; \
+	        -isystem "$$include" -Icsrc -Isrc/hotscope/include -c $$file -o /dev/null; \
 	done
 	HOTSCOPE_BACKEND=native LDFLAGS="$(SANITIZERS)" \
 	    CFLAGS="-O1 -g -fno-omit-frame-pointer -DHS_CHECK_INVARIANTS $(SANITIZERS)" \
@@ -94,9 +89,9 @@ sanitize: $(VENV)/.group-test
 lint: $(VENV)/.built $(VENV)/.group-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	PATH="$(abspath $(BIN)):$$PATH" cython-lint src/hotscope/__init__.pxd src/hotscope/_native/*.p[xy][dix]
+	PATH="$(abspath $(BIN)):$$PATH" cython-lint src/hotscope/__init__.pxd src/hotscope/_core/native/*.p[xy][dix]
 	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest --ignore-disjoint-bases --mypy-config-file pyproject.toml hotscope._native_core
+	$(BIN)/python -m mypy.stubtest --ignore-disjoint-bases --mypy-config-file pyproject.toml hotscope._core._native
 
 bench: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-frameworks $(VENV)/.group-bench
 	$(PYTEST) benchmarks -q --benchmark-columns=min,median --benchmark-max-time=0.2
@@ -107,7 +102,7 @@ bench-summary: $(VENV)/.built
 	$(BIN)/python benchmarks/summary.py
 
 clean:
-	rm -rf .venv .venv-* .interpreters build src/*.egg-info src/hotscope/*.so
+	rm -rf .venv .venv-* .interpreters build src/*.egg-info src/hotscope/_core/*.so
 
 $(VENV)/.created: tools/loopback_metadata.py
 	"$(PYTHON)" -m venv $(VENV)

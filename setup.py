@@ -13,10 +13,11 @@ BACKEND = SETTING.strip().lower()
 if BACKEND not in ("", "native", "pure"):
     sys.exit(f"HOTSCOPE_BACKEND must be 'native', 'pure' or empty, not {SETTING!r}")
 
+NATIVE = "src/hotscope/_core/native"
 NATIVE_CORE = Extension(
-    "hotscope._native_core",
-    sources=["src/hotscope/_native/core.pyx", *sorted(glob("csrc/*.c"))],
-    depends=sorted(glob("csrc/*.h") + glob("src/hotscope/_native/*.px[di]")),
+    "hotscope._core._native",
+    sources=[f"{NATIVE}/core.pyx", *sorted(glob("csrc/*/*.c"))],
+    depends=sorted(glob("csrc/*/*.h") + glob(f"{NATIVE}/*.px[di]")),
     include_dirs=["csrc", "src/hotscope/include"],
 )
 
@@ -36,9 +37,7 @@ class BuildNativeCore(build_ext):
     def build_extension(self, extension: Extension) -> None:
         from Cython.Build import cythonize
 
-        (generated,) = cythonize(
-            extension, build_dir=self.build_temp, include_path=["src/hotscope/_native"]
-        )
+        (generated,) = cythonize(extension, build_dir=self.build_temp, include_path=[NATIVE])
         extension.sources = generated.sources
         if self.compiler.compiler_type == "unix" and sys.platform == "linux":
             extension.extra_compile_args = ["-fno-plt"]

@@ -8,7 +8,7 @@ from harness import Measurement, OtherProcess, Target, is_installed
 FRAMEWORKS = [name for name in ("jax", "torch", "tensorflow") if is_installed(name)]
 SETUP = """
 import hotscope
-from hotscope._common import trace_probes
+from hotscope._core.shared import trace_probes
 
 var = hotscope.Var("var", 0)
 plain = hotscope.trace_cache(None)(lambda x: [x, var.get()])

@@ -15,9 +15,14 @@ import hotscope
 assert hotscope.backend == "native"
 
 # These need the main interpreter: for signals or fork, or for greenlet's or Hypothesis' extension.
-LEFT_OUT = ["preemption", "stress", "test_cache_properties.py", "test_concurrent.py"]
-LEFT_OUT += ["contexts/test_caches.py", "contexts/test_runtimes.py", "test_followers.py"]
-LEFT_OUT += ["test_interrupts.py", "test_processes.py", "test_sets.py", "test_state_machine.py"]
+LEFT_OUT = ["preemption", "stress", "caches/test_cache_properties.py", "carry/test_concurrent.py"]
+LEFT_OUT += ["contexts/test_caches.py", "contexts/test_runtimes.py", "state/test_followers.py"]
+LEFT_OUT += [
+    "caches/test_interrupts.py",
+    "carry/test_processes.py",
+    "state/test_sets.py",
+    "state/test_state_machine.py",
+]
 ARGUMENTS = ["-p", "no:faulthandler", "-p", "no:hypothesispytest", "-m", "not packaging"]
 ARGUMENTS += [f"--ignore=tests/{name}" for name in LEFT_OUT]
 CODE = f"""

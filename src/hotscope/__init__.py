@@ -2,9 +2,11 @@
 
 # The modules imported here decide what `import hotscope` costs. They import nothing slow at run
 # time, not even `__future__`, which is why their annotations are quoted.
-from . import _common
-from ._backend import backend
-from ._variables import UNSET, Flag, Scope, ScopeError, Stack, Var, lookup, scope
+import os as _os
+
+from ._core import backend
+from ._core.shared import import_from as _import_from
+from ._state import UNSET, Flag, Scope, ScopeError, Stack, Var, lookup, scope
 from .saving import (
     async_metrics_context,
     get_load_options,
@@ -64,21 +66,19 @@ __all__ = [
 
 def get_include() -> str:
     """Return the folder that holds `hotscope.h`, for compiling against the C API."""
-    import os
-
-    return os.path.join(os.path.dirname(__file__), "include")
+    return _os.path.join(_os.path.dirname(__file__), "include")
 
 
 # What a read does not need loads on first use, from these modules.
 _LAZY = {
-    "Config": "_config",
-    "option": "_config",
+    "Config": "_state.config",
+    "option": "_state.config",
     "ContextKey": "_caches.keys",
     "KeyBuilder": "_caches.builders",
     "record": "_caches.records",
-    "describe": "_listing",
-    "variables": "_listing",
-    "SaveOptions": "_save_options",
+    "describe": "_state.listing",
+    "variables": "_state.listing",
+    "SaveOptions": "_state.save_options",
     "specialize": "_caches.specialize",
     "trace_cache": "_caches.trace_cache",
     "Snapshot": "_carry.snapshots",
@@ -86,18 +86,11 @@ _LAZY = {
     "propagate": "_carry.snapshots",
     "snapshot": "_carry.snapshots",
     "untracked": "_reads.recordings",
-    "VariablePolicy": "_save_options",
+    "VariablePolicy": "_state.save_options",
 }
 
-# Stored pickles name these modules, which have moved.
-_common.keep_importable(
-    _cache="_caches.cache",
-    _decorators="_carry.decorators",
-    _snapshots="_carry.snapshots",
-    _specialize="_caches.specialize",
-    _trace_cache="_caches.trace_cache",
-    _tracking="_reads.recordings",
-)
+# Stored pickles and compiled extensions name modules directly in this package. They lie there.
+__path__.append(_os.path.join(__path__[0], "_compat"))
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -108,16 +101,16 @@ if TYPE_CHECKING:
     from ._caches.trace_cache import trace_cache
     from ._carry.decorators import isolated
     from ._carry.snapshots import Snapshot, propagate, snapshot
-    from ._config import Config, option
-    from ._listing import describe, variables
     from ._reads.recordings import untracked
-    from ._save_options import SaveOptions, VariablePolicy
+    from ._state.config import Config, option
+    from ._state.listing import describe, variables
+    from ._state.save_options import SaveOptions, VariablePolicy
 else:
 
     def __getattr__(name: str) -> object:
         if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        value = globals()[name] = _common.import_from(_LAZY[name], name)
+        value = globals()[name] = _import_from(_LAZY[name], name)
         return value
 
     def __dir__() -> list[str]:

@@ -8,10 +8,10 @@ import weakref
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
-from ._backend import core
 from ._carry import extras
 from ._carry.snapshots import propagate, snapshot
-from ._variables import Flag
+from ._core import core
+from ._state import Flag
 
 if TYPE_CHECKING:
     import asyncio

@@ -7,6 +7,8 @@ fixture of a wider scope does is left alone.
 from __future__ import annotations
 
 import contextlib
+import functools
+import inspect
 import sys
 import warnings
 from collections.abc import Generator, Iterator
@@ -14,9 +16,9 @@ from typing import Any
 
 import pytest
 
-from ._backend import core
-from ._common import describe_scope
-from ._places import text_of_place
+from ._core import core, shared
+from ._core.shared import describe_scope
+from ._core.shared.places import text_of_place
 
 __all__: list[str] = []
 
@@ -24,7 +26,7 @@ _DROPPED = " was dropped while open"
 
 
 def _set_defaults() -> dict[Any, Any]:
-    return {v: v._get_default() for v in list(core.registry.values()) if v._default_set_in}
+    return {v: v._get_default() for v in list(core.defaults_set) if v._default_set_in}
 
 
 class _Test:
@@ -34,6 +36,18 @@ class _Test:
         self.layer = core.Layer()
         self.defaults = _set_defaults()
         self.is_aside = False
+        self.dropped: list[str] = []
+        self.open_in_task: list[tuple[Any, int]] = []
+
+    def in_its_task(self, function: Any) -> Any:
+        """An async test runs in a task's context, which later tests may share."""
+
+        @functools.wraps(function)
+        async def wrapper(*args: Any, **kwargs: Any) -> Any:
+            with shared.context_edits.boundary(self.open_in_task):
+                return await function(*args, **kwargs)
+
+        return wrapper
 
     @contextlib.contextmanager
     def aside(self) -> Iterator[None]:
@@ -75,8 +89,6 @@ def _noting_drops(dropped: list[str]) -> Iterator[None]:
         else:
             previous_hook(unraisable)
 
-    # pytest puts the filters back after each test.
-    warnings.filterwarnings("error", f".*{_DROPPED}", ResourceWarning)
     sys.unraisablehook = hook
     try:
         yield
@@ -87,17 +99,31 @@ def _noting_drops(dropped: list[str]) -> Iterator[None]:
 @pytest.fixture(autouse=True)
 def _hotscope_isolation(request: pytest.FixtureRequest) -> Iterator[None]:
     test = request.config.stash[_RUNNING] = _Test()
-    left_open: list[str] = []
+    left_open, function = test.dropped, getattr(request.node, "obj", None)
+    if is_async := inspect.iscoroutinefunction(function):
+        request.node.obj = test.in_its_task(function)
+    # pytest puts the filters back after each test.
+    warnings.filterwarnings("error", f".*{_DROPPED}", ResourceWarning)
     with _noting_drops(left_open), test.layer:
         yield
+    if is_async:
+        request.node.obj = function
     request.config.stash[_RUNNING] = None
     test.restore_defaults()
-    for steps, origin in test.layer.open_scopes():
+    for steps, origin in test.layer.open_scopes() + test.open_in_task:
         place = text_of_place(origin)
         left_open.append(describe_scope(_label_of(steps), steps) + (place and f" at {place}"))
     del test
     if left_open:
         pytest.fail(f"the test left open: {', '.join(left_open)}", pytrace=False)
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, Any]:
+    """Before 8.4, pytest puts a hook of its own over ours for each phase of a test."""
+    test = item.config.stash.get(_RUNNING, None)
+    with contextlib.nullcontext() if test is None else _noting_drops(test.dropped):
+        return (yield)
 
 
 def _label_of(steps: object) -> str | None:

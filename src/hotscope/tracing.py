@@ -10,15 +10,15 @@ import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ._backend import core
-from ._identity import IdentityTable
+from ._core import core
+from ._core.shared.identity import IdentityTable
 from ._reads.recordings import untracked
-from ._save_options import VariablePolicy
-from ._variables import Flag, Stack, Var
+from ._state import Flag, Stack, Var
+from ._state.save_options import VariablePolicy
 from .saving import VARIABLE_POLICY, in_save_context
 
 if TYPE_CHECKING:
-    from ._types import Steps
+    from ._core.shared.types import Steps
 
 __all__ = [
     "ExecutionContext",

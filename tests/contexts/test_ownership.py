@@ -132,7 +132,7 @@ def test_a_child_keeps_what_a_decorator_or_a_snapshot_bound(var):
 
 
 def test_a_child_keeps_a_decorators_binding_after_its_layer_is_collected_in_a_cycle(var):
-    layer = hotscope._backend.core.Layer(var.scope("decorator's"))
+    layer = hotscope._core.core.Layer(var.scope("decorator's"))
     child = layer.run(contextvars.copy_context)
     # It is younger than all that the layer holds, so the collector clears it last.
     cycle = [layer]

@@ -91,10 +91,10 @@ def a_foreign_thread_takes_and_drops_a_thread_state():
 
 @scenario
 def a_foreign_thread_leaves_no_followed_value_behind():
-    from hotscope._backend import core
+    from hotscope._core.shared import followers
 
     tokens, seen = {}, []
-    core.Follower(var, lambda token: tokens.update({threading.get_ident(): token}), None).start()
+    followers.follow(var, lambda token: tokens.update({threading.get_ident(): token}), None)
     import_foreign().on_foreign_thread(
         lambda: seen.append(tokens.get(threading.get_ident())) or var.set(1), 3
     )
@@ -428,7 +428,7 @@ def refuses(error, function):
 
 @scenario
 def variables_at_and_past_their_limit():
-    from hotscope._backend import core
+    from hotscope._core import core
 
     cap_memory()
     variables = [hotscope.Var(f"v{i}", 0) for i in range(65_536 - len(core.registry))]

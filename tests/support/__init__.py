@@ -2,9 +2,11 @@
 
 import contextlib
 import ctypes
+import functools
 import itertools
 import os
 import re
+import runpy
 import socket
 import subprocess
 import sys
@@ -24,11 +26,16 @@ native_only = pytest.mark.skipif(hotscope.backend == "pure", reason="a promise o
 is_wine = sys.platform == "win32" and hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
 not_under_wine = pytest.mark.skipif(is_wine, reason="wine lacks links, taskkill or trio's polling")
 
-# `make test` runs some modules again, with context-owned variables among the others.
-OWNER = os.environ.get("TEST_OWNER", "thread")
-thread_owner_only = pytest.mark.skipif(OWNER == "context", reason="holds for a thread's variables")
+both_owners = pytest.mark.both_owners
+thread_owner_only = pytest.mark.thread_owner_only
 
 _numbers = itertools.count()
+
+
+@functools.cache
+def loaded_for(path, owner):
+    """Return the globals of a test module that declares its variables at the top, with `OWNER`."""
+    return runpy.run_path(path, {"OWNER": owner}, f"{Path(path).stem}_for_{owner}")
 
 
 def seeds(count):

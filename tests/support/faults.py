@@ -33,3 +33,21 @@ def fail_by_interrupt(step, function, argument):
     with contextlib.suppress(Fault), interrupt_at(step, failed):
         function(argument)
     return bool(failed)
+
+
+def lines_run(function):
+    """Count what a second call runs, as a measure of work that no clock disturbs."""
+    count = [0]
+
+    def trace(frame, event, argument):
+        count[0] += 1
+        return trace
+
+    function()
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        function()
+    finally:
+        sys.settrace(before)
+    return count[0]

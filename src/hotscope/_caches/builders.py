@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from hotscope._backend import core
-from hotscope._common import upward
-from hotscope._locks import RenewedLock
-from hotscope._reads.recordings import listening
-from hotscope._reads.sources import SharedSource
-from hotscope._variables import with_options
+from .._core import core
+from .._core.shared import PACKAGE
+from .._core.shared.locks import RenewedLock
+from .._core.shared.recordings import listening
+from .._reads.sources import SharedSource
+from .._state import with_options
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
-    from hotscope._config import Config
-    from hotscope._reads.externals import External
-    from hotscope._variables import Var
-
+    from .._reads.externals import External
+    from .._state import Var
+    from .._state.config import Config
     from .keys import ContextKey
 
 _adding = RenewedLock()
@@ -30,8 +29,8 @@ class MembershipSource(SharedSource):
     the same ids.
     """
 
-    def __init__(self, size: list[int]) -> None:
-        super().__init__("the number of variables in a KeyBuilder", lambda: size[0])
+    def __init__(self, members: dict[Any, None]) -> None:
+        super().__init__("the number of variables in a KeyBuilder", members.__len__)
         self.makers = frozenset(map(id, listening()))
         self.made_at = core.tick()
 
@@ -42,32 +41,43 @@ class KeyBuilder(core.KeyBuilderBase):
     A `Config` stands for its options. All else but variables and `External`s is a `TypeError`.
     """
 
-    __slots__ = ("__weakref__", "_origin", "_size")
-    __module__ = "hotscope"
+    __slots__ = ("__weakref__", "_members", "_membership")
+    __module__ = PACKAGE
 
     def __init__(self, *variables: Var[Any] | Config | External[Any]) -> None:
-        unique = _unique(variables)
+        self._members = _checked(variables)
         # A call that has used this builder depends on what `add` does to it.
-        self._size = size = [len(unique)]
-        self._origin = MembershipSource(size)
-        self._selection = core.Selection(unique, self._origin)
+        self._membership = MembershipSource(self._members)
+        self._selection = None
 
     def add(self, variable: Var[Any] | Config | External[Any]) -> None:
         """Include `variable` in later keys, if it is not in them yet.
 
         Raises `TypeError` unless it is a variable, a `Config` or an `External`.
         """
+        fresh = _checked([variable])
         with _adding.current:
-            unique = _unique((*self._selection.sources, variable))
-            if len(unique) != self._size[0]:
-                self._selection, self._size[0] = core.Selection(unique, self._origin), len(unique)
+            if not fresh.keys() <= self._members.keys():
+                self._selection = None
+                self._members.update(fresh)
                 core.note_shared_change()
 
+    def _select(self) -> core.Selection:
+        with _adding.current:
+            if (selection := self._selection) is None:
+                selection = self._selection = core.Selection(tuple(self._members), self._membership)
+            return selection
+
+    def _depend(self) -> None:
+        self._membership._read()
+        for member in list(self._members):
+            member._depend()
+
     def __repr__(self) -> str:
-        return f"<KeyBuilder of {[variable.name for variable in self._selection.sources]}>"
+        return f"<KeyBuilder of {[variable.name for variable in list(self._members)]}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return KeyBuilder, self._selection.sources
+        return KeyBuilder, tuple(self._members)
 
     if TYPE_CHECKING:
 
@@ -77,10 +87,9 @@ class KeyBuilder(core.KeyBuilderBase):
 core.own_methods(KeyBuilder, "key")
 
 
-def _unique(things: Iterable[Var[Any] | Config | External[Any]]) -> tuple[Any, ...]:
+def _checked(things: Iterable[Var[Any] | Config | External[Any]]) -> dict[Any, None]:
     variables = with_options(things)
     for variable in variables:
-        is_ours = isinstance(variable, core.Variable)
-        if not (is_ours or isinstance(variable, upward.External)):
+        if not (isinstance(variable, core.Variable) or hasattr(type(variable), "_confirm")):
             raise TypeError(f"a key is made from variables, not from {variable!r}")
-    return tuple(dict.fromkeys(variables))
+    return dict.fromkeys(variables)

@@ -6,20 +6,18 @@ import functools
 import os
 from collections import namedtuple
 
-from hotscope._backend import core
-from hotscope._carry.decorators import runs_in_steps
-from hotscope._common import upward
-from hotscope._variables import with_options
+from .._carry.decorators import runs_in_steps
+from .._core import core, hooks, shared
+from .._state import with_options
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from typing import Any, NamedTuple, TypeAlias
 
-    from hotscope._config import Config
-    from hotscope._reads.externals import External
-    from hotscope._variables import Var
-
+    from .._reads.externals import External
+    from .._state import Var
+    from .._state.config import Config
     from .builders import KeyBuilder
 
     Dependency: TypeAlias = Var[Any] | Config | External[Any] | KeyBuilder
@@ -36,20 +34,13 @@ if TYPE_CHECKING:
         typed: bool = False
 else:
     # Its module is the one that stored pickles know, which stays importable.
-    CacheInfo = namedtuple("CacheInfo", "hits misses maxsize currsize", module="hotscope._cache")
+    CacheInfo = namedtuple(
+        "CacheInfo", "hits misses maxsize currsize", module=f"{shared.PACKAGE}._cache"
+    )
     Settings = namedtuple("Settings", "maxsize depends_on typed", defaults=[False])
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=core.note_fork)
-
-_NEEDED_BY_A_MISS = (
-    "ContextKey",
-    "describe_change",
-    "kind_of",
-    "log_miss",
-    "reason_not_to_cache",
-    "token_for_unhashable",
-)
 
 
 def checked_settings(
@@ -65,8 +56,7 @@ def checked_settings(
         raise TypeError(f"depends_on must be a list, not {depends_on!r}")
     dependencies = with_options(depends_on)
     for dependency in dependencies:
-        is_ours = isinstance(dependency, (core.Variable, core.KeyBuilderBase))
-        if not (is_ours or isinstance(dependency, upward.External)):
+        if not hasattr(type(dependency), "_depend"):
             raise TypeError(
                 f"depends_on takes variables, Configs, Externals and KeyBuilders, "
                 f"not {dependency!r}"
@@ -90,8 +80,7 @@ def new_cache(decorator: str, function: Callable[..., Any], settings: Settings) 
             f"{decorator} cannot take {name}: a generator or coroutine reads after its call returns"
         )
     # A finalizer may miss at shutdown, when nothing can be imported any more.
-    for needed in _NEEDED_BY_A_MISS:
-        getattr(upward, needed)
+    _ = hooks.ContextKey, hooks.reason_not_to_cache, shared.reasons, shared.recordings
     return core.Cache(name, settings.maxsize, settings.depends_on)
 
 

@@ -16,8 +16,8 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from hotscope._common import UNSET
-from hotscope._equality import TUPLE, kind_of
+from .._core.shared import UNSET
+from .._core.shared.equality import TUPLE, comparison_of
 
 _PREFIX = b"hotscope key 1\0"
 _PATHS: dict[type, str] = {
@@ -87,7 +87,7 @@ def _encoded(value: Any) -> bytes:
         )
     if cls in _PATHS:
         return _of_parts(_PATHS[cls], value.as_posix())
-    if kind_of(cls) == TUPLE:
+    if comparison_of(cls) == TUPLE:
         return _of_parts("namedtuple", cls, *value)
     if "__dataclass_params__" in vars(cls):
         return _of_dataclass(value)

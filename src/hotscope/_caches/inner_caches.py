@@ -19,13 +19,12 @@ from _thread import get_ident
 from collections.abc import Iterator
 from typing import Any
 
-from hotscope._backend import core
-from hotscope._frameworks import jax, versions
-from hotscope._reads.chains import visible_bindings, visible_values
-from hotscope._reads.externals import external_values
-from hotscope._reads.recordings import listening
-from hotscope._variables import Var, default_changes
-
+from .._core import core
+from .._core.shared.chains import visible_bindings, visible_values
+from .._core.shared.recordings import listening
+from .._frameworks import jax, versions
+from .._reads.externals import external_values
+from .._state import Var, default_changes
 from .tracers import is_tracing
 
 followed_by_jax: list[Var[Any]] = []

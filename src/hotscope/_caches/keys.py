@@ -2,32 +2,32 @@
 
 from __future__ import annotations
 
-from hotscope._backend import core
-from hotscope._common import upward
-from hotscope._equality import TUPLE, kind_of
-from hotscope._variables import UNSET
+from .._core import core
+from .._core.shared import PACKAGE
+from .._core.shared.keys import are_same_tokens, rows_of
+from .._state import UNSET
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
-
-    from hotscope._reads.sources import Source
 
 
 class ContextKey(core.Key):
     """The values that some variables had. Hashable, and equal to keys of the same values."""
 
     __slots__ = ("_digest",)
-    __module__ = "hotscope"
+    __module__ = PACKAGE
 
     _digest: str
+    # Not a global, which a finalizer may find emptied at shutdown.
+    _rows = rows_of
 
     def __new__(cls) -> ContextKey:
         raise TypeError("a ContextKey comes from KeyBuilder.key()")
 
     def items(self) -> tuple[tuple[str, Any], ...]:
         """Return a (name, value) pair for each variable. One that had no value gives `UNSET`."""
-        return tuple((s.name, value) for s, value in zip(self._sources, self._values, strict=True))
+        return tuple((source.name, value) for source, value, _ in self._rows())
 
     def diff(self, old: ContextKey) -> dict[str, tuple[Any, Any]]:
         """Map the name of each variable that differs to its value in `old` and in this key.
@@ -54,62 +54,20 @@ class ContextKey(core.Key):
         try:
             return self._digest
         except AttributeError:
-            pairs = list(zip(self._sources, self._values, self._tokens, strict=True))
+            from .digests import digest_of
         # An address means nothing in another process, so under `key=id` the value must do.
-        digest: str = upward.digest_of(
+        digest = digest_of(
             (source.name, value if getattr(source, "_declared_key", source._key) is id else token)
-            for source, value, token in pairs
+            for source, value, token in self._rows()
         )
         self._digest = digest
         return digest
 
     def _by_name(self) -> dict[str, tuple[Any, Any]]:
-        pairs = zip(self.items(), self._tokens, strict=True)
-        return {name: (value, token) for (name, value), token in pairs}
+        return {source.name: (value, token) for source, value, token in self._rows()}
 
     def __repr__(self) -> str:
         return f"<ContextKey {dict(self.items())!r}>"
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a ContextKey means nothing in another process; pickle its items()")
-
-
-def are_same_tokens(a: object, b: object) -> bool:
-    return a is b or (core.hash_value(a) == core.hash_value(b) and core.same(a, b))
-
-
-def token_for_unhashable(
-    source: Source, token: object, error: Exception, is_strict: bool
-) -> object:
-    """A `KeyBuilder` is strict, and raises. A cache compares the value by identity."""
-    if not is_strict:
-        return _by_identity(token)
-    if not isinstance(error, TypeError):
-        raise error
-    raise TypeError(
-        f"the value of {source.name!r} cannot be part of a key ({error}); "
-        "declare the variable with key= to say what to compare"
-    ) from error
-
-
-class _ByIdentity:
-    __slots__ = ("value",)
-
-    def __init__(self, value: object) -> None:
-        self.value = value
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _ByIdentity) and self.value is other.value
-
-
-def _by_identity(token: Any) -> object:
-    if kind_of(type(token)) == TUPLE:
-        return _ByIdentity(type(token)), *map(_by_identity, token)
-    try:
-        core.hash_value(token)
-    except Exception:
-        return _ByIdentity(token)
-    return token

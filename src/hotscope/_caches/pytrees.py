@@ -11,8 +11,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from hotscope._frameworks import jax as internals
-
+from .._frameworks import jax as internals
 from .variants import Compiler
 
 

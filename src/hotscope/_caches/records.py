@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
-from hotscope._backend import core
-from hotscope._common import exported
-from hotscope._reads.externals import External, external_values, is_in_force
-from hotscope._variables import Var
-
+from .._core import core
+from .._core.shared import exported
+from .._core.shared.recordings import catch_up, scope_of
+from .._reads.externals import External, external_values
+from .._state import Var
 from . import inner_caches
 from .builders import KeyBuilder, MembershipSource
 from .keys import ContextKey
@@ -33,7 +33,7 @@ class Reads:
 
     def __init__(self) -> None:
         self._recording = core.Recording()
-        self._scope = self._recording.scope()
+        self._scope = scope_of(self._recording)
         self._variables: tuple[Var[Any] | External[Any], ...] | None = None
         self._key: ContextKey | Exception | None = None
         self._externals_before: dict[External[Any], Any] = {}
@@ -53,16 +53,16 @@ class Reads:
     def __exit__(self, *exc_info: object) -> None:
         self._scope.__exit__(None, None, None)
         with self._cleanup:
-            self._recording.catch_up()
+            catch_up(self._recording)
             self._settle()
 
     def _settle(self) -> None:
         values: dict[Any, Any] = {}
-        is_enough = not (self._recording.is_spoiled or self._recording.effects())
+        is_enough = not (self._recording.flaw or self._recording.effects())
         for source, value in self._recording.values().items():
             if isinstance(source, core.Variable):
                 values[source] = value
-            elif isinstance(source, External):
+            elif source._is_polled and source._confirm:
                 values[source] = self._externals_before.get(source, value)
             elif isinstance(source, core.Derived):
                 values = {variable: variable._peek() for variable in source._watched} | values
@@ -72,11 +72,9 @@ class Reads:
                     values.setdefault(source.variable, None)
         self._variables = variables = tuple(sorted(values, key=lambda source: source.name))
         try:
-            if is_enough and all(
-                is_in_force(v, values[v]) for v in values if isinstance(v, External)
-            ):
-                self._key = KeyBuilder(*variables)._selection.key_of(
-                    tuple(map(values.get, variables))
+            if is_enough and all(v._confirm(values[v]) for v in values if v._is_polled):
+                self._key = (
+                    KeyBuilder(*variables)._select().key_of(tuple(map(values.get, variables)))
                 )
         except Exception as error:
             self._key = error

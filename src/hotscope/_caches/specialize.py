@@ -9,9 +9,8 @@ from collections.abc import Callable, Iterable
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Protocol, overload
 
-from hotscope._carry import pickles
-from hotscope._common import exported
-
+from .._carry import pickles
+from .._core.shared import exported
 from . import pytrees
 from .cache import Controls, Settings, checked_settings
 from .variants import Compiler, Dispatcher

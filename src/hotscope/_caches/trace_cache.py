@@ -5,9 +5,8 @@ from __future__ import annotations
 import functools
 from types import FunctionType
 
-from hotscope._backend import core
-from hotscope._common import exported
-
+from .._core import core
+from .._core.shared import exported
 from .cache import Controls, checked_settings, new_cache
 
 TYPE_CHECKING = False

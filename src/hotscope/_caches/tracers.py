@@ -16,7 +16,7 @@ import gc
 import sys
 from types import CodeType, FrameType, FunctionType, ModuleType
 
-from hotscope._common import import_from, trace_probes
+from .._core.shared import import_from, trace_probes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,11 +27,8 @@ if TYPE_CHECKING:
 
 MAX_REFERENCES = 100_000
 
-_HOLDS_TRACER = "the last result held a tracer, which ends with its trace, so it was not cached"
-_TOO_LARGE = (
-    f"the last result was made under a trace, and has over {MAX_REFERENCES:,} references to search "
-    "for tracers, so it was not cached"
-)
+_HOLDS_TRACER = "it held a tracer, which ends with its trace"
+_TOO_LARGE = f"it was made under a trace, and has over {MAX_REFERENCES:,} references to search"
 # A stand-in for a framework, as documentation tools install, has no such module.
 _TELLTALES = {
     "jax": "jax._src.core",

@@ -12,16 +12,19 @@ import functools
 from collections.abc import Callable, Container
 from typing import TYPE_CHECKING, Any
 
-from hotscope._backend import core
-from hotscope._common import CARRIED
-from hotscope._reads.externals import External, confirm_externals, external_values, is_in_force
-from hotscope._reads.recordings import has_bindings_inside, listening
-
+from .._core import core
+from .._core.shared import CARRIED
+from .._core.shared.keys import rows_of
+from .._core.shared.polling import confirm
+from .._core.shared.reasons import not_cached
+from .._core.shared.recordings import catch_up, key_so_far, listening, scope_of
+from .._reads.externals import external_values
+from .._reads.recordings import has_bindings_inside
 from . import inner_caches
 from .cache import Settings, new_cache
 
 if TYPE_CHECKING:
-    from hotscope._reads.sources import Source
+    from .._reads.sources import Source
 
 Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -76,7 +79,8 @@ class _Variant(core.Gate):
         self.compiled = dispatcher.compiler(traced)
 
     def read_known_sources(self) -> None:
-        self.dispatcher.cache.read_dependencies()
+        for dependency in self.dispatcher.cache.dependencies:
+            dependency._depend()
         core.selection_of(self.sources).read()
 
     def call(
@@ -89,7 +93,7 @@ class _Variant(core.Gate):
         is_first = self.state is _State.PRIVATE
         recording = self.first_flight.recording if is_first else core.Recording()
         try:
-            with recording, recording.scope():
+            with recording, scope_of(recording):
                 self.read_known_sources()
                 self.idle_recordings[recording] = set(recording.values())
                 return target(*args, **kwargs)
@@ -99,32 +103,38 @@ class _Variant(core.Gate):
     def learn_of_compiler(self, whole_call: core.Recording) -> None:
         """See what it has changed, at the start of the first trace."""
         outside, self.externals_outside = self.externals_outside, {}
-        self.left_alone |= {e for e, value in outside.items() if is_in_force(e, value)}
-        known = {source for source in whole_call.values() if isinstance(source, External)}
+        self.left_alone |= {e for e, value in outside.items() if e._confirm(value)}
+        known = {source for source in whole_call.values() if source._is_polled and source._confirm}
         # One that changes nothing can do without a recording of the whole call from now on.
         if known <= self.left_alone and not has_bindings_inside(whole_call):
             self.direct = self.compiled
 
-    def absorb(self, recording: core.Recording, read_beforehand: Container[object]) -> None:
+    def absorb(
+        self, recording: core.Recording, read_beforehand: Container[object], own_flaw: str | None
+    ) -> None:
         """Key the variant on what a trace has read, as well as on what it was keyed on."""
 
-        def was_outer_value(external: External[Any], value: object) -> bool:
+        def was_outer_value(external: Any, value: object) -> bool:
             if external in read_beforehand:
                 return True
-            return external in self.left_alone and is_in_force(external, value)
+            return external in self.left_alone and external._confirm(value)
 
-        recording.catch_up()
-        is_sound = not recording.is_spoiled
+        catch_up(recording)
         old = self.entry
         effects = tuple(dict.fromkeys((*(old.effects if old else ()), *recording.effects())))
-        new = core.new_entry(*recording.key(), self, effects)
+        new = core.new_entry(*key_so_far(recording), self, effects)
         self.sources = new.selection.sources
-        is_sound &= confirm_externals(self.dispatcher.cache, new.key, was_outer_value)
+        flaw = (
+            confirm(self.dispatcher.cache, new.key, was_outer_value) or recording.flaw or own_flaw
+        )
+        if flaw is not None:
+            self.dispatcher.cache.set_reason(not_cached(flaw))
+        is_sound = flaw is None
 
         if self.state is _State.PRIVATE:
             self._share(new) if is_sound else self._retire()
             # Running the compiled code may need the threads that are waiting.
-            self.dispatcher.cache.land(self.first_flight)
+            self.dispatcher.cache.finish(self.first_flight)
         elif old is not None and is_sound and new.key == old.key:
             if new.effects != old.effects:
                 self._share(new)
@@ -146,10 +156,12 @@ class _Variant(core.Gate):
 
 
 def _extends(new: core.CacheEntry, old: core.CacheEntry) -> bool:
-    values = dict(zip(new.selection.sources, new.key._values, strict=True))
+    values = {source: value for source, value, _ in rows_of(new.key)}
     # A trace on another thread may have added to the old sources since this one began.
     shared = tuple(values[source] for source in old.selection.sources if source in values)
-    return len(shared) == len(old.key._values) and bool(old.selection.key_of(shared) == old.key)
+    return len(shared) == len(old.selection.sources) and bool(
+        old.selection.key_of(shared) == old.key
+    )
 
 
 class _Trace:
@@ -174,17 +186,18 @@ class _Trace:
                     variant.learn_of_compiler(whole_call)
             self._cleanup.enter_context(own)
             if whole_call is None:
-                with own.scope():
+                with scope_of(own):
                     variant.read_known_sources()
             self._cleanup.enter_context(inner_caches.hidden_from(own))
             self._cleanup = self._cleanup.pop_all()
-        return own.scope()
+        self._own = own
+        return scope_of(own)
 
     def __exit__(self, exc_type: object, *exc_info: object) -> None:
         with self._cleanup:
             self._variant.dispatcher.hits_at_last_trace = self._variant.dispatcher.cache.hits
             if exc_type is None:
-                self._variant.absorb(self._recording, self._read_beforehand)
+                self._variant.absorb(self._recording, self._read_beforehand, self._own.flaw)
 
 
 class Dispatcher:
@@ -232,7 +245,7 @@ class Dispatcher:
             flight = core.Flight()
             try:
                 if entry is None and (entry := self.cache.claim(flight)) is not None:
-                    self.cache.land(flight)
+                    self.cache.finish(flight)
                 variant = _Variant(self, flight, sources) if entry is None else entry.result
                 if variant.enter(entry):
                     try:
@@ -244,7 +257,7 @@ class Dispatcher:
                         variant.leave()
             finally:
                 flight.is_given_up = True  # in case an interrupt keeps it from landing
-                self.cache.land(flight)
+                self.cache.finish(flight)
             if entry is not None:
                 self.cache.remove(entry)
             entry, sources = None, variant.sources

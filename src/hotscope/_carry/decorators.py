@@ -6,8 +6,8 @@ import functools
 import sys
 import types
 
-from hotscope._backend import core
-from hotscope._common import exported
+from .._core import core
+from .._core.shared import exported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def isolated(function: F) -> F:
     return wrapper
 
 
-def decorate(scope: core.Scope | None, function: Any) -> Any:
+def decorate(scope: Any, function: Any) -> Any:
     """Wrap `function` so that the body of each call runs in a fresh copy of `scope`."""
     if isinstance(function, (staticmethod, classmethod)):
         return type(function)(decorate(scope, function.__func__))

@@ -8,9 +8,7 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
-from hotscope._common import upward
-from hotscope._reads.externals import External
-
+from .._reads.externals import External
 from .decorators import around_steps, runs_in_steps
 
 State = tuple[External[Any], Any]
@@ -69,8 +67,9 @@ class _WithExternals(functools.partial[Any]):
     _function: Callable[..., Any]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        reduced: tuple[Any, ...] = upward.reduce_with_externals(self._states, self._function)
-        return reduced
+        from .pickles import reduce_with_externals
+
+        return reduce_with_externals(self._states, self._function)
 
 
 def with_externals(states: States, function: Callable[..., Any]) -> Callable[..., Any]:

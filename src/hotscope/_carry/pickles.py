@@ -26,14 +26,14 @@ import pickle
 import threading
 from typing import Any
 
-from hotscope._backend import core
-from hotscope._common import upward
-from hotscope._reads.chains import changed_defaults, from_steps, values_of
-from hotscope._reads.externals import External
-from hotscope._reads.sources import CHANGED_DEFAULTS, listing, read_all_bindings, tell_of
-from hotscope._variables import UNSET, Flag, Stack, Var, plan_declaration
-
+from .._core import core
+from .._core.shared import PACKAGE
+from .._core.shared.chains import from_steps, tell_of, values_of
+from .._reads.externals import External
+from .._reads.sources import CHANGED_DEFAULTS, listing, read_all_bindings
+from .._state import UNSET, Flag, Stack, Var, changed_defaults, plan_declaration
 from .extras import States, with_externals
+from .snapshots import bind_to_overlay, bind_to_snapshot
 from .trials import check_picklable
 
 FORMAT = 1
@@ -146,7 +146,7 @@ def load_snapshot(version: int, *payload: Any) -> core.Snapshot:
 
 def load_propagated(version: int, *payload: Any) -> Any:
     _check_format("function", version)
-    return upward.bind_to_snapshot(*payload)
+    return bind_to_snapshot(*payload)
 
 
 def reduce_overlaid(values: dict[Var[Any], Any], function: object) -> tuple[Any, ...]:
@@ -157,7 +157,7 @@ def reduce_overlaid(values: dict[Var[Any], Any], function: object) -> tuple[Any,
 def load_overlaid(version: int, *payload: Any) -> Any:
     _check_format("function", version)
     values, function = payload
-    return upward.bind_to_overlay(dict(values), function)
+    return bind_to_overlay(dict(values), function)
 
 
 def reduce_external(external: External[Any]) -> tuple[Any, ...]:
@@ -202,10 +202,12 @@ def reduce_specialized(*payload: Any) -> tuple[Any, ...]:
 
 def load_specialized(version: int, *payload: Any) -> Any:
     _check_format("function", version)
+    from .._caches.specialize import specialize
+
     compiler, maxsize, depends_on, function = payload
-    return upward.specialize(compiler, maxsize=maxsize, depends_on=depends_on)(function)
+    return specialize(compiler, maxsize=maxsize, depends_on=depends_on)(function)
 
 
 for _name, _loader in list(globals().items()):
     if _name.startswith("load_"):
-        _loader.__module__ = "hotscope._pickling"
+        _loader.__module__ = f"{PACKAGE}._pickling"

@@ -5,13 +5,11 @@ from __future__ import annotations
 import _thread
 import functools
 
-from hotscope._backend import core
-from hotscope._common import ADOPTED, exported
-from hotscope._reads.chains import bindings_of, from_steps, values_of
-from hotscope._reads.recordings import listening
-from hotscope._reads.sources import read_all_bindings, tell_of
-from hotscope._variables import with_options
-
+from .._core import core
+from .._core.shared import ADOPTED, exported
+from .._core.shared.chains import tell_of, values_of
+from .._reads.sources import read_all_bindings
+from .._state import with_options
 from .decorators import runs_in_steps
 
 TYPE_CHECKING = False
@@ -19,10 +17,10 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from typing import Any, ParamSpec, TypeVar
 
-    from hotscope._config import Config
-    from hotscope._reads.externals import External
-    from hotscope._types import Steps
-    from hotscope._variables import Var
+    from .._core.shared.types import Steps
+    from .._reads.externals import External
+    from .._state import Var
+    from .._state.config import Config
 
     P = ParamSpec("P")
     T = TypeVar("T")
@@ -32,6 +30,7 @@ snapshot = core.snapshot
 
 # Keeps the scopes of `Snapshot.adopt` alive, and so open, as long as their thread.
 _adopted = _thread._local()
+_describing = _thread._local()
 
 
 @exported
@@ -127,7 +126,7 @@ def bind_to_overlay(
 ) -> Callable[P, T]:
     steps: Steps = tuple((variable, value, False) for variable, value in values.items())
     if listeners is not None:
-        steps = (listeners, None, None), *steps
+        steps = listeners, *steps
     scope = core.computed_scope("propagate", None, steps)
     if runs_in_steps(function):
         return _Propagated(scope(function))._standing_for(function, values)
@@ -144,8 +143,6 @@ def _run_in_layer(scope: core.Scope, function: Any, /, *args: Any, **kwargs: Any
 
 
 def adopt(taken: Snapshot) -> None:
-    for recording in listening():
-        recording.spoil()  # A hit on its call would skip this.
     scope = core.computed_scope(ADOPTED, None, taken)
     scope.__enter__()
     vars(_adopted).setdefault("scopes", []).append(scope)
@@ -156,6 +153,12 @@ def list_snapshot(taken: Snapshot) -> tuple[tuple[str, Any], ...]:
     return tuple((variable.name, value) for variable, value in values_of(taken).items())
 
 
-def compact_snapshot(taken: Snapshot) -> Snapshot:
-    """Drop shadowed bindings, which pile up when tasks start tasks from inside scopes."""
-    return from_steps(bindings_of(taken))
+def describe_snapshot(taken: Snapshot) -> str:
+    """One inside another is cut short: each may hold all the earlier ones."""
+    if getattr(_describing, "is_busy", False):
+        return "<Snapshot ...>"
+    try:
+        _describing.is_busy = True
+        return f"<Snapshot {dict(taken.items())!r}>"
+    finally:
+        _describing.is_busy = False

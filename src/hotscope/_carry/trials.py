@@ -13,6 +13,8 @@ import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from .._core.shared import PACKAGE
+
 if TYPE_CHECKING:
     from types import FrameType
 
@@ -75,7 +77,7 @@ def _second_opinion(value: object, error: Exception) -> Exception | None:
 def _calling_pickler() -> Any:
     """Return the pickler, or the class, whose Python method is pickling the snapshot."""
     frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("hotscope."):
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(f"{PACKAGE}."):
         frame = frame.f_back
     names = {} if frame is None else frame.f_locals
     if isinstance(pickler := names.get("self"), _PICKLERS):

@@ -1,22 +1,17 @@
-"""State that another library owns, as a source.
-
-Nothing tells us when it changes, so it is polled, and we cannot tell whether a cached call has
-changed it for itself. A recording therefore keeps the first value that it hears of, and
-`confirm_externals` checks afterwards that this was the value outside the call.
-"""
+"""State that another library owns, as a polled source."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
-from hotscope._backend import core
-from hotscope._common import SHARED, add_note, upward
-from hotscope._variables import check_name, check_room, tell_inner_caches
-
-from .recordings import listening
+from .._core import core
+from .._core.shared import PACKAGE, SHARED, add_note
+from .._core.shared.polling import read_ahead
+from .._core.shared.recordings import listening
+from .._state import check_name, check_room, tell_inner_caches
 
 T = TypeVar("T")
 
@@ -36,7 +31,7 @@ class External(Generic[T]):
     """
 
     __slots__ = ("_for_worker", "_get", "_key", "_module", "_name", "_scope")
-    __module__ = "hotscope.external"
+    __module__ = f"{PACKAGE}.external"
 
     # Adds to a value what a worker needs to know of its origin, which is no part of a key.
     _for_worker: Callable[[T], T]
@@ -45,10 +40,10 @@ class External(Generic[T]):
     _module: str
     _name: str
     _scope: Callable[[T], AbstractContextManager[object]]
-    _watched = None
-    # It shares the variables' registry, whose users ask for these.
+    _watched = ()
+    _is_polled = True
+    # It shares the variables' registry, whose users ask for this.
     _kind = "External"
-    _default_set_in = None
 
     def __new__(
         cls,
@@ -79,6 +74,7 @@ class External(Generic[T]):
         if declared is not fresh:
             declared._get, declared._scope, declared._key = get, scope, key
             core.note_new_key_function()
+        core.externals[declared] = None
         return declared
 
     @property
@@ -94,12 +90,20 @@ class External(Generic[T]):
             value = self._peek()
         except Exception:
             for recording in listening(SHARED):
-                recording.spoil()
+                recording.spoil(f"reading {self._name} raised an error")
             raise
         core.report(self, value)
         return value
 
-    _read = get
+    _read = _depend = get
+
+    def _confirm(self, value: object) -> bool:
+        """Return whether `value` is in force."""
+        try:
+            now, key = self._peek(), self._key
+            return core.same(now, value) if key is None else core.same(key(now), key(value))
+        except Exception:
+            return False
 
     def _peek(self) -> T:
         try:
@@ -116,18 +120,9 @@ class External(Generic[T]):
         return f"<External {self._name!r}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        reduced: tuple[Any, ...] = upward.reduce_external(self)
-        return reduced
+        from .._carry.pickles import reduce_external
 
-
-class _ReadAhead(NamedTuple):
-    """Reads an external before a call changes it, so that the outer value is heard of first."""
-
-    external: External[Any]
-
-    def _read(self) -> None:
-        with suppress(Exception):  # The call itself may never ask for that value.
-            core.report(self.external, self.external._peek())
+        return reduce_external(self)
 
 
 class _Scope:
@@ -140,7 +135,7 @@ class _Scope:
 
     def __enter__(self) -> None:
         if core.is_recording():
-            _ReadAhead(self._external)._read()
+            read_ahead(self._external)
         try:
             manager = self._external._scope(self._value)
             manager.__enter__()
@@ -164,35 +159,7 @@ class _Scope:
 def external_values() -> dict[External[Any], Any]:
     """Return the value of each external that has one here, and tell nobody."""
     values = {}
-    for source in list(core.registry.values()):
-        if isinstance(source, External):
-            with suppress(Exception):
-                values[source] = source._peek()
+    for external in list(core.externals):
+        with suppress(Exception):
+            values[external] = external._peek()
     return values
-
-
-def is_in_force(external: External[Any], value: object) -> bool:
-    try:
-        now, key = external._peek(), external._key
-        return core.same(now, value) if key is None else core.same(key(now), key(value))
-    except Exception:
-        return False
-
-
-def confirm_externals(
-    cache: core.Cache,
-    key: core.Key,
-    was_outer_value: Callable[[External[Any], Any], bool] = is_in_force,
-) -> bool:
-    """Return whether a call that has just ended saw the externals of `key` as they are outside it.
-
-    If not, the cache reads them before each later call.
-    """
-    doubtful = [
-        _ReadAhead(source)
-        for source, value in zip(key._sources, key._values, strict=True)
-        if isinstance(source, External) and not was_outer_value(source, value)
-    ]
-    if doubtful:
-        cache.dependencies = tuple(dict.fromkeys((*cache.dependencies, *doubtful)))
-    return not doubtful

@@ -39,29 +39,14 @@ Three things complicate this.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-from hotscope._backend import core
-from hotscope._common import EVERYTHING, exported
+from .._core import core
+from .._core.shared import EVERYTHING, exported
 
 
 @exported
 def untracked() -> core.Scope:
     """Return a scope, or decorator, whose reads count for no trace cache around it."""
     return core.computed_scope("untracked", None, None)
-
-
-def listening(kind: int = EVERYTHING) -> Iterator[core.Recording]:
-    """Yield the recordings that can hear reads of `kind` on this thread, nearest first."""
-    todo = [recording for recording, hears in core.audience() if hears & kind]
-    seen = set(todo)
-    for recording in todo:
-        if recording.is_running:
-            yield recording
-        for outer, hears in recording.outer:
-            if hears & kind and outer not in seen:
-                seen.add(outer)
-                todo.append(outer)
 
 
 def has_bindings_inside(recording: core.Recording) -> bool:

@@ -5,17 +5,17 @@ Variables, their defaults and derived values are sources that the cores provide.
 
 from __future__ import annotations
 
-from hotscope._backend import core
-from hotscope._common import CARRIED, CONTEXT
-
-from .chains import changed_defaults, visible_bindings, visible_values
+from .._core import core
+from .._core.shared import CARRIED, CONTEXT
+from .._core.shared.chains import visible_bindings, visible_values
+from .._state import changed_defaults
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, Protocol
 
-    from hotscope._types import Binding
+    from .._core.shared.types import Binding
 
     class Source(Protocol):
         """Anything that keys, recordings and caches can be built on. It is hashed by identity.
@@ -32,10 +32,18 @@ if TYPE_CHECKING:
             """Maps a value to what is compared in its place."""
 
         @property
-        def _watched(self) -> tuple[core.Variable[Any], ...] | None:
-            """The variables whose bindings it depends on, or None if it must be asked every time.
+        def _watched(self) -> tuple[core.Variable[Any], ...]:
+            """The variables whose bindings it depends on.
 
             It may also change with any default, and on `core.note_shared_change()`.
+            """
+
+        @property
+        def _is_polled(self) -> bool:
+            """Whether it can change in other ways too, so that each hit must ask it.
+
+            It then has `_confirm(value)`, which says after a call whether the first value that the
+            call read is the one outside it. That is None if the read's level shows as much.
             """
 
         def _peek(self) -> Any:
@@ -49,6 +57,7 @@ class SharedSource:
     """A source whose value is the same on all threads."""
 
     _watched = ()
+    _is_polled = False
     made_at = 0
 
     def __init__(
@@ -83,7 +92,9 @@ class _AllBindings:
     """All that a snapshot would list, of the variables with one owner."""
 
     _key = staticmethod(_tokens_of)
-    _watched = None
+    _watched = ()
+    _is_polled = True
+    _confirm = None
 
     def __init__(self, name: str, kind: int) -> None:
         self.name = name
@@ -126,12 +137,6 @@ _ALL_BINDINGS: tuple[Source, ...] = (
 def read_all_bindings() -> None:
     for source in _ALL_BINDINGS:
         source._read()
-
-
-def tell_of(snapshot: core.Snapshot, tell: Callable[[], object]) -> None:
-    """Run `tell` where this thread's recordings hear it, and those that `snapshot` was taken in."""
-    if snapshot._audience or core.is_recording():
-        snapshot.run(tell)
 
 
 if TYPE_CHECKING:

@@ -8,8 +8,7 @@ import re
 import sys
 from typing import Any
 
-from hotscope._frameworks import jax
-
+from .._frameworks import jax
 from ._worker import Worker
 
 _TF_CONFIG_WORDS = {"cluster", "task", "chief", "master", "worker", "ps", "evaluator"}

@@ -12,8 +12,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from hotscope._frameworks import jax as internals
-from hotscope._variables import Var
+from .._frameworks import jax as internals
+from .._state import Var
 
 Function = Callable[[Any], Any]
 

@@ -6,8 +6,8 @@ import importlib
 from collections.abc import Iterable
 from typing import Any
 
-from hotscope._backend import core
-from hotscope._variables import Var, with_options
+from .._core import core
+from .._state import Var, with_options
 
 
 def import_framework(package: str, title: str) -> Any:

@@ -13,16 +13,16 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from hotscope._backend import core
-from hotscope._caches.inner_caches import followed_by_jax
-from hotscope._carry.snapshots import with_values_of
-from hotscope._config import Config
-from hotscope._frameworks import jax as internals
-from hotscope._frameworks import versions
-from hotscope._locks import RenewedLock
-from hotscope._reads.recordings import untracked
-from hotscope._variables import Stack, Var
-
+from .._caches.inner_caches import followed_by_jax
+from .._carry.snapshots import with_values_of
+from .._core import core
+from .._core.shared import followers
+from .._core.shared.locks import RenewedLock
+from .._frameworks import jax as internals
+from .._frameworks import versions
+from .._reads.recordings import untracked
+from .._state import Stack, Var
+from .._state.config import Config
 from ._jax_trials import trials
 from ._shared import followable, import_framework, trial_variable
 
@@ -102,5 +102,5 @@ def _follow(variable: Var[Any]) -> None:
     variable._needs_key = True
     variable._default_followers += (push_default,)
     push_default()
-    core.Follower(variable, bound.set_local, bound.get_local()).start()
+    followers.follow(variable, bound.set_local, bound.get_local())
     followed_by_jax.append(variable)

@@ -7,8 +7,8 @@ import itertools
 import json
 from typing import Any
 
-from hotscope._frameworks import jax
-from hotscope.distributed._rounds import Agreement
+from .._frameworks import jax
+from ..distributed._rounds import Agreement
 
 _JAX_TIMEOUT_MS = 30 * 60 * 1000  # as for a process group of PyTorch
 _jax_agreements = itertools.count()

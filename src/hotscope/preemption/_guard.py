@@ -9,10 +9,9 @@ from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import Any, Literal
 
-from hotscope.distributed._launchers import launched_worker, member_of_group
-from hotscope.distributed._rounds import Agreement, Phase, Rounds
-from hotscope.saving import preemption_save_context
-
+from ..distributed._launchers import launched_worker, member_of_group
+from ..distributed._rounds import Agreement, Phase, Rounds
+from ..saving import preemption_save_context
 from . import _aws, _gcp
 from ._metadata import Watcher, stop_all
 from ._signals import SignalTrap

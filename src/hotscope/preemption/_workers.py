@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 
-from hotscope._backend import core
+from .._core import core
 
 _OTHER_NOTICES = "SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2"
 _WATCH_SECONDS = 0.5

@@ -6,16 +6,15 @@ import threading
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from hotscope._frameworks import tensorflow as internals
-from hotscope._frameworks import versions
-from hotscope.integrations._shared import followable, import_framework
-
+from ..._frameworks import tensorflow as internals
+from ..._frameworks import versions
+from .._shared import followable, import_framework
 from . import _contexts, _functions, _keras, _replicas
 from ._patches import Patch
 
 if TYPE_CHECKING:
-    from hotscope._config import Config
-    from hotscope._variables import Var
+    from ..._state import Var
+    from ..._state.config import Config
 
 __all__ = ["follow", "install", "uninstall"]
 

@@ -13,14 +13,13 @@ import threading
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any
 
-from hotscope import saving
-from hotscope._backend import core
-from hotscope._save_options import SaveOptions
-
+from ... import saving
+from ..._core import core
+from ..._state.save_options import SaveOptions
 from ._patches import Patch, internal_module, replace, with_copies
 
 if TYPE_CHECKING:
-    from hotscope._types import Steps
+    from ..._core.shared.types import Steps
 
 
 def _save_steps(options: object) -> Steps:

@@ -8,20 +8,19 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from hotscope._caches.builders import KeyBuilder
-from hotscope._caches.inner_caches import state_number
-from hotscope._frameworks import tensorflow as internals
-from hotscope._frameworks import versions
-from hotscope._reads.recordings import untracked
-from hotscope.integrations._shared import trial_variable
-
+from ..._caches.builders import KeyBuilder
+from ..._caches.inner_caches import state_number
+from ..._frameworks import tensorflow as internals
+from ..._frameworks import versions
+from ..._reads.recordings import untracked
+from .._shared import trial_variable
 from ._patches import Patch, internal_module, unsupported, wrap
 
 followed = KeyBuilder()
 
 
 def is_following() -> bool:
-    return bool(followed._selection.sources)
+    return bool(followed._members)
 
 
 def _with_keys(keys: KeyBuilder, original: Callable[..., Any]) -> Callable[..., Any]:

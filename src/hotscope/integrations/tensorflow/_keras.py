@@ -8,10 +8,9 @@ import os
 import sys
 from typing import Any
 
-from hotscope.distributed import Worker, _paths
-from hotscope.distributed._storage import LocalStorage, Storage, StrPath, is_url, join
-from hotscope.preemption import on_gcp, support_on_demand_checkpoint_callback
-
+from ...distributed import Worker, _paths
+from ...distributed._storage import LocalStorage, Storage, StrPath, is_url, join
+from ...preemption import on_gcp, support_on_demand_checkpoint_callback
 from ._patches import Patch, replace, unsupported, with_copies
 
 _MODULE = "tf_keras.src.distribute.distributed_file_utils"

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from hotscope.integrations._shared import import_framework
+from .._shared import import_framework
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from hotscope._carry.snapshots import snapshot
-from hotscope._variables import Flag
-from hotscope.saving import in_save_context
-
+from ..._carry.snapshots import snapshot
+from ..._state import Flag
+from ...saving import in_save_context
 from ._patches import Patch, internal_module, wrap
 
 _REPLICA_OF_A_SAVE = Flag("hotscope.tensorflow.replica_of_a_save", propagate=False)

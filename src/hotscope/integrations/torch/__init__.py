@@ -6,11 +6,10 @@ import threading
 from types import FunctionType
 from typing import Any
 
-from hotscope._frameworks import torch as internals
-from hotscope._frameworks import versions
-from hotscope._reads.recordings import untracked
-from hotscope.integrations._shared import import_framework, trial_variable
-
+from ..._frameworks import torch as internals
+from ..._frameworks import versions
+from ..._reads.recordings import untracked
+from .._shared import import_framework, trial_variable
 from . import _autograd, _dynamo, _reads, _scopes, _trials
 
 __all__ = ["install"]

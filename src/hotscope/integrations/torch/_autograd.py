@@ -9,8 +9,9 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from hotscope._backend import core
-from hotscope._reads.chains import bindings_of, changed_defaults, visible_values
+from ..._core import core
+from ..._core.shared.chains import bindings_of, visible_values
+from ..._state import changed_defaults
 
 # Where the engine's threads find the caller's context. PyTorch copies its own TLS to them.
 _CALLER = "hotscope.caller"

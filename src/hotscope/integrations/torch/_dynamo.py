@@ -11,7 +11,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from hotscope._caches.trace_cache import is_cached_function
+from ..._caches.trace_cache import is_cached_function
 
 # Dynamo finds these as globals. `connect` sets them. Import the functions below by name: reaching
 # this module by a second route would add a slow guard to each compiled call.

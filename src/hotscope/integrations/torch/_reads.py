@@ -9,10 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from hotscope import saving, tracing
-from hotscope._backend import core
-from hotscope._variables import UNSET, Flag, Stack, Var
-
+from ... import saving, tracing
+from ..._core import core
+from ..._state import UNSET, Flag, Stack, Var
 from ._dynamo import open_scopes
 
 _NO_FALLBACK = object()
@@ -54,8 +53,8 @@ def _in_force(variable: Any) -> Any:
     """The scopes of the trace come first. Only a value from outside it needs a guard."""
     pushes: tuple[Any, ...] = ()
     for scope in open_scopes()[::-1]:
-        for subject, value, pushed in scope.steps[::-1]:
-            if pushed is not None and subject.name == variable.name:
+        for subject, value, pushed in scope.bindings[::-1]:
+            if subject.name == variable.name:
                 if not pushed:
                     return value + pushes if pushes else value
                 pushes = value, *pushes

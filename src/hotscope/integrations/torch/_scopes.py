@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from hotscope._backend import core
-from hotscope._variables import Flag, Stack, Var
-
+from ..._carry.decorators import decorate
+from ..._core import core
+from ..._state import UNSET, Flag, Stack, Var
 from ._dynamo import is_tracing, keep_open, open_scopes, require
 
 
@@ -16,7 +16,7 @@ class _TracedScope:
 
     def __init__(self, label: str | None, compute: Any, argument: Any) -> None:
         self._recipe = label, compute, argument
-        self.steps: Any = ()
+        self.bindings: Any = ()
         self.real: core.Scope | None = None
 
     def __enter__(self) -> None:
@@ -28,7 +28,7 @@ class _TracedScope:
         steps = argument if compute is None else compute(argument)
         scopes = open_scopes()
         require(self.real is None and self not in scopes and _are_traceable(steps))
-        self.steps = steps
+        self.bindings = [step for step in steps if isinstance(step, tuple)]
         keep_open([*scopes, self])
 
     def __exit__(self, *exc_info: Any) -> None:
@@ -40,7 +40,7 @@ class _TracedScope:
         keep_open([scope for scope in scopes if scope is not self])
 
     def __call__(self, function: Any, /) -> Any:
-        return core.upward.decorate(self, function)
+        return decorate(self, function)
 
     def _copy(self) -> _TracedScope:
         return _TracedScope(*self._recipe)
@@ -50,8 +50,8 @@ def _are_traceable(steps: Any) -> bool:
     """Snapshots and `untracked()` are not, nor are hotscope's own variables, from which readers
     such as `execution_context()` are computed natively."""
     return isinstance(steps, tuple) and all(
-        isinstance(subject, str) if pushed is None else not subject._is_ours
-        for subject, _, pushed in steps
+        not step[0]._is_ours if isinstance(step, tuple) else isinstance(step, core.Boundary)
+        for step in steps
     )
 
 
@@ -86,7 +86,7 @@ def _config_scope(config: Any, /, **values: Any) -> _TracedScope:
     options = config.__options__
     require(all(name in options.variables for name in values))
     named = [(options.variables[name], value) for name, value in values.items()]
-    steps = [(variable, variable._check(value), False) for variable, value in named]
+    steps = [(v, value if value is UNSET else v._check(value), False) for v, value in named]
     return _TracedScope(None, None, (options.boundary, *steps))
 
 

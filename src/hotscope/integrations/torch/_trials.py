@@ -7,8 +7,8 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from hotscope._caches.trace_cache import trace_cache
-from hotscope._variables import Var
+from ..._caches.trace_cache import trace_cache
+from ..._state import Var
 
 
 def compiled_call_follows(torch: Any, variable: Var[int]) -> bool:

@@ -1,0 +1,51 @@
+/* Heads: the newest binding of a context's chain, with a table of all that the chain binds.
+ *
+ * A thread keeps its slots up to date, but nothing tells us when it switches to another context.
+ * So each chain brings its own. The table is a trie over the variable's index, three bits at a
+ * time. A new head copies the nodes on the path that it changes, and shares the rest with the heads
+ * beneath it, which its chain keeps alive. Binding and finding cost O(log(variables bound)).
+ */
+#ifndef HS_HEAD_H
+#define HS_HEAD_H
+
+#include "store/binding.h"
+
+#define HS_TRIE_BITS 3
+#define HS_TRIE_WIDTH (1 << HS_TRIE_BITS)
+
+/* 0, the address of a binding, or one more than the address of a node. */
+typedef uintptr_t hs_cell;
+
+typedef struct hs_trie_node {
+    hs_cell cells[HS_TRIE_WIDTH];
+    const void *head;           /* that made it, and frees it */
+    struct hs_trie_node *next;  /* of the same head */
+} hs_trie_node;
+
+typedef struct {
+    hs_binding binding;
+    hs_cell cells[HS_TRIE_WIDTH];
+    hs_trie_node *nodes;
+    PyObject *memos;  /* a list of what was computed from these bindings, or NULL */
+} hs_head;
+
+HS_INTERNAL int hs_head_init_type(void);
+/* A head over `parent`, which may be NULL. Give it one binding at least. */
+HS_INTERNAL PyObject *hs_head_new(const hs_head *parent);
+/* Only for a head that nothing else has seen yet. */
+HS_INTERNAL int hs_head_bind(hs_head *head, hs_var *var, PyObject *value, int pushed,
+                             Py_ssize_t level, uint32_t origin);
+
+static inline hs_binding *
+hs_head_find(const hs_head *head, const hs_var *var)
+{
+    size_t index = var->index;
+    hs_cell cell = head ? head->cells[index % HS_TRIE_WIDTH] : 0;
+    while (HS_UNLIKELY(cell & 1)) {
+        index >>= HS_TRIE_BITS;
+        cell = ((const hs_trie_node *)(cell - 1))->cells[index % HS_TRIE_WIDTH];
+    }
+    return cell != 0 && ((hs_binding *)cell)->var == var ? (hs_binding *)cell : NULL;
+}
+
+#endif /* HS_HEAD_H */

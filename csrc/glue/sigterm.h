@@ -1,0 +1,10 @@
+/* Telling who sent a SIGTERM, which only a handler that is written in C can. */
+#ifndef HS_SIGTERM_H
+#define HS_SIGTERM_H
+
+#include "store/compat.h"
+
+/* Exits at once, with 0, on a SIGTERM from that process, and ignores any other. */
+HS_INTERNAL int hs_obey_sigterm_only_from(long sender);
+
+#endif /* HS_SIGTERM_H */

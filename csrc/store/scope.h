@@ -1,0 +1,41 @@
+/* Opening, closing, suspending and resuming scopes.
+ *
+ * `thread` is always the caller's own, from hs_thread_for_writing. A handle is NULL unless its
+ * scope is open; `guard` is the object that holds it, locked while it is examined.
+ */
+#ifndef HS_SCOPE_H
+#define HS_SCOPE_H
+
+#include "store/state.h"
+
+#define HS_MAX_SCOPES 100000
+
+enum { HS_DONE, HS_ALREADY_OPEN, HS_NOT_OPEN, HS_OPEN_ELSEWHERE };
+
+/* Opens one scope from `count` (one or more) entries whose references are borrowed.
+ * These two return one of the codes above, or -1. */
+HS_INTERNAL int hs_open(hs_thread *thread, PyObject *guard, hs_ticket **handle,
+                        const hs_entry *wanted, Py_ssize_t count);
+HS_INTERNAL int hs_close(hs_thread *thread, PyObject *guard, hs_ticket **handle);
+/* The index of the scope's first entry, or -1 if it is in a layer or on another thread. */
+HS_INTERNAL Py_ssize_t hs_index_of_scope(const hs_thread *thread, const hs_ticket *ticket);
+/* Whether a scope that is still listed has lost its handle. */
+HS_INTERNAL int hs_is_abandoned(hs_ticket *ticket);
+/* Gives a handle up, on any thread. Returns whether its scope was still in place. */
+HS_INTERNAL int hs_abandon(hs_thread *thread, hs_ticket **handle);
+/* Closes a scope of one entry, and with it its sets and all the scopes opened since. */
+HS_INTERNAL int hs_discard(hs_thread *thread, hs_ticket **handle);
+HS_INTERNAL void hs_sweep(hs_thread *thread);
+/* `announces` is for a state whose OS thread is the caller's, and may outlive it. */
+HS_INTERNAL void hs_close_all(hs_thread *thread, int announces);
+
+/* A layer holds scopes that are open but in force nowhere, such as a paused generator's.
+ * Resuming opens a boundary, `floor`, and the layer's above it. Suspending
+ * closes `floor` and moves what is above it into the empty layer. With a NULL `floor` the
+ * layer is all of the thread's scopes. The caller keeps others away from the layer meanwhile. */
+HS_INTERNAL int hs_layer_resume(hs_thread *thread, hs_entries *layer, hs_ticket **floor);
+HS_INTERNAL int hs_layer_suspend(hs_thread *thread, hs_entries *layer, hs_ticket **floor);
+HS_INTERNAL int hs_layer_traverse(hs_entries *layer, visitproc visit, void *arg);
+HS_INTERNAL void hs_layer_free(hs_entries *layer);
+
+#endif /* HS_SCOPE_H */

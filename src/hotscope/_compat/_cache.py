@@ -1,0 +1,1 @@
+from ._caches.cache import CacheInfo, Settings

@@ -1,0 +1,1 @@
+from ._state.config import _Option

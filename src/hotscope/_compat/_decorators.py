@@ -1,0 +1,1 @@
+from ._carry.decorators import _first_step, _inside, _layer_with, isolated

@@ -1,0 +1,1 @@
+from ._carry.snapshots import propagate

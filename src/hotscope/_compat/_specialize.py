@@ -1,0 +1,1 @@
+from ._caches.specialize import _specialized, specialize

@@ -1,0 +1,1 @@
+from ._caches.trace_cache import _cached, trace_cache

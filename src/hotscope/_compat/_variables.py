@@ -1,0 +1,1 @@
+from ._state import _steps_from_call, lookup, scope

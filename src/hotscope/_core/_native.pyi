@@ -1,0 +1,3 @@
+from .interface import *  # noqa: F403
+
+capsule: object

@@ -1,0 +1,34 @@
+"""The calls from a core to the layers above it. Each is imported at its first use."""
+
+from .shared import import_from
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_HOMES = {
+    "ContextKey": "_caches.keys",
+    "adopt": "_carry.snapshots",
+    "announce_trace_state": "_caches.inner_caches",
+    "decorate": "_carry.decorators",
+    "describe_snapshot": "_carry.snapshots",
+    "list_snapshot": "_carry.snapshots",
+    "options_of": "_state.config",
+    "reason_not_to_cache": "_caches.tracers",
+    "reduce_options": "_carry.pickles",
+    "reduce_snapshot": "_carry.pickles",
+    "unknown_option_error": "_state.config",
+}
+
+
+def __getattr__(name: str) -> "Any":
+    if name not in _HOMES:
+        raise AttributeError(name)
+    found = globals()[name] = import_from(_HOMES[name], name)
+    return found
+
+
+def forget() -> None:
+    """The native core outlives a re-import of the package, and must not call the old modules."""
+    for name in _HOMES:
+        globals().pop(name, None)

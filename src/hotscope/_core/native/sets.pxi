@@ -1,0 +1,55 @@
+cdef inline int assign(hs_assignment *assignments, Py_ssize_t count) except -1:
+    cdef Py_ssize_t i
+    for i in range(count):
+        assignments[i].origin = place_of_caller() | HS_SET_BIT
+        if assignments[i].var.needs_key and assignments[i].value != NULL:
+            require_key(<object>assignments[i].var.object, <object>assignments[i].value, False)
+    if hs_thread_for_reading().tracking.listener != 0:
+        for i in range(count):
+            spoil_recordings_inside(assignments[i].var)
+    return hs_assign(hs_thread_for_opening(), assignments, count)
+
+
+cdef int spoil_recordings_inside(hs_var *var) except -1:
+    cdef list listeners = []
+    cdef hs_thread *thread = hs_thread_for_reading()
+    cdef hs_entry *entry
+    cdef Py_ssize_t end = hs_place_of_set(thread, var).end, listener = thread.tracking.listener
+    while listener > end:
+        entry = &thread.entries.items[listener - 1]
+        if entry.action == HS_RECORD or entry.action == HS_SNAPSHOT:
+            listeners.append(<object>entry.value)
+        listener = entry.outer.listener
+    for each in listeners:
+        shared.sets.spoil_for_set(each, <object>var.object)
+    return 0
+
+
+cdef inline int assign_one(StoredVariable variable, PyObject *value) except -1:
+    cdef hs_assignment assignment
+    assignment.var = var_of(variable)
+    if assignment.var.is_context_owned:
+        values = {variable: unset if value == NULL else <object>value}
+        shared.context_edits.assign_in_context(values)
+        return 0
+    assignment.value = value
+    return assign(&assignment, 1)
+
+
+def assign_all(dict values not None, /):
+    cdef list pairs = [pair for pair in values.items() if not belongs_to_contexts(pair[0])]
+    if len(pairs) < len(values):
+        in_context = {v: value for v, value in values.items() if belongs_to_contexts(v)}
+        shared.context_edits.assign_in_context(in_context)
+    cdef hs_assignment *assignments = <hs_assignment *>PyMem_Malloc(
+        (len(pairs) + 1) * sizeof(hs_assignment)
+    )
+    if assignments == NULL:
+        raise MemoryError
+    try:
+        for i, (variable, value) in enumerate(pairs):
+            assignments[i].var = &active_variable(variable).var
+            assignments[i].value = NULL if value is unset else <PyObject *>value
+        assign(assignments, len(pairs))
+    finally:
+        PyMem_Free(assignments)

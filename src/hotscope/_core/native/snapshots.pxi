@@ -1,0 +1,121 @@
+cdef extern from "Python.h":
+    object PyObject_Vectorcall(object function, PyObject **args, size_t nargsf, PyObject *kwnames)
+
+@cython.final
+@cython.no_gc_clear
+cdef class Snapshot(StoredSnapshot):
+    """The bindings that a thread had at one moment. Immutable."""
+
+    @property
+    def _audience(self):
+        return members_of(self.audience)
+
+    def __init__(self, *args, **kwargs):
+        raise TypeError("a Snapshot comes from hotscope.snapshot()")
+
+    def scope(self):
+        """Return a scope, or decorator, in which these bindings replace the thread's own."""
+        return computed_scope("snapshot", None, self)
+
+    def adopt(self, *_):
+        """Enter these bindings for the rest of the calling thread's life. Arguments are ignored.
+
+        It pickles, so it serves as a pool's `initializer` or a data loader's `worker_init_fn`.
+        """
+        hooks.adopt(self)
+
+    def items(self):
+        """Return a (name, value) pair for each variable that was bound."""
+        return hooks.list_snapshot(self)
+
+    def __repr__(self):
+        return hooks.describe_snapshot(self)
+
+    def __reduce__(self):
+        return hooks.reduce_snapshot(self)
+
+    def __copy__(self):
+        return self
+
+    def __deepcopy__(self, memo, /):
+        return self
+
+
+cdef object run_in_snapshot(Snapshot snapshot, PyObject **args, Py_ssize_t nargs, PyObject *names):
+    cdef hs_ticket *ticket = NULL
+    cdef ContextEntry entry = None
+    if nargs == 0:
+        raise TypeError("run() needs a function to call")
+    cdef bint is_bare = snapshot._context_head is None and snapshot.audience is None
+    thread_for_scope()
+    open_snapshot(snapshot, snapshot, &ticket)
+    try:
+        if uses_contexts() and not (is_bare and is_context_bare()):
+            entry = new_context_entry(context_half(snapshot))
+            enter_context(entry)
+        return PyObject_Vectorcall(<object>args[0], args + 1, nargs - 1, names)
+    finally:
+        end_run(&ticket, entry)
+
+
+cdef inline int end_run(hs_ticket **ticket, ContextEntry entry) except -1:
+    if not uses_contexts():
+        return hs_discard(hs_thread_for_closing(), ticket)
+    try:
+        close_all(lift_from_context(entry))
+        if entry is not None:
+            entry.closed = True
+    finally:
+        if entry is not None:
+            abandon(entry)
+        hs_discard(hs_thread_for_closing(), ticket)
+    return 0
+
+
+cdef object take_snapshot(_home, PyObject **_args, Py_ssize_t nargs):
+    if nargs != 0:
+        raise TypeError(f"snapshot() takes no arguments ({nargs} given)")
+    cdef Snapshot snapshot = Snapshot.__new__(Snapshot)
+    cdef Frame frame = current_frame() if uses_contexts() else None
+    cdef hs_thread *thread = hs_thread_for_reading()
+    snapshot._head = hs_binding_share(thread.heads[<int>HS_CARRIED])
+    snapshot._generation = thread.generation
+    snapshot.tracking.level = thread.tracking.level
+    if frame is not None:
+        snapshot._context_head = frame.head
+        snapshot._generation = max(snapshot._generation, frame.generation)
+        snapshot.tracking.level = max(snapshot.tracking.level, frame.level)
+    if thread.tracking.listener != 0 or (frame is not None and frame.is_recorded):
+        snapshot.audience = current_audience(thread)
+    if snapshot.audience is not None:
+        snapshot.tracking.listener = True
+        snapshot.tracking.recorded = is_recorded(thread)
+        snapshot.tracking.observed = thread.tracking.observed
+    elif snapshot._generation == MAX_GENERATIONS:
+        if length_of(snapshot._head) + length_of(snapshot._context_head) > SHORT_CHAIN:
+            return shared.chains.compact_snapshot(snapshot)
+    return snapshot
+
+
+cdef inline Py_ssize_t length_of(object head) noexcept:
+    return 0 if head is None else (<hs_binding *><PyObject *>head).depth
+
+
+def heads():
+    in_context = current_frame().head
+    cdef hs_thread *thread = hs_thread_for_reading()
+    carried = hs_binding_share(thread.heads[<int>HS_CARRIED])
+    local = hs_binding_share(thread.heads[<int>HS_LOCAL])
+    return carried, local, in_context
+
+
+hs_add_keyword_method(
+    <PyTypeObject *>Snapshot, "run", <hs_fastcall>run_in_snapshot,
+    b"run($self, function, /, *args, **kwargs)\n--\n\n"
+    b"Call `function` under these bindings. Scopes that it leaves open end with the call.",
+)
+snapshot = new_function(
+    <hs_fastcall>take_snapshot, None, shared.PACKAGE, "snapshot",
+    "Return the bindings in force here, to run other work under them.",
+)
+EMPTY_SNAPSHOT = Snapshot.__new__(Snapshot)

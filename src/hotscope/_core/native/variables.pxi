@@ -1,0 +1,396 @@
+cdef object GenericAlias = type(list[int])
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class DefaultOf:
+    cdef readonly StoredVariable variable
+
+    _is_polled = False
+
+    def __cinit__(self, StoredVariable variable not None):
+        self.variable = variable
+
+    def __init__(self, variable):
+        pass
+
+    @property
+    def name(self):
+        return f"the default of {self.variable.name}"
+
+    @property
+    def _key(self):
+        return self.variable._key
+
+    @property
+    def _watched(self):
+        # That makes its reads reach the recordings that listen to the context.
+        return () if self.variable.var.store == HS_ON_THREAD else (self.variable,)
+
+    def _peek(self):
+        return hs_var_default(var_of(self.variable))
+
+    cpdef _read(self):
+        default = hs_var_default(var_of(self.variable))
+        if is_recorded(hs_thread_for_reading()):
+            tell_listeners(new_read(self, default, 0, SHARED))
+        return default
+
+
+cdef class Variable(StoredVariable):
+    cdef Memo items  # a stack's tuple
+    cdef readonly bint propagate
+    cdef public bint _checked
+    cdef object sole_check
+    cdef public bint _is_ours
+    cdef str group
+
+    _is_polled = False
+
+    @property
+    @cython.critical_section
+    def _group(self):
+        return self.group
+
+    @_group.setter
+    @cython.critical_section
+    def _group(self, str name):
+        self.group = None if name is None else intern(name)
+        self.var.group = NULL if name is None else <PyObject *>self.group
+
+    @property
+    @cython.critical_section
+    def _sole_check(self):
+        return self.sole_check
+
+    @_sole_check.setter
+    @cython.critical_section
+    def _sole_check(self, function):
+        self.sole_check = function
+
+    @property
+    def _needs_key(self):
+        return self.var.needs_key
+
+    @_needs_key.setter
+    def _needs_key(self, bint needs_key):
+        self.var.needs_key = needs_key
+
+    @property
+    def owner(self):
+        """What the bindings belong to: "thread" or "context"."""
+        return "context" if self.var.is_context_owned else "thread"
+
+    def _set_owner(self, str owner not None):
+        if owner == self.owner:
+            return
+        HS_STORE(hs_contexts_in_use, 1)
+        if registry.get(self.name) is self:
+            hs_var_set_owner(var_of(self), owner == "context", HS_IN_BOTH)
+            HS_ADD(owner_changes, 1)
+        else:
+            hs_var_set_owner(var_of(self), owner == "context", HS_IN_CONTEXT)
+
+    @property
+    def _watched(self):
+        return (self,)
+
+    def _peek(self):
+        return read_variable(self, False)
+
+    def _read(self):
+        return read_variable(self, True)
+
+    @classmethod
+    def __class_getitem__(cls, item):
+        return GenericAlias(cls, item)
+
+    @classmethod
+    def _allocate(cls, name, bint propagate):
+        cdef Variable variable = Variable.__new__(cls)
+        variable.name = str(name)
+        variable.propagate = propagate
+        return variable
+
+    def _activate(self):
+        if self.var.object == NULL:
+            hs_var_init(&self.var, self, HS_CARRIED if self.propagate else HS_LOCAL)
+            self._default_source = DefaultOf(self)
+            if isinstance(self, StackVariable):
+                self.items = Memo((self,))
+
+    def _get_default(self):
+        return hs_var_default(var_of(self))
+
+    def _swap_default(self, value):
+        previous = hs_var_swap_default(var_of(self), value)
+        hs_memos_drop_watchers(hs_thread_for_closing(), &self.var)
+        return previous
+
+    @property
+    def value(self):
+        """The value in force here."""
+        return hs_get(self, NULL, 0)
+
+    def scope(self, value):
+        """Return a scope, or decorator, that binds this variable to `value`.
+
+        Raises `ValueError` for `UNSET`, and whatever `validate` raises.
+        """
+        if self._checked or value is unset:
+            value = checked(self, value)
+        return new_scope(var_of(self), HS_BIND, value)
+
+    def set(self, value):
+        """Change the value in force here, until the innermost boundary ends.
+
+        That is a scope of this variable or of its `Config`, an entered snapshot, or an isolated
+        generator, task or greenlet. With none, it lasts as long as its owner. A value that `scope`
+        would refuse raises as it does there, and changes nothing.
+        """
+        if self._is_ours:
+            raise shared.not_settable_error(self.name)
+        if needs_check(self, value):
+            value = checked(self, value)
+        assign_one(self, <PyObject *>value)
+
+    def reset(self):
+        """Undo what `set` has done since the innermost boundary began, if anything."""
+        if self._is_ours:
+            raise shared.not_settable_error(self.name)
+        assign_one(self, NULL)
+
+
+cdef class FlagVariable(Variable):
+    def scope(self, value=True):
+        """Return a scope, or decorator, that binds this flag to `value`."""
+        if self._checked or (value is not True and value is not False):
+            value = checked(self, value)
+        return new_scope(var_of(self), HS_BIND, value)
+
+
+cdef class StackVariable(Variable):
+    def scope(self, value):
+        """Return a scope, or decorator, that replaces this stack with the items of `value`."""
+        return new_scope(var_of(self), HS_BIND, self._check(value))
+
+    def push(self, item):
+        """Return a scope, or decorator, that puts `item` on top of this stack."""
+        if self._checked or item is unset:
+            self._check((item,))
+        return new_scope(var_of(self), HS_PUSH, item)
+
+
+cdef inline bint takes_as_it_is(Variable variable, value) noexcept:
+    if isinstance(variable, FlagVariable):
+        return value is True or value is False
+    return variable.items is None
+
+
+cdef inline bint needs_check(Variable variable, value) noexcept:
+    return variable._checked or value is unset or not takes_as_it_is(variable, value)
+
+
+cdef object checked(Variable variable, value):
+    """As `variable._check(value)`, but with no Python frame around a validator."""
+    if value is unset or not takes_as_it_is(variable, value):
+        return variable._check(value)
+    if not variable._checked:
+        return value
+    with cython.critical_section(variable):
+        validate = variable.sole_check
+    if validate is None:
+        return variable._check(value)
+    try:
+        validate(value)
+    except Exception as error:
+        variable._note_refusal(error)
+        raise
+    return value
+
+
+cdef tuple unchecked_steps(dict bindings):
+    """None if a value needs a check, which could change `bindings` or see the unfinished tuple."""
+    cdef Py_ssize_t i, position = 0, count = len(bindings)
+    cdef PyObject *key
+    cdef PyObject *item
+    cdef tuple steps = PyTuple_New(count)
+    for i in range(count):
+        with cython.critical_section(bindings):
+            if not PyDict_Next(bindings, &position, &key, &item):
+                return None
+            variable, value = <object>key, <object>item
+        if not isinstance(variable, Variable) or needs_check(<Variable>variable, value):
+            return None
+        step = variable, value, False
+        Py_INCREF(step)
+        PyTuple_SET_ITEM(steps, i, step)
+    return steps
+
+
+def scope_of_dict(dict bindings not None, /):
+    if (quick := unchecked_steps(bindings)) is not None:
+        return new_scope(NULL, HS_BIND, quick)
+    cdef list steps = []
+    for variable, value in bindings.copy().items():
+        if not isinstance(variable, Variable):
+            raise shared.not_a_variable_error(variable)
+        steps.append((variable, checked(<Variable>variable, value), False))
+    return new_scope(NULL, HS_BIND, tuple(steps))
+
+
+cdef object stack_items(Variable stack, hs_thread *thread):
+    cdef PyObject *known = hs_memo_get(thread, &stack.items.id)
+    if known != NULL:
+        return <object>known
+    cdef uint64_t attempt = stack.items.begin()
+    default = hs_var_default(&stack.var)
+    items = resolve(hs_binding_of(hs_thread_for_reading(), &stack.var), default)
+    stack.items.finish(attempt, items)
+    return items
+
+
+cdef object read_variable(Variable variable, bint report):
+    """Return the value in force, which may be UNSET, and tell any recordings."""
+    cdef hs_var *var = var_of(variable)
+    if var.store != HS_ON_THREAD:
+        return read_in_context(variable, report)
+    cdef hs_thread *thread = hs_thread_for_reading()
+    cdef hs_binding *binding = hs_binding_of(thread, var)
+    if not (report and thread.tracking.recorded):
+        if binding == NULL:
+            return hs_var_default(var)
+        return stack_items(variable, thread) if binding.pushed else <object>binding.value
+
+    if binding != NULL and not binding.pushed:
+        value = <object>binding.value
+        if binding.level >= thread.tracking.level:
+            hs_remember_read(var, value)
+        elif hs_was_reported(thread, var, NULL):
+            hs_remember_read(var, value)
+        else:
+            report_variable(thread, var, binding, None, NULL)
+        return value
+
+    default = hs_var_default(var)
+    value = resolve(binding, default)
+    if not hs_was_reported(thread, var, <PyObject *>default):
+        binding = beneath_pushes(binding, thread.tracking.level)
+        report_variable(thread, var, binding, default, <PyObject *>default)
+    elif binding == NULL:
+        hs_remember_read(var, value)
+    return value
+
+
+cdef object read_in_context(Variable variable, bint report):
+    cdef hs_var *var = &variable.var
+    cdef Frame frame = current_frame()
+    cdef hs_thread *thread = hs_thread_for_reading()
+    cdef hs_binding *binding = hs_head_find(frame.table, var)
+    report = report and (frame.is_recorded or thread.tracking.recorded)
+    if var.store == HS_IN_BOTH:
+        return read_in_both(var, binding, thread, report)
+    if binding != NULL and not binding.pushed and not (report and binding.level < frame.level):
+        return <object>binding.value
+    if binding != NULL and binding.pushed and not report:
+        return variable.items.get_in_context(variable, items_in_context)
+    default = hs_var_default(var)
+    if not report:
+        return default
+    read = read_of_variable(var, binding, default)
+    tell(current_audience(thread), read)
+    return read.value
+
+
+cdef object items_in_context(stack):
+    cdef hs_var *var = &(<Variable>stack).var
+    default = hs_var_default(var)
+    return resolve(hs_head_find(hs_top_frame().head, var), default)
+
+
+cdef object read_in_both(hs_var *var, hs_binding *in_context, hs_thread *thread, bint report):
+    """What a stand-in's owner still binds lies between the default and the new owner's bindings."""
+    default = hs_var_default(var)
+    cdef hs_binding *on_thread = hs_binding_of(thread, var)
+    cdef hs_binding *left_over = on_thread if var.is_context_owned else in_context
+    read = read_of_variable(
+        var, in_context if var.is_context_owned else on_thread, resolve(left_over, default)
+    )
+    if report and left_over != NULL:
+        flaw = shared.TWO_OWNERS.format((<Variable>var.object).name)
+        shared.recordings.spoil_all(audience(), flaw)
+    elif report:
+        tell(current_audience(thread), read)
+    return read.value
+
+
+cdef int report_variable(
+    hs_thread *thread, hs_var *var, hs_binding *binding, default, PyObject *mark
+) except -1:
+    hs_mark_reported(thread, var, mark)
+    try:
+        read = read_of_variable(var, binding, default)
+        return tell(current_audience(thread), read)
+    except BaseException:
+        hs_new_era(thread)  # so that the next read is reported again
+        raise
+
+
+cdef int check_fallback(const char *method, Py_ssize_t nargs) except -1:
+    if nargs > 1:
+        raise TypeError(f"{method.decode()}() takes at most 1 argument ({nargs} given)")
+    return 0
+
+
+cdef object get_slowly(Variable variable, PyObject **args, Py_ssize_t nargs):
+    check_fallback("get", nargs)
+    value = read_variable(variable, True)
+    if value is not unset:
+        return value
+    if nargs == 0:
+        raise shared.unset_error(variable.name)
+    return <object>args[0]
+
+
+cdef object stack_top(Variable stack, PyObject **args, Py_ssize_t nargs):
+    check_fallback("top", nargs)
+    cdef hs_thread *thread = hs_thread_for_reading()
+    cdef hs_binding *binding = hs_binding_of(thread, var_of(stack))
+    cdef Frame frame
+    if stack.var.store == HS_IN_CONTEXT:
+        frame = current_frame()
+        binding = hs_head_find(frame.table, &stack.var)
+        if binding != NULL and binding.pushed:
+            if not frame.is_recorded or binding.level >= frame.level:
+                return <object>binding.value
+    elif binding != NULL and binding.pushed and not stack.var.is_context_owned:
+        if not thread.tracking.recorded or binding.level >= thread.tracking.level:
+            return <object>binding.value
+    cdef tuple items = read_variable(stack, True)
+    if items:
+        return items[len(items) - 1]
+    if nargs == 0:
+        raise shared.empty_stack_error(stack.name)
+    return <object>args[0]
+
+
+def reader(variable, str module, str name, str doc):
+    return new_function(<hs_fastcall>hs_call_reader, active_variable(variable), module, name, doc)
+
+
+def own_methods(type cls not None, *names):
+    for name in names:
+        hs_own_method(<PyTypeObject *>cls, name)
+
+
+hs_get_slowly = <hs_fastcall>get_slowly
+hs_add_method(
+    <PyTypeObject *>Variable, "get", <hs_fastcall>hs_get,
+    b"get($self, fallback=..., /)\n--\n\n"
+    b"Return the value in force here; if there is none, `fallback` or LookupError.",
+)
+hs_add_method(
+    <PyTypeObject *>StackVariable, "top", <hs_fastcall>stack_top,
+    b"top($self, fallback=..., /)\n--\n\n"
+    b"Return the newest item; if there is none, `fallback` or LookupError.",
+)

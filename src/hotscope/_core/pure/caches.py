@@ -1,0 +1,179 @@
+"""Finding, storing and explaining the entries of one cached function."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar, final
+
+from .. import shared
+from ..shared import NO_ENTRY
+from ..shared.locks import RenewedLock
+from .audiences import is_recording
+from .entries import NO_ARGUMENTS, CacheEntry, Call, holds
+from .flights import Flight, mark_finished, may_finish
+from .index import Index
+from .keys import key_in_force
+
+T = TypeVar("T")
+
+_DEBUG = 10
+_LOCK_SECONDS = 1.0
+
+# One lock for all caches leaves no order to get wrong. Of the user's code, only what the
+# garbage collector finalizes can run under it.
+_lock = RenewedLock()
+
+
+def _exclusively(change: Callable[..., T], *args: Any) -> T:
+    # On some versions an interrupt can come between `with` taking a lock and guarding its body.
+    lock = _lock.current
+    try:
+        while not lock.acquire(timeout=_LOCK_SECONDS):
+            if lock is _lock.current:
+                _lock.renew()  # Its holder is stuck, and has left a state that works.
+            lock = _lock.current
+        return change(*args)
+    finally:
+        try:  # noqa: SIM105, since calling `suppress` would let an interrupt in
+            lock.release()
+        except RuntimeError:
+            pass
+
+
+@final
+class Cache:
+    """Keeps the `maxsize` entries that were used last.
+
+    Each miss calls `_depend()` of `dependencies`, and is logged unless `log_levels` says that
+    debugging is off. The public methods are for calls without arguments, which `specialize` makes.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        maxsize: int | None,
+        dependencies: tuple[Any, ...],
+    ) -> None:
+        self.name = name
+        self.hits = self.misses = 0
+        self._maxsize = maxsize
+        self.dependencies = dependencies
+        self.log_levels: dict[int, bool] = {}
+        self._index = Index()
+        self._flights: dict[int, Flight] = {}
+        self._stores = 0
+        self._reason: object = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # cloudpickle copies a cached function that it cannot import, since it is a plain one.
+        return Cache, (self.name, self._maxsize, self.dependencies)
+
+    @property
+    def size(self) -> int:
+        return len(self._index.entries)
+
+    def clear(self) -> None:
+        released, self._index = self._index, Index()
+        self.hits = self.misses = 0
+        self._reason = None
+        del released
+
+    def explain(self) -> str | None:
+        text: str | None = shared.reasons.explain(self._reason)
+        return text
+
+    def set_reason(self, reason: object, /) -> None:
+        self._reason = reason
+        if self.log_levels.get(_DEBUG) is not False and "logging" in sys.modules:
+            shared.reasons.log_miss(self)
+
+    def recount_as_miss(self, reason: str, /) -> None:
+        """Say that a call which was counted as a hit had to trace after all."""
+        self.hits = max(self.hits - 1, 0)
+        self.misses += 1
+        self.set_reason(reason)
+
+    def find(self) -> CacheEntry | None:
+        """Return the entry that holds now, if any, with its reads and effects replayed."""
+        return find(self, NO_ARGUMENTS)
+
+    def claim(self, flight: Flight, /) -> CacheEntry | None:
+        """Return an entry that another thread has just made, or count a miss.
+
+        Either way, `finish` must follow, once or more.
+        """
+        return claim(self, flight, -1)
+
+    def finish(self, flight: Flight) -> None:
+        mark_finished(flight)
+        _unlist(self, flight)
+
+    def store(self, entry: CacheEntry, /) -> None:
+        """Add `entry`, in place of one with the same arguments and key."""
+        if self._maxsize == 0:
+            return
+        index = self._index
+        for twin in index.twins(entry):
+            if twin._call.matches(entry._call) and twin.key == entry.key:
+                self.remove(twin)
+        _exclusively(index.add_lock_held, entry, self._maxsize)
+        self._stores += 1
+
+    def remove(self, entry: CacheEntry, /) -> None:
+        _exclusively(self._index.remove_lock_held, entry)
+
+
+def find(cache: Cache, call: Call) -> CacheEntry | None:
+    index = cache._index
+    entry = guess = index.guess(call)
+    if entry is None or not holds(entry, call):
+        for entry in index.candidates(call):
+            if entry is not guess and holds(entry, call):
+                break
+        else:
+            return None
+    if is_recording() and entry.key != entry.selection.read():
+        return None
+    cache.hits += 1
+    index.touch(entry)
+    for effect in entry.effects:
+        effect()
+    return entry
+
+
+def claim(cache: Cache, flight: Flight, stores_seen: int) -> CacheEntry | None:
+    call = flight._call
+    other = _register(cache, flight)
+    if other.thread != flight.thread and not sys.is_finalizing() and other._call.matches(call):
+        shared.flights.wait_for(other)
+        _register(cache, flight)
+    if cache._stores != stores_seen and (entry := find(cache, call)) is not None:
+        return entry
+    flight._reason = _reason_for_miss(cache._index, call)
+    cache.misses += 1
+    cache.set_reason(flight._reason)
+    return None
+
+
+def _register(cache: Cache, flight: Flight) -> Flight:
+    """List `flight`, or return the one that is already working on its arguments."""
+    while cache._maxsize != 0:
+        other = cache._flights.setdefault(flight._call.hash, flight)
+        if other is flight or may_finish(other):
+            return other
+        _unlist(cache, other)
+    return flight
+
+
+def _unlist(cache: Cache, flight: Flight) -> None:
+    if cache._flights.get(flight._call.hash) is flight:
+        cache._flights.pop(flight._call.hash, None)
+
+
+def _reason_for_miss(index: Index, call: Call) -> object:
+    if (guess := index.guess(call)) is not None:
+        for entry in (guess, *index.twins(guess)):
+            if entry._call.matches(call) and (key := key_in_force(entry.selection)) is not None:
+                return shared.reasons.Change(entry.key, key)
+    return NO_ENTRY

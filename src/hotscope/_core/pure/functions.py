@@ -1,0 +1,97 @@
+"""The function that `trace_cache` returns."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from .. import hooks, shared
+from ..shared import NO_ENTRY, trace_probes
+from . import recordings
+from .audiences import audience
+from .caches import Cache, claim, find
+from .entries import Call, new_entry
+from .flights import Flight
+
+# These hold no tracer, so no framework need be asked whether it is tracing.
+_ATOMS = type(None), bool, int, float, str
+
+
+def cached_function(cache: Cache, function: Callable[..., Any], /) -> Callable[..., Any]:
+    """Return what looks a call up in `cache`, and on a miss records `function` and stores that."""
+
+    # A plain function takes half the C stack of an object with __call__, when it recurses.
+    def cached(*args: Any, **kwargs: Any) -> Any:
+        call, stores_seen = _call_of(cache, args, kwargs), cache._stores
+        if (entry := find(cache, call)) is not None:
+            return entry.result
+        flight = Flight()
+        flight._call = call
+        try:
+            if (entry := claim(cache, flight, stores_seen)) is not None:
+                result = entry.result
+            else:
+                _begin(cache, flight)
+                result = function(*args, **kwargs)
+                _store(cache, flight, result)
+            _end(cache, flight)
+        except BaseException:
+            flight.is_finished = True
+            try:
+                _end(cache, flight)
+            except BaseException:
+                _end(cache, flight)  # An interrupt cut the first attempt short.
+                raise
+            raise
+        return result
+
+    return cached
+
+
+def _call_of(cache: Cache, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    values = (*args, *kwargs.values()) if kwargs else args
+    try:
+        return Call(values, tuple(kwargs))
+    except TypeError as error:
+        raise shared.reasons.unhashable_argument_error(cache.name, values, error) from error
+
+
+def _begin(cache: Cache, flight: Flight) -> None:
+    recordings.start(flight.recording, audience())
+    recordings.listen(flight.recording)
+    for dependency in cache.dependencies:
+        dependency._depend()
+
+
+def _store(cache: Cache, flight: Flight, result: Any) -> None:
+    recording = flight.recording
+    recordings.finish(recording)
+    flaw = recording.flaw
+    if flaw is None and type(result) not in _ATOMS and _may_be_tracing():
+        flaw = hooks.reason_not_to_cache(result)
+    if flaw is None:
+        selection, key = shared.recordings.key_so_far(recording)
+        entry = new_entry(selection, key, result, recording.effects())
+        if entry.selection.is_polled:
+            flaw = shared.polling.confirm(cache, entry.key)
+    if flaw is not None:
+        cache.set_reason(shared.reasons.not_cached(flaw))
+        return
+    entry._call = flight._call
+    if flight._reason is not NO_ENTRY:
+        flight._reason.note_stored(entry.key)
+    cache.store(entry)
+
+
+def _may_be_tracing() -> bool:
+    for module, probe, idle in trace_probes[0]:
+        if (module is None or module in sys.modules) and (answer := probe()) is not idle and answer:
+            return True
+    return False
+
+
+def _end(cache: Cache, flight: Flight) -> None:
+    recordings.finish(flight.recording)
+    recordings.forget(flight.recording)
+    cache.finish(flight)

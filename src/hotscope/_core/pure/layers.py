@@ -1,0 +1,154 @@
+"""Scopes that are open but in force nowhere, such as those of a paused generator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, final
+
+from .. import shared
+from .frames import ContextEntry, Contexts, enter_context, lift_from_context
+from .scopes import Scope, computed_scope
+from .store import BOTTOM, Entry, Thread, current_thread, still_open
+
+
+def lift(thread: Thread, floor: Entry | None) -> list[Entry]:
+    """Take `floor` and all above it off the thread, and return the latter. None is the bottom."""
+    while True:
+        top = thread.top
+        frame, above = thread.frame_of(floor)
+        if floor is not None and frame is BOTTOM:
+            return []
+        if thread.change(top, frame if floor is None else frame.below, ()):
+            for entry in above:
+                entry.suspended_by = thread.identity
+            return above
+
+
+@final
+class Layer:
+    """Holds scopes between the steps of a `Stepper`. It starts with a copy of `scope` open.
+
+    With `leaves_context_alone`, which is for a task with a context of its own, `scope` is a
+    snapshot's, and the layer holds only what belongs to the thread.
+    """
+
+    def __init__(self, scope: Scope | None = None, leaves_context_alone: bool = False) -> None:
+        self._entries: list[Entry] = []
+        self._context_entries: list[ContextEntry] = []
+        # One for all steps, since asgiref brings an earlier step's frames back into a later one.
+        self._context_floor = ContextEntry(())
+        self._context_floor.is_floor = True
+        self._leaves_context_alone = leaves_context_alone
+        self._is_idle = True
+        if scope is not None and leaves_context_alone:
+            self._entries.append(Entry())
+            self._entries[0].steps = scope._argument
+        elif scope is not None:
+            _run_inside(self, computed_scope(*scope._recipe).__enter__)
+
+    def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call `function` inside this layer, as one step."""
+        return _run_inside(self, lambda: function(*args, **kwargs))
+
+    def __enter__(self) -> None:
+        """Begin a step that is no call."""
+        if not self._is_idle:
+            raise shared.already_running_error()
+        self._step = _Step(self)
+        try:
+            self._step.begin()
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._step.end()
+        del self._step
+
+    def open_scopes(self) -> list[tuple[Any, int]]:
+        """Return the steps and the origin of each scope that is open in this layer."""
+        on_thread = [(e.steps, e.origin) for e in self._entries if not (e.is_set or e.closed)]
+        return on_thread + shared.binding_scopes(self._context_entries)
+
+    def park(self) -> None:
+        """Move all of this thread's scopes into this layer, which is empty."""
+        self._entries = lift(current_thread(), None)
+
+    def unpark(self) -> None:
+        """Move this layer's scopes onto this thread."""
+        _lay_down(self, current_thread())
+
+
+def _lay_down(layer: Layer, thread: Thread, *below: Entry) -> None:
+    entries = still_open(layer._entries)
+    thread.apply((*below, *entries))
+    layer._entries = []
+    for entry in entries:
+        entry.suspended_by = None
+
+
+class _Step:
+    """One run inside a layer. `end` must follow `begin`, even if that fails."""
+
+    def __init__(self, layer: Layer) -> None:
+        self.layer, self.thread, self.floor = layer, current_thread(), Entry()
+        self.floor.steps, self.floor.is_floor = (), True
+        self.context_floor: ContextEntry | None = None
+        self.began_without_contexts = not (Contexts.in_use or layer._leaves_context_alone)
+
+    def begin(self) -> None:
+        layer = self.layer
+        layer._is_idle = False
+        _lay_down(layer, self.thread, self.floor)
+        if Contexts.in_use and not layer._leaves_context_alone:
+            self.context_floor = floor = layer._context_floor
+            enter_context(floor, *still_open(layer._context_entries))
+            layer._context_entries = []
+
+    def end(self) -> None:
+        layer = self.layer
+        layer._entries += lift(self.thread, self.floor)
+        if self.context_floor or (Contexts.in_use and self.began_without_contexts):
+            layer._context_entries += lift_from_context(self.context_floor)
+        layer._is_idle = True
+
+
+def _run_inside(layer: Layer, function: Callable[..., Any], *args: Any) -> Any:
+    if not layer._is_idle:
+        raise shared.already_running_error()
+    step = _Step(layer)
+    try:
+        step.begin()
+        return function(*args)
+    finally:
+        step.end()
+
+
+@final
+class Stepper:
+    """Stands in for a generator or a coroutine, and runs each of its steps inside `layer`."""
+
+    def __init__(self, layer: Layer, inner: Any) -> None:
+        self._layer = layer
+        self._inner = inner
+
+    def __iter__(self) -> Stepper:
+        return self
+
+    def __await__(self) -> Any:
+        return self
+
+    def __next__(self) -> Any:
+        return self.send(None)
+
+    def send(self, value: Any) -> Any:
+        return _run_inside(self._layer, self._inner.send, value)
+
+    def throw(self, *exception: Any) -> Any:
+        return _run_inside(self._layer, self._inner.throw, *exception)
+
+    def close(self) -> Any:
+        return _run_inside(self._layer, self._inner.close)
+
+    def __getattr__(self, name: str, /) -> Any:
+        return getattr(self._inner, name)

@@ -1,0 +1,61 @@
+"""The parts of `Config` that must be fast."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, final
+
+from .. import hooks
+from ..shared import UNSET
+from .chain import Boundary
+from .scopes import Scope, computed_scope
+from .variables import Variable
+
+
+@final
+class Options:
+    """The variables of one `Config`, by the names of its options. They join `group`."""
+
+    def __init__(self, group: str, variables: dict[str, Any]) -> None:
+        self.group = group
+        self.variables = dict(variables)
+        self.boundary = Boundary(group, next(iter(variables.values()), None))
+        for variable in variables.values():
+            variable._group = group
+
+    def __reduce__(self) -> Any:
+        return hooks.reduce_options(self)
+
+
+class ConfigBase:
+    """The base of `Config`. The native one reads an option without calling its property."""
+
+    __slots__ = ()
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str, /) -> Any:
+            if hasattr(type(self), name):  # Let a property raise its own error.
+                return object.__getattribute__(self, name)
+            raise hooks.unknown_option_error(type(self), name, AttributeError)
+
+    def as_dict(self, /) -> dict[str, Any]:
+        """Return a new dict of the values in force, in declaration order."""
+        variables = hooks.options_of(type(self)).variables
+        return {name: Variable.get(variable, UNSET) for name, variable in variables.items()}
+
+    def scope(self, /, **values: Any) -> Scope:
+        """Return a scope, or decorator, that binds `values` and is a boundary for all the options.
+
+        An unknown option is a `TypeError`, and a bad value raises as in `Var.scope`. `UNSET`
+        leaves an option with no value, as `as_dict` reports one.
+        """
+        options = hooks.options_of(type(self))
+        steps: list[Any] = [options.boundary]
+        for name, value in values.items():
+            if name not in options.variables:
+                raise hooks.unknown_option_error(type(self), name, TypeError)
+            variable = options.variables[name]
+            if variable._checked and value is not UNSET:
+                value = variable._check(value)
+            steps.append((variable, value, False))
+        return computed_scope(None, None, tuple(steps))

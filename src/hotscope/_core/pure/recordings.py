@@ -1,0 +1,169 @@
+"""What one call reads from outside. `hotscope._reads.recordings` explains it by an example."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Callable
+from typing import Any, final
+
+from .. import shared
+from ..shared import EVERYTHING, LATE_CONTEXTS, SHARED
+from ..shared.contexts import current_context
+from .audiences import audience
+from .chain import Audience
+from .frames import ContextEntry, Contexts, enter_context, leave_context, top_frame
+from .listeners import running_part, tell
+from .reads import Read
+from .scopes import check_for_open_scopes, remove
+from .store import Entry, current_thread
+
+_clock = itertools.count(1)
+
+
+@final
+class Recording:
+    """Runs inside `with recording:`, and is told of a thread's reads inside a scope of it."""
+
+    level = 0
+    outer: Audience = ()
+    is_running = False
+    # A thread calls `hooks.announce_trace_state` when it starts or stops working for one of these.
+    is_observing = False
+    # The thread and the context that it began in. The latter is None where no other can run.
+    thread: object = None
+    context: Any = None
+    # An outer recording on its thread began in another context.
+    is_interleaved = False
+    _flaw: str | None = None
+    _has_finished = _is_in_context = False
+    _entry: Entry | None = None
+    _context_entry: ContextEntry | None = None
+    _started_at = _exposures_seen = 0
+
+    def __init__(self) -> None:
+        self._reads: dict[Any, Read] = {}
+        self._effects: dict[Any, Read] = {}
+        self._inners: dict[Recording, None] = {}
+
+    @property
+    def flaw(self) -> str | None:
+        """Why the result must not be cached, if it must not."""
+        # One that began before contexts were in use does not listen to any.
+        return self._flaw or (None if self._is_in_context is Contexts.in_use else LATE_CONTEXTS)
+
+    def spoil(self, flaw: str, /) -> None:
+        self._flaw = self._flaw or flaw
+
+    def inners(self) -> list[Recording]:
+        """Return those inside this one that have yet to hand up what they read."""
+        return list(self._inners.copy())
+
+    def hand_up(self) -> None:
+        """Tell the outer recordings what this one has read so far."""
+        for read in (*self._reads.copy().values(), *self._effects.copy().values()):
+            tell(self.outer, read)
+
+    def __enter__(self) -> None:
+        if self.level:
+            raise RuntimeError("a recording starts only once")
+        self.context = current_context()
+        start(self, audience())
+
+    def __exit__(self, *exc_info: object) -> None:
+        finish(self)
+        forget(self)
+
+    def values(self) -> dict[Any, Any]:
+        """Return the sources that were read so far, in that order, with their values."""
+        return {source: read.value for source, read in self._reads.copy().items()}
+
+    def effects(self) -> tuple[Callable[[], object], ...]:
+        return tuple(self._effects.copy())
+
+
+def tick() -> int:
+    """Return a time that is later than the start of every recording so far."""
+    return next(_clock)
+
+
+def start(recording: Recording, outer: Audience) -> None:
+    thread = current_thread()
+    recording.level = thread.top.tracking.level + 1
+    if Contexts.in_use:
+        recording._is_in_context = True
+        recording.level = max(recording.level, top_frame()._level + 1)
+    recording._started_at, recording._exposures_seen = next(_clock), thread.exposures
+    recording.outer, recording.thread = outer, thread.identity
+    if "greenlet" in sys.modules or (outer and any(member.context for member, _ in outer)):
+        recording.context = current_context()
+        recording.is_interleaved = any(
+            r.is_interleaved or (r.thread is thread.identity and r.context is not recording.context)
+            for r, _ in outer
+        )
+    recording.is_running = True
+    if outer:
+        _join(outer, recording)
+
+
+def listen(recording: Recording) -> None:
+    """As `scope()`, until `finish`."""
+    recording._entry = entry = Entry()
+    entry.steps = recording
+    current_thread().apply((entry,))
+    if recording._is_in_context:
+        recording._context_entry = ContextEntry(recording)
+        enter_context(recording._context_entry)
+
+
+def _join(members: Audience, inner: Recording) -> None:
+    todo = list(members)
+    for recording, hears in todo:
+        if hears & SHARED:
+            recording._inners[inner] = None
+            if not recording.is_running:
+                todo += recording.outer
+
+
+def finish(recording: Recording) -> None:
+    """Stop, and hand up. After an interrupt, call it again.
+
+    If it never succeeds, the outer recordings still have this as an inner, and take its reads.
+    """
+    if recording._has_finished:
+        return
+    thread = current_thread()
+    if (entry := recording._entry) is not None:
+        if thread.top.entry is not entry or recording._context_entry is not None:
+            check_for_open_scopes(thread, entry, recording._context_entry)
+    if recording._context_entry is not None:
+        leave_context(recording._context_entry)
+        recording._context_entry = None
+    if entry is not None:
+        entry.closed = True
+        if not remove(thread, entry) and entry.suspended_by:
+            shared.recordings.spoil_all([(recording, EVERYTHING)], shared.LOST_SCOPE)
+        recording._entry = None
+    if thread.exposures != recording._exposures_seen:
+        shared.recordings.spoil_for_exposure()
+    if recording._inners:
+        shared.recordings.catch_up(recording)
+    recording.is_running = False
+    if outer := recording.outer:
+        recording.hand_up()
+        for inner in recording._inners.copy():
+            _join(outer, inner)
+        # Tasks that start tasks would otherwise keep every recording before them alive.
+        recording.outer = running_part(outer)
+        for member, _ in (*outer, *recording.outer):
+            member._inners.pop(recording, None)
+    recording._has_finished = True
+
+
+def forget(recording: Recording) -> None:
+    """A snapshot may keep the recording alive, but must not keep what it read."""
+    recording._reads, recording._effects, recording._inners = {}, {}, {}
+
+
+def reads_of(recording: Recording) -> tuple[Read, ...]:
+    return tuple(recording._reads.copy().values())

@@ -1,0 +1,216 @@
+"""Scopes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, final
+
+from .. import hooks, shared
+from ..shared import IS_DEBUGGING
+from ..shared.contexts import current_context
+from .chain import StoredSnapshot, context_half
+from .frames import (
+    ContextEntry,
+    Contexts,
+    enter_context,
+    leave_context,
+    may_leave,
+    top_frame,
+)
+from .store import BOTTOM, Entry, Thread, current_thread, end_when_freed, still_open
+from .values import require_key
+
+if TYPE_CHECKING:
+    from ..shared.types import Steps
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@final
+class Scope:
+    """A context manager and decorator that binds variables where it is entered."""
+
+    # The dict holds only the entry of an open scope, which threads claim with setdefault, and
+    # any half that it has in a context.
+    __slots__ = ("__dict__", "_argument", "_compute", "_label")
+    __module__ = shared.PACKAGE
+
+    _label: str | None
+    _compute: Callable[[Any], Steps] | None
+    _argument: Any
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise TypeError("scopes are made by var.scope(), stack.push() and hotscope.scope()")
+
+    def __enter__(self) -> None:
+        state = self.__dict__
+        if "_entry" in state:
+            raise shared.already_open_error(self)
+        compute = self._compute
+        entry = Entry()
+        entry.steps = self._argument if compute is None else compute(self._argument)
+        if IS_DEBUGGING:
+            entry.origin = shared.places.place_of_caller()
+        if state.setdefault("_entry", entry) is not entry:
+            raise shared.already_open_error(self)
+        thread = current_thread()
+        try:
+            if Contexts.in_use and _reaches_context(entry.steps):
+                _enter_both(state, entry, thread)
+            else:
+                if thread.top.tracking.audience:
+                    check_opener(thread, entry)
+                thread.apply((entry,))
+        except BaseException:
+            # No __exit__ will follow, even if an interrupt came after the change.
+            del state["_entry"]
+            remove(thread, entry)
+            if "_half" in state:
+                leave_context(state.pop("_half").entry)
+            raise
+
+    def __exit__(self, exc_type: object, exc_value: object, traceback: object, /) -> None:
+        state = self.__dict__
+        if "_entry" not in state:
+            raise shared.not_open_error(self)
+        entry, thread, half = state["_entry"], current_thread(), state.get("_half")
+        if half and not may_leave(half.entry) and shared.needs_its_context(half.entry.steps):
+            raise shared.other_context_error(self)
+        if type(entry.steps) is not tuple and entry.is_recording:
+            check_for_open_scopes(thread, entry, half.entry if half else None)
+        if half is None or half.is_on_thread_too:
+            top = thread.top
+            on_top = top.entry is entry
+            if not (on_top and thread.change(top, top.below, ())) and not remove(thread, entry):
+                if entry.suspended_by is not thread.identity:
+                    state["_witness"] = witness = state.get("_witness") or _Witness()
+                    end_when_freed(witness, entry)
+                    error = shared.open_elsewhere_error(self)
+                    del self, state, witness  # The traceback must not keep the scope alive.
+                    try:
+                        raise error
+                    finally:
+                        del error
+                entry.closed = True
+        if half:
+            leave_context(state.pop("_half").entry)
+        elif Contexts.in_use and isinstance(entry.steps, StoredSnapshot):
+            shared.context_edits.leave_in_context(
+                None
+            )  # It was entered before contexts were in use.
+        del state["_entry"]
+
+    def __call__(self, function: F, /) -> F:
+        decorated: F = hooks.decorate(self, function)
+        return decorated
+
+    def __repr__(self) -> str:
+        entry = self.__dict__.get("_half") or self.__dict__.get("_entry")
+        steps = self._argument if self._compute is None else entry.steps if entry else ()
+        return shared.describe_scope(self._label, steps)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return shared.rebuild_scope, self._recipe
+
+    @property
+    def _recipe(self) -> tuple[Any, ...]:
+        return self._label, self._compute, self._argument
+
+    def _copy(self) -> Scope:
+        return computed_scope(self._label, self._compute, self._argument)
+
+
+class _Witness:
+    """Is freed with the scope that holds it."""
+
+
+class _ContextHalf(NamedTuple):
+    entry: ContextEntry
+    is_on_thread_too: bool
+    # Those of both halves.
+    steps: Any
+
+
+def _is_for_context(step: Any) -> bool:
+    if isinstance(step, StoredSnapshot):
+        return True
+    variable = step[0] if type(step) is tuple else step.variable
+    return variable is not None and variable._is_context_owned
+
+
+def _reaches_context(steps: Any) -> bool:
+    return not isinstance(steps, tuple) or any(map(_is_for_context, steps))
+
+
+def _enter_both(state: dict[str, Any], entry: Entry, thread: Thread) -> None:
+    """Whatever changes who listens has a half on each side. A binding goes to its owner."""
+    in_context: Any
+    in_context = steps = entry.steps
+    if isinstance(steps, StoredSnapshot):
+        in_context = context_half(steps)
+    elif isinstance(steps, tuple):
+        in_context = tuple(filter(_is_for_context, steps))
+        entry.steps = tuple(
+            step for step in steps if isinstance(step, StoredSnapshot) or not _is_for_context(step)
+        )
+        for step in in_context:
+            if type(step) is tuple and step[0]._needs_key:
+                require_key(*step)
+    half = state["_half"] = _ContextHalf(ContextEntry(in_context), entry.steps != (), steps)
+    half.entry.origin = entry.origin
+    if half.is_on_thread_too:
+        check_opener(thread, entry)
+        thread.apply((entry,))
+    enter_context(half.entry)
+
+
+def check_opener(thread: Thread, entry: Entry) -> None:
+    """A scope that another greenlet or task opens would pass for a recorded call's own."""
+    nearest = thread.top.tracking.nearest
+    if nearest is not None and nearest.context is not None and not entry.is_recording:
+        if nearest.is_interleaved or nearest.context is not current_context():
+            shared.recordings.spoil_bystanders(nearest)
+
+
+def check_for_open_scopes(thread: Thread, entry: Entry, half: ContextEntry | None) -> None:
+    """Call as the scope of a recording ends."""
+    frame, above = thread.frame_of(entry)
+    if (
+        frame is not BOTTOM and any(not (e.is_set or e.closed or e.is_recording) for e in above)
+    ) or (
+        half is not None
+        and top_frame().entry is not half
+        and shared.context_edits.has_scopes_above(half)
+    ):
+        shared.recordings.spoil_for_open_scope(entry.steps)
+
+
+def remove(thread: Thread, entry: Entry) -> bool:
+    """Take `entry` and its sets out of the thread's scopes. Return whether it was among them."""
+    while True:
+        top = thread.top
+        frame, above = thread.frame_of(entry)
+        if frame is BOTTOM:
+            return False
+        if above and _hides_recordings(entry) and any(e.is_recording for e in above):
+            thread.exposures += 1
+        if thread.change(top, frame.below, above and still_open(above, is_in_closed=True)):
+            return True
+
+
+def _hides_recordings(entry: Entry) -> bool:
+    return entry.steps is None or isinstance(entry.steps, StoredSnapshot)
+
+
+def computed_scope(
+    label: str | None, compute: Callable[[Any], Steps] | None, argument: Any, /
+) -> Scope:
+    """Return a scope that applies the steps `compute(argument)` on each entry, unchecked.
+
+    Without `compute`, `argument` is the steps, a snapshot, a recording, or None to mute recordings.
+    """
+    scope = object.__new__(Scope)
+    scope._label = label
+    scope._compute = compute
+    scope._argument = argument
+    return scope

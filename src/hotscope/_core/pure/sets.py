@@ -1,0 +1,44 @@
+"""Setting a variable without a scope. csrc/store/set.h draws where a set goes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from .. import shared
+from ..shared import UNSET, origin_of_set
+from .chain import StoredVariable
+from .store import BOTTOM, Entry, ThreadFrame, current_thread
+
+
+def assign_all(values: dict[Any, Any], /) -> None:
+    """Set each variable to its value, unchecked, or reset it if that is UNSET. All or none."""
+    if in_context := {v: value for v, value in values.items() if v._is_context_owned}:
+        shared.context_edits.assign_in_context(in_context)
+        values = {v: value for v, value in values.items() if v not in in_context}
+    if values:
+        _assign_on_thread(values)
+
+
+def _assign_on_thread(values: dict[Any, Any]) -> None:
+    thread = current_thread()
+    sets = {v: None if value is UNSET else _entry_of_set(v, value) for v, value in values.items()}
+    while True:
+        keep = top = thread.top
+        count, entries = shared.sets.with_sets(_entries_from(top), sets)
+        for _ in range(count):
+            keep = keep.below
+        if thread.change(top, keep, entries):
+            return
+
+
+def _entries_from(frame: ThreadFrame) -> Iterator[Entry]:
+    while frame is not BOTTOM:
+        yield frame.entry
+        frame = frame.below
+
+
+def _entry_of_set(variable: StoredVariable, value: Any) -> Entry:
+    entry = Entry()
+    entry.steps, entry.is_set, entry.origin = ((variable, value, False),), True, origin_of_set()
+    return entry

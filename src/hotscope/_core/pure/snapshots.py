@@ -1,0 +1,113 @@
+"""Snapshots."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, final
+
+from .. import hooks, shared
+from ..shared import MAX_GENERATIONS, SHORT_CHAIN
+from .audiences import audience
+from .chain import Audience, Binding, StoredSnapshot, context_half
+from .frames import ContextEntry, Contexts, current_frame, enter_context, lift_from_context
+from .layers import lift
+from .scopes import Scope, check_opener, computed_scope
+from .store import Entry, current_thread
+from .variables import named
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+@final
+class Snapshot(StoredSnapshot):
+    """The bindings that a thread had at one moment. Immutable."""
+
+    __slots__ = ()
+    __module__ = shared.PACKAGE
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise TypeError("a Snapshot comes from hotscope.snapshot()")
+
+    def scope(self) -> Scope:
+        """Return a scope, or decorator, in which these bindings replace the thread's own."""
+        return computed_scope("snapshot", None, self)
+
+    def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call `function` under these bindings. Scopes that it leaves open end with the call."""
+        thread, entry = current_thread(), Entry()
+        entry.steps = self
+        half = ContextEntry(context_half(self)) if Contexts.in_use else None
+        try:
+            check_opener(thread, entry)
+            thread.apply((entry,))
+            if half is not None:
+                enter_context(half)
+            return function(*args, **kwargs)
+        finally:
+            lift(thread, entry)
+            if Contexts.in_use:
+                for ended in filter(None, (*lift_from_context(half), half)):
+                    ended.closed = True
+
+    def adopt(self, *_: object) -> None:
+        """Enter these bindings for the rest of the calling thread's life. Arguments are ignored.
+
+        It pickles, so it serves as a pool's `initializer` or a data loader's `worker_init_fn`.
+        """
+        hooks.adopt(self)
+
+    def items(self) -> tuple[tuple[str, Any], ...]:
+        """Return a (name, value) pair for each variable that was bound."""
+        items: tuple[tuple[str, Any], ...] = hooks.list_snapshot(self)
+        return items
+
+    def __repr__(self) -> str:
+        text: str = hooks.describe_snapshot(self)
+        return text
+
+    def __reduce__(self) -> Any:
+        return hooks.reduce_snapshot(self)
+
+    def __copy__(self) -> Snapshot:
+        return self
+
+    def __deepcopy__(self, memo: object, /) -> Snapshot:
+        return self
+
+
+def _new_snapshot(head: Binding | None, generation: int, level: int, heard: Audience) -> Snapshot:
+    taken = object.__new__(Snapshot)
+    taken._observed, taken._context_head = False, None
+    taken._head, taken._generation, taken._level, taken._audience = head, generation, level, heard
+    return taken
+
+
+def _take_snapshot() -> Snapshot:
+    top = current_thread().top
+    heard = audience() if top.tracking.audience or Contexts.in_use else ()
+    taken = _new_snapshot(top.carried, top.generation, top.tracking.level, heard)
+    taken._observed = top.tracking.observed and bool(heard)
+    if Contexts.in_use:
+        frame = current_frame()
+        taken._context_head, taken._level = frame.head, max(taken._level, frame._level)
+        taken._generation = max(taken._generation, frame._generation)
+    if taken._generation == MAX_GENERATIONS and not heard:
+        length = sum(head.depth for head in (taken._head, taken._context_head) if head)
+        taken = shared.chains.compact_snapshot(taken) if length > SHORT_CHAIN else taken
+    return taken
+
+
+snapshot = named(
+    _take_snapshot,
+    shared.PACKAGE,
+    "snapshot",
+    "Return the bindings in force here, to run other work under them.",
+)
+EMPTY_SNAPSHOT = _new_snapshot(None, 0, 0, ())
+
+
+def heads() -> tuple[Binding | None, Binding | None, Binding | None]:
+    """Return the newest bindings: the thread's that is carried, its other, and its context's."""
+    top = current_thread().top
+    return top.carried, top.local, current_frame().head

@@ -1,0 +1,304 @@
+"""Reading variables, and making scopes from them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from types import GenericAlias
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, final, overload
+
+from .. import shared
+from ..shared import UNSET, resolve
+from .audiences import audience, is_recording, report
+from .chain import StoredVariable
+from .frames import Contexts, binding_in, current_frame
+from .listeners import tell
+from .reads import VariableRead
+from .scopes import Scope, computed_scope
+from .sets import assign_all
+from .store import all_threads, current_thread, local, note_shared_change
+
+T = TypeVar("T")
+D = TypeVar("D")
+V = TypeVar("V", bound="Variable[Any]")
+
+_NO_FALLBACK: Any = object()
+
+
+class Variable(StoredVariable, Generic[T]):
+    """The base of `Var`, which supplies `_check`."""
+
+    __slots__ = ("_checked", "_default_source", "_is_ours", "_key", "_name", "_sole_check")
+
+    _is_polled = False
+    _name: str
+    _default_source: DefaultOf
+    # Whether every value must go through `_check`.
+    _checked: bool
+    # A validator, if calling it is all that `_check` does with a value of the right kind.
+    _sole_check: Callable[[Any], object] | None
+    # hotscope declared it, and only scopes may change it.
+    _is_ours: bool
+    _key: Callable[[Any], object] | None
+    _check: Callable[[Any], Any]
+
+    def __class_getitem__(cls, item: Any) -> GenericAlias:
+        # Subclasses name their parameters in strings, so as not to import `typing`.
+        return GenericAlias(cls, item)
+
+    @classmethod
+    def _allocate(cls: type[V], name: str, propagate: bool) -> V:
+        variable = object.__new__(cls)
+        variable._name = str(name)
+        variable._propagate = propagate
+        variable._checked = variable._is_ours = variable._needs_key = False
+        variable._is_context_owned = variable._may_be_in_context = False
+        variable._key = variable._group = None
+        return variable
+
+    def _activate(self) -> None:
+        """Give the variable a place in the store, for good."""
+        self._default = UNSET
+        self._default_source = DefaultOf(self)
+
+    def _get_default(self) -> Any:
+        return self._default
+
+    def _swap_default(self, value: Any) -> Any:
+        previous, self._default = self._default, value
+        note_shared_change()
+        for thread in all_threads():
+            thread.values.pop(self, None)
+        current_thread().forget_memos((self,))
+        return previous
+
+    def _set_owner(self, owner: str) -> None:
+        """Takes full effect with the next `_swap_default`."""
+        if owner != self.owner:
+            Contexts.in_use = self._may_be_in_context = True
+            self._is_context_owned = owner == "context"
+
+    @property
+    def owner(self) -> Literal["thread", "context"]:
+        """What the bindings belong to: "thread" or "context"."""
+        return "context" if self._is_context_owned else "thread"
+
+    @property
+    def _watched(self) -> tuple[Variable[Any], ...]:
+        return (self,)
+
+    def _peek(self) -> Any:
+        return read(self, report=False)
+
+    def _read(self) -> Any:
+        return read(self)
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def propagate(self) -> bool:
+        return self._propagate
+
+    @property
+    def value(self) -> T:
+        """The value in force here."""
+        return Variable.get(self)
+
+    @overload
+    def get(self, /) -> T: ...
+    @overload
+    def get(self, fallback: D, /) -> T | D: ...
+    def get(self, fallback: Any = _NO_FALLBACK, /) -> Any:
+        """Return the value in force here; if there is none, `fallback` or LookupError."""
+        try:
+            return local.values[self]
+        except (AttributeError, KeyError):
+            pass
+        return _get_slowly(self, fallback)
+
+    def scope(self, value: T) -> Scope:
+        """Return a scope, or decorator, that binds this variable to `value`.
+
+        Raises `ValueError` for `UNSET`, and whatever `validate` raises.
+        """
+        if self._checked or value is UNSET:
+            value = self._check(value)
+        return computed_scope(None, None, ((self, value, False),))
+
+    def set(self, value: T) -> None:
+        """Change the value in force here, until the innermost boundary ends.
+
+        That is a scope of this variable or of its `Config`, an entered snapshot, or an isolated
+        generator, task or greenlet. With none, it lasts as long as its owner. A value that `scope`
+        would refuse raises as it does there, and changes nothing.
+        """
+        if self._is_ours:
+            raise shared.not_settable_error(self.name)
+        assign_all({self: self._check(value)})
+
+    def reset(self) -> None:
+        """Undo what `set` has done since the innermost boundary began, if anything."""
+        if self._is_ours:
+            raise shared.not_settable_error(self.name)
+        assign_all({self: UNSET})
+
+
+class FlagVariable(Variable[bool]):
+    __slots__ = ()
+
+    def scope(self, value: bool = True) -> Scope:
+        """Return a scope, or decorator, that binds this flag to `value`."""
+        if self._checked or not isinstance(value, bool):
+            value = self._check(value)
+        return computed_scope(None, None, ((self, value, False),))
+
+
+class StackVariable(Variable[tuple[T, ...]]):
+    __slots__ = ()
+
+    def scope(self, value: Iterable[T]) -> Scope:
+        """Return a scope, or decorator, that replaces this stack with the items of `value`."""
+        return computed_scope(None, None, ((self, self._check(value), False),))
+
+    if TYPE_CHECKING:
+
+        def set(self, value: Iterable[T]) -> None: ...
+
+    def push(self, item: T) -> Scope:
+        """Return a scope, or decorator, that puts `item` on top of this stack."""
+        if self._checked or item is UNSET:
+            self._check((item,))
+        return computed_scope(None, None, ((self, item, True),))
+
+    @overload
+    def top(self, /) -> T: ...
+    @overload
+    def top(self, fallback: D, /) -> T | D: ...
+    def top(self, fallback: Any = _NO_FALLBACK, /) -> Any:
+        """Return the newest item; if there is none, `fallback` or LookupError."""
+        thread = current_thread()
+        is_recorded: object
+        if self._is_context_owned:
+            frame = current_frame()
+            binding, is_recorded, level = (
+                binding_in(frame.head, self),
+                frame._audience,
+                frame._level,
+            )
+        else:
+            tracking = thread.top.tracking
+            binding, is_recorded, level = thread.slots.get(self), tracking.recorded, tracking.level
+        if binding and binding.pushed and (not is_recorded or binding.level >= level):
+            return binding.value
+        if items := Variable.get(self):
+            return items[-1]
+        if fallback is _NO_FALLBACK:
+            raise shared.empty_stack_error(self.name)
+        return fallback
+
+
+@final
+class DefaultOf:
+    """A variable's default, as a source."""
+
+    _is_polled = False
+
+    def __init__(self, variable: Variable[Any]) -> None:
+        self.variable = variable
+
+    @property
+    def name(self) -> str:
+        return f"the default of {self.variable.name}"
+
+    @property
+    def _key(self) -> Callable[[Any], object] | None:
+        return self.variable._key
+
+    @property
+    def _watched(self) -> tuple[Variable[Any], ...]:
+        return (self.variable,) if self.variable._may_be_in_context else ()
+
+    def _peek(self) -> Any:
+        return self.variable._default
+
+    def _read(self) -> Any:
+        default = self.variable._default
+        report(self, default)
+        return default
+
+
+def read(variable: Variable[Any], report: bool = True) -> Any:
+    """Return the value in force, which may be UNSET, and tell any recordings."""
+    if variable._may_be_in_context:
+        return _read_in_context(variable, report)
+    thread = current_thread()
+    top, default = thread.top, variable._default
+    binding = thread.slots.get(variable)
+    value = default if binding is None else resolve(binding, default)
+    if top.tracking.recorded:
+        if report:
+            tell(audience(), VariableRead(variable, binding, default))
+    elif value is not UNSET and not thread.changing and thread.top is top:
+        thread.values[variable] = value
+        if variable._default is not default or thread.has_dropped_scopes:
+            thread.values.pop(variable, None)
+    return value
+
+
+def _read_in_context(variable: Variable[Any], report: bool) -> Any:
+    """What a stand-in's owner still binds lies between the default and the new owner's bindings."""
+    binding = binding_in(current_frame().head, variable)
+    left_over = current_thread().slots.get(variable)
+    if not variable._is_context_owned:
+        binding, left_over = left_over, binding
+    default = resolve(left_over, variable._default)
+    if report and is_recording():
+        if left_over is None:
+            tell(audience(), VariableRead(variable, binding, default))
+        else:
+            shared.recordings.spoil_all(audience(), shared.TWO_OWNERS.format(variable.name))
+    return resolve(binding, default)
+
+
+def _get_slowly(variable: Variable[Any], fallback: Any) -> Any:
+    value = read(variable)
+    if value is not UNSET:
+        return value
+    if fallback is _NO_FALLBACK:
+        raise shared.unset_error(variable.name)
+    return fallback
+
+
+def scope_of_dict(bindings: dict[Any, Any], /) -> Scope:
+    """Return a scope that binds each variable to its value, once that is checked."""
+    steps = []
+    for variable, value in bindings.copy().items():
+        if not isinstance(variable, Variable):
+            raise shared.not_a_variable_error(variable)
+        steps.append((variable, variable._check(value), False))
+    return computed_scope(None, None, tuple(steps))
+
+
+def reader(variable: Variable[T], module: str, name: str, doc: str) -> Callable[[], T]:
+    """Return `variable.get` as a function of `module` with its own name and doc."""
+
+    def function() -> Any:
+        try:
+            return local.values[variable]
+        except (AttributeError, KeyError):
+            pass
+        return _get_slowly(variable, _NO_FALLBACK)
+
+    return named(function, module, name, doc)
+
+
+def named(function: Callable[[], T], module: str, name: str, doc: str) -> Callable[[], T]:
+    function.__module__ = module
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return function
+
+
+def own_methods(cls: type, *names: str) -> None:
+    """Make calls of inherited methods as fast on `cls` as on its base. Here they already are."""

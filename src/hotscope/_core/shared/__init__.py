@@ -1,0 +1,199 @@
+"""What the two cores share. Here are a sentinel, constants and errors.
+
+The modules beside this one have the logic that is too rarely run to exist twice. Each is imported
+when a core first asks for it, as an attribute of this package.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, TypeVar
+
+    from .types import Binding
+
+    T = TypeVar("T")
+
+# A library may copy the package under another name.
+PACKAGE = __name__.removesuffix("._core.shared")
+
+# A chain that has passed through this many snapshots is compacted, unless it is short.
+MAX_GENERATIONS = 16
+SHORT_CHAIN = 32
+
+# The kinds of read that a recording can be told of, as bits.
+CARRIED = 1  # the bindings of variables that snapshots carry
+LOCAL = 2  # the bindings of those that stay on their thread
+SHARED = 4  # what all threads share, such as defaults
+EFFECTS = 8  # what a cache hit must do in place of the call
+CONTEXT = 16  # the bindings of variables that belong to contexts
+EVERYTHING = CARRIED | LOCAL | SHARED | EFFECTS | CONTEXT
+
+# In a binding's `origin`. csrc/store/binding.h has the same number.
+SET_BIT = 1
+
+_debug = os.environ.get("HOTSCOPE_DEBUG", "")
+IS_DEBUGGING = _debug.strip().lower() in ("1", "true", "yes", "on")
+if not IS_DEBUGGING and _debug.strip().lower() not in ("", "0", "false", "no", "off"):
+    raise ImportError(f"HOTSCOPE_DEBUG must be 1, 0 or empty, not {_debug!r}")
+
+# The label of a scope that is meant to stay open until its thread ends.
+ADOPTED = "adopted snapshot"
+
+NO_ENTRY = "no entry for these arguments"
+LATE_CONTEXTS = "the first context-owned variable was declared while it ran"
+LOST_SCOPE = "a greenlet carried off the scope that records its reads"
+TWO_OWNERS = "{} has changed its owner, and still has bindings of the old one"
+TWO_ANSWERS = "{} changed between two of its reads"
+
+# One tuple of (module, probe, idle), which `_caches.tracers` replaces as it meets frameworks. A
+# trace may be running if `module` is None or imported, and `probe()` is true and is not `idle`.
+trace_probes: "list[tuple[tuple[str | None, Any, object], ...]]" = [()]
+
+
+class Unset:
+    """The type of `UNSET`, which stands for the value of a variable that has none."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return "UNSET"
+
+    def __reduce__(self) -> str:
+        return "UNSET"
+
+
+UNSET = Unset()
+Unset.__module__ = PACKAGE
+
+
+def exported(thing: "T") -> "T":
+    """Say that `thing` lives in `hotscope`, so that no pickle names the private module it is in."""
+    thing.__module__ = PACKAGE
+    return thing
+
+
+@exported
+class ScopeError(RuntimeError):
+    """A scope was entered while open, left while not open, or left away from its owner.
+
+    Nothing was changed.
+    """
+
+
+def __getattr__(name: str) -> "Any":
+    if name.startswith("_"):
+        raise AttributeError(name)
+    module = globals()[name] = __import__(f"{__name__}.{name}", fromlist=["_"])
+    return module
+
+
+def import_from(module: str, name: str) -> "Any":
+    return getattr(__import__(f"{PACKAGE}.{module}", fromlist=[name]), name)
+
+
+def resolve(binding: "Binding | None", default: "Any") -> "Any":
+    """Return the value of a variable whose newest binding is `binding`."""
+    pushes = []
+    while binding and binding.pushed:
+        pushes.append(binding.value)
+        binding = binding.shadowed
+    base = binding.value if binding else default
+    return (*base, *reversed(pushes)) if pushes else base
+
+
+def origin_of_set() -> int:
+    return SET_BIT | (
+        import_from("_core.shared.places", "place_of_caller")() if IS_DEBUGGING else 0
+    )
+
+
+def add_note(error: Exception, note: str) -> None:
+    if sys.version_info >= (3, 11):
+        error.add_note(note)
+    elif len(error.args) == 1 and isinstance(error.args[0], str):
+        error.args = (f"{error.args[0]} ({note})",)
+
+
+def unset_error(name: str) -> LookupError:
+    return LookupError(f"{name!r} has no default, and no scope binds it here")
+
+
+def empty_stack_error(name: str) -> LookupError:
+    return LookupError(f"the stack {name!r} is empty here")
+
+
+def not_a_variable_error(thing: object) -> TypeError:
+    return TypeError(f"scope() binds variables, not {thing!r}; lookup() finds one by name")
+
+
+def not_settable_error(name: str) -> TypeError:
+    return TypeError(f"{name!r} is hotscope's own, and cannot be set; use the scope that binds it")
+
+
+def already_open_error(scope: object) -> ScopeError:
+    return ScopeError(f"{scope!r} is already open; make a new scope to nest it or to share it")
+
+
+def not_open_error(scope: object) -> ScopeError:
+    return ScopeError(f"cannot leave {scope!r}: it is not open")
+
+
+_FOR_A_DEPENDENCY = (
+    'as a `def` dependency of FastAPI is, make it an `async def` and declare owner="context"'
+)
+
+
+def open_elsewhere_error(scope: object) -> ScopeError:
+    return ScopeError(
+        f"cannot leave {scope!r}: this is not the thread that entered it; if a generator holds it "
+        f"that is resumed on a pool, {_FOR_A_DEPENDENCY}"
+    )
+
+
+def other_context_error(scope: object) -> ScopeError:
+    return ScopeError(
+        f"cannot leave {scope!r}: this is not the context that entered it; leave it in the same "
+        "task, or decorate the generator that holds it with hotscope.isolated; "
+        f"if that is resumed on a pool, {_FOR_A_DEPENDENCY}"
+    )
+
+
+def needs_its_context(steps: "Any") -> bool:
+    """Return whether only the context that entered a scope's half there may leave it."""
+    return isinstance(steps, tuple) and any(
+        type(step) is tuple or hasattr(step, "group") for step in steps
+    )
+
+
+def binding_scopes(entries: "Any") -> "list[tuple[Any, int]]":
+    """Return the steps and origin of each open scope among a context's entries, but for those that
+    are listed on the thread too."""
+    scopes = [e for e in entries if not (e.is_set or e.closed) and isinstance(e.steps, tuple)]
+    return [(entry.steps, entry.origin) for entry in scopes]
+
+
+def too_many_scopes_error(where: str) -> RecursionError:
+    return RecursionError(
+        f"cannot open more than 100,000 scopes {where}; are scopes being entered and never left?"
+    )
+
+
+def already_running_error() -> RuntimeError:
+    return RuntimeError("this generator or coroutine is already running")
+
+
+def rebuild_scope(label: "str | None", compute: "Any", argument: "Any") -> object:
+    """Unpickle a scope, on whichever core this process has."""
+    return import_from("_core", "core").computed_scope(label, compute, argument)
+
+
+def rebuild_boundary(group: str, variable: object) -> object:
+    return import_from("_core", "core").Boundary(group, variable)
+
+
+def describe_scope(label: "str | None", steps: object) -> str:
+    bound = [step[0] for step in steps if type(step) is tuple] if isinstance(steps, tuple) else []
+    names = ", ".join(repr(variable.name) for variable in bound)
+    return f"<{label or 'scope'}{' of ' if names else ''}{names}>"

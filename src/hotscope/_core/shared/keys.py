@@ -1,0 +1,54 @@
+"""Looking into a key, and values that cannot be hashed."""
+
+from __future__ import annotations
+
+from .. import core
+from .equality import TUPLE, comparison_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def rows_of(key: core.Key) -> list[tuple[Any, Any, Any]]:
+    """Return each source, its value, and the token that is compared in place of that."""
+    return list(zip(key._sources, key._values, key._tokens, strict=True))
+
+
+def are_same_tokens(a: object, b: object) -> bool:
+    return a is b or (core.hash_value(a) == core.hash_value(b) and core.same(a, b))
+
+
+def token_for_unhashable(source: Any, token: object, error: Exception, is_strict: bool) -> object:
+    """A `KeyBuilder` is strict, and raises. A cache compares the value by identity."""
+    if not is_strict:
+        return _by_identity(token)
+    if not isinstance(error, TypeError):
+        raise error
+    raise TypeError(
+        f"the value of {source.name!r} cannot be part of a key ({error}); "
+        "declare the variable with key= to say what to compare"
+    ) from error
+
+
+class _ByIdentity:
+    __slots__ = ("value",)
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ByIdentity) and self.value is other.value
+
+
+def _by_identity(token: Any) -> object:
+    if comparison_of(type(token)) == TUPLE:
+        return _ByIdentity(type(token)), *map(_by_identity, token)
+    try:
+        core.hash_value(token)
+    except Exception:
+        return _ByIdentity(token)
+    return token

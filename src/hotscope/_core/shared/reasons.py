@@ -1,0 +1,147 @@
+"""Saying why a call missed, or could not be looked up."""
+
+from __future__ import annotations
+
+import _weakref
+import functools
+import reprlib
+import sys
+
+from .. import core
+from . import UNSET
+from .keys import are_same_tokens
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+_DEBUG = 10
+_PLAIN = frozenset(map(id, (bool, int, float, str)))
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 120
+
+
+@functools.cache
+def _logger() -> Any:
+    """Only once, since an interrupt in there can leave all of logging locked."""
+    return sys.modules["logging"].getLogger("hotscope")
+
+
+def log_miss(cache: core.Cache) -> None:
+    """A core calls this only once the program has imported `logging`."""
+    if not hasattr(sys.modules["logging"], "NullHandler"):  # It is still being imported.
+        return
+    logger = _logger()
+    # The logger's own memory of which levels are off, which `logging` empties whenever that may
+    # change. It spares later misses this call. Were it to go, each would make it.
+    cache.log_levels = getattr(logger, "_cache", {})
+    if logger.isEnabledFor(_DEBUG):
+        logger.debug("%s: %s", cache.name, cache.explain())
+
+
+def explain(reason: str | Change | tuple[core.Key, core.Key] | None) -> str | None:
+    """A core may keep two keys of plain numbers and strings in place of their `Change`."""
+    reason = Change(*reason) if isinstance(reason, tuple) else reason
+    return reason.describe() if isinstance(reason, Change) else reason
+
+
+def not_cached(flaw: str) -> str:
+    return f"the last result was not cached: {flaw}"
+
+
+class Change:
+    """How two keys of the same sources differ. It keeps no value alive, and calls no `repr` yet."""
+
+    def __init__(self, old: core.Key, new: core.Key) -> None:
+        self._keys = [_weakref.ref(old), _weakref.ref(new)]
+        self._redeclared: list[str] = []
+        # For each source that differs: its place in the keys or -1, and outlines of its two values.
+        self._rows: list[tuple[Any, ...]] = []
+        for i, source in enumerate(old._sources):
+            before, after = (key._functions[i] if key._functions else None for key in (old, new))
+            if before is not after:
+                self._redeclared.append(source.name)
+            elif not are_same_tokens(old._tokens[i], new._tokens[i]):
+                if old._values[i] is new._values[i]:  # It was changed in place.
+                    self._rows.append((source, -1, *(_outline(k._tokens[i]) for k in (old, new))))
+                else:  # A list or dict may yet be, so its outline is what shows it as it was.
+                    place = -1 if before and isinstance(new._values[i], (list, dict)) else i
+                    self._rows.append(
+                        (source, place, *(_outline(k._values[i]) for k in (old, new)))
+                    )
+
+    def note_stored(self, key: core.Key) -> None:
+        """An entry with `key` was made for this miss, and may have the new values."""
+        if (old := self._keys[0]()) is not None and old._sources is key._sources:
+            self._keys[1] = _weakref.ref(key)
+
+    def describe(self) -> str:
+        keys = [reference() for reference in self._keys]
+        lines = [f"{name}: declared again with another key" for name in self._redeclared]
+        for source, i, *outlines in self._rows:
+            values = [
+                o if k is None or i < 0 else k._values[i]
+                for k, o in zip(keys, outlines, strict=True)
+            ]
+            for name, before, after in _changes(source, *values):
+                lines.append(f"{name}: {_brief_of(before)} -> {_brief_of(after)}")
+        return ", ".join(sorted(lines)) or "a value no longer compares equal to itself"
+
+
+class _Gone:
+    """Stands for a value that the cache may have let go of."""
+
+    def __init__(self, value: object) -> None:
+        self._type = type(value).__name__
+        self._reference = _weakref.ref(value) if type(value).__weakrefoffset__ else None
+
+    def __repr__(self) -> str:
+        value = self._reference and self._reference()
+        return f"<{self._type} object>" if value is None else _brief_of(value)
+
+
+def _outline(value: Any, depth: int = 4) -> object:
+    if value is None or value is UNSET or id(type(value)) in _PLAIN:
+        return value
+    if depth and (type(value) is tuple or type(value) is list):
+        return type(value)([_outline(item, depth - 1) for item in value[:64]])
+    if depth and type(value) is dict and len(value) <= 8:
+        return {_outline(k, 0): _outline(item, depth - 1) for k, item in value.copy().items()}
+    return _Gone(value)
+
+
+def _changes(source: Any, before: Any, after: Any) -> list[tuple[str, object, object]]:
+    """Our own externals hold many settings, of which only those that differ are of interest."""
+    if source.name.startswith("hotscope.external.") and type(before) is type(after) is tuple:
+        old, new = dict(before), dict(after)
+        names = [n for n in old | new if _brief_of(old.get(n)) != _brief_of(new.get(n))]
+        return [(f"{source.name}.{name}", old.get(name), new.get(name)) for name in names]
+    return [(source.name, before, after)]
+
+
+def _brief_of(value: object) -> str:
+    try:
+        return _brief.repr(value)
+    except Exception:
+        return object.__repr__(value)
+
+
+def unhashable_argument_error(name: str, arguments: Iterable[Any], error: TypeError) -> TypeError:
+    # Callers such as SymPy look for CPython's opening words, and then run the function uncached.
+    problem = str(error)
+    if not problem.startswith("unhashable type:"):
+        culprit = next(filter(_is_unhashable, arguments), None)
+        problem = f"unhashable type: {type(culprit).__name__!r} ({problem})"
+    return TypeError(
+        f"{problem}, in a call of {name}, which is cached on its arguments; "
+        "pass a hashable value, such as a tuple, or call its __wrapped__"
+    )
+
+
+def _is_unhashable(value: object) -> bool:
+    try:
+        core.hash_value(value)
+    except TypeError:
+        return True
+    return False

@@ -1,0 +1,448 @@
+"""Declaring variables, and the checks on what they are bound to.
+
+This is the package's own file, since one more would slow `import hotscope`.
+"""
+
+import os
+import sys
+
+from .._core import core, hooks, shared
+from .._core.shared import IS_DEBUGGING, PACKAGE, exported
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Mapping
+    from typing import Any, Literal, NoReturn, TypeVar
+
+    from .._core.shared import Unset
+    from .._core.shared.types import Steps
+
+    T = TypeVar("T")
+    V = TypeVar("V", bound="Var[Any]")
+    Bindings = Mapping[Any, Any]
+    Owner = Literal["thread", "context"]
+    Check = Callable[[Any], object] | None
+
+MAX_VARIABLES = 65_536
+# How often any default has changed.
+default_changes = [0]
+UNSET = core.UNSET
+Scope = core.Scope
+ScopeError = core.ScopeError
+
+
+class Var(core.Variable["T"]):
+    """A value that scopes bind per thread or per context, over a default that all threads share.
+
+    Args:
+        name: Identifies the variable in the whole process, so prefix it with your package's name.
+        default: The value where no scope binds it. With none, such a read is a `LookupError`.
+        validate: Called with each value before it is used. It raises to refuse.
+        key: Maps a value to what cache keys compare in its place.
+        propagate: Whether snapshots carry the variable to other threads and processes.
+        owner: What its bindings belong to. With `"context"` they follow `contextvars`, so that
+            each asyncio task has its own.
+
+    Raises:
+        ValueError: Another module has declared `name`, or it is of another kind or owner. Or
+            `owner` is unknown, or is `"context"` with `propagate=False`.
+        TypeError: An argument has the wrong type.
+    """
+
+    __slots__ = (
+        "_bound_by",
+        "_convert",
+        "_declared_default",
+        "_declared_key",
+        "_default_followers",
+        "_default_place",
+        "_default_set_in",
+        "_env",
+        "_help",
+        "_is_stand_in",
+        "_module",
+        "_pickled_default",
+        "_validate",
+    )
+    __module__ = PACKAGE
+
+    _kind = "Var"
+    _bound_by: str | None
+    # Only options have one.
+    _convert: "Callable[[Any], Any] | None"
+    _declared_default: object
+    _declared_key: "Callable[[Any], object] | None"
+    # Called after each change of the default, on the thread that made it.
+    _default_followers: "tuple[Callable[[], object], ...]"
+    # The id of the process that last called `set_default`.
+    _default_set_in: int | None
+    # Under HOTSCOPE_DEBUG, the number of the place where it did.
+    _default_place: int
+    # The environment variable that gave an option its declared default.
+    _env: str | None
+    _help: str
+    # Made by unpickling, in a process that has no declaration yet.
+    _is_stand_in: bool
+    _module: str
+    # What a stand-in's default was loaded from.
+    _pickled_default: bytes | None
+    _validate: "Callable[[Any], object] | None"
+
+    def __new__(
+        cls,
+        name: str,
+        default: "T | Unset" = UNSET,
+        *,
+        validate: "Callable[[T], object] | None" = None,
+        key: "Callable[[T], object] | None" = None,
+        propagate: bool = True,
+        owner: "Owner" = "thread",
+    ) -> "Var[T]":
+        module = _calling_module()
+        return plan_declaration(cls, module, name, default, validate, key, propagate, owner)()
+
+    def set_default(self, value: "T | Unset") -> "T | Unset":
+        """Set the value beneath every scope, on all threads, and return the previous one.
+
+        `UNSET` stands for no default, in both directions. A value that the variable refuses
+        raises as in `scope`, and changes nothing.
+        """
+        self._refuse_if_reserved()
+        previous: T | Unset = self._put_default(self._accept_default(value))
+        return previous
+
+    def _accept_default(self, value: object) -> object:
+        value = self._accept(value, self._validate, self._convert)
+        if self._needs_key:
+            core.require_key(self, value, False)
+        return value
+
+    def _put_default(self, value: object) -> "Any":
+        self._default_set_in, core.defaults_set[self] = os.getpid(), None
+        self._default_place = shared.places.place_of_caller() if IS_DEBUGGING else 0
+        return self._replace_default(value)
+
+    def _replace_default(self, value: object) -> "Any":
+        previous = self._swap_default(value)
+        default_changes[0] += 1
+        for follower in self._default_followers:
+            follower()
+        tell_inner_caches()
+        return previous
+
+    def _accept(self, value: "Any", validate: "Check", convert: "Check" = None) -> "Any":
+        """Return `value` as it is stored, or raise."""
+        if convert is not None and value is not UNSET:
+            value = self._run_check(convert, value)
+        if validate is not None and value is not UNSET:
+            self._run_check(validate, value)
+        return value
+
+    def _key_function(self, key: "Callable[[Any], object]") -> "Callable[[Any], object]":
+        return key
+
+    def _run_check(self, check: "Callable[[Any], object]", value: object) -> object:
+        try:
+            return check(value)
+        except Exception as error:
+            self._note_refusal(error)
+            raise
+
+    def _note_refusal(self, error: Exception) -> None:
+        if sys.version_info >= (3, 11):
+            error.add_note(f"while validating a value for {self.name!r}")
+
+    def _check(self, value: "Any") -> "Any":
+        """Called by the core before a scope binds a value that it cannot vouch for."""
+        self._refuse_if_reserved()
+        if value is UNSET or (value := self._accept(value, self._validate, self._convert)) is UNSET:
+            raise ValueError(f"a scope or set() cannot bind {self.name!r} to UNSET")
+        return value
+
+    def _refuse_if_reserved(self) -> None:
+        if self._bound_by is not None:
+            raise TypeError(f"{self.name!r} is read-only: only {self._bound_by} binds it")
+
+    def __reduce__(self) -> "tuple[Any, ...]":
+        from .._carry.pickles import reduce_variable
+
+        return reduce_variable(self)
+
+    def _depend(self) -> None:
+        """Count as read, for `depends_on`, with the default that a plain thread would see."""
+        self._read()
+        self._default_source._read()
+
+    def __bool__(self) -> "NoReturn":
+        raise TypeError(f"the variable {self.name!r} has no truth value; read it with .get()")
+
+    if not TYPE_CHECKING:
+
+        def __enter__(self, *exc_info: object) -> "NoReturn":
+            usage = {"Flag": "scope()", "Stack": "push(item)"}.get(self._kind, "scope(value)")
+            raise TypeError(
+                f"the variable {self.name!r} is no context manager; write `with variable.{usage}:`"
+            )
+
+        __exit__ = __enter__
+
+    def __repr__(self) -> str:
+        return f"<{self._kind} {self.name!r}>"
+
+
+class Flag(core.FlagVariable, Var[bool]):
+    """A variable that takes only `True` and `False`. `scope()` binds it to `True`.
+
+    Arguments and errors are as for `Var`. Any other value is a `TypeError`.
+    """
+
+    __slots__ = ()
+    __module__ = PACKAGE
+
+    _kind = "Flag"
+
+    def __new__(
+        cls,
+        name: str,
+        default: bool = False,
+        *,
+        validate: "Callable[[bool], object] | None" = None,
+        key: "Callable[[bool], object] | None" = None,
+        propagate: bool = True,
+        owner: "Owner" = "thread",
+    ) -> "Flag":
+        module = _calling_module()
+        return plan_declaration(cls, module, name, default, validate, key, propagate, owner)()
+
+    def _accept(self, value: "Any", validate: "Check", convert: "Check" = None) -> "Any":
+        if value is not True and value is not False:
+            raise TypeError(f"the flag {self.name!r} takes True or False, not {value!r}")
+        return super()._accept(value, validate)
+
+
+class Stack(core.StackVariable["T"], Var["tuple[T, ...]"]):
+    """A variable that scopes push items onto. Its value is a tuple, oldest item first.
+
+    Arguments and errors are as for `Var`, but `validate` and `key` are applied to each item.
+    """
+
+    __slots__ = ()
+    __module__ = PACKAGE
+
+    _kind = "Stack"
+
+    def __new__(
+        cls,
+        name: str,
+        default: "Iterable[T]" = (),
+        *,
+        validate: "Callable[[T], object] | None" = None,
+        key: "Callable[[T], object] | None" = None,
+        propagate: bool = True,
+        owner: "Owner" = "thread",
+    ) -> "Stack[T]":
+        module = _calling_module()
+        return plan_declaration(cls, module, name, default, validate, key, propagate, owner)()
+
+    def _accept(self, value: "Any", validate: "Check", convert: "Check" = None) -> "Any":
+        if isinstance(value, (str, bytes)) or not hasattr(value, "__iter__"):
+            raise TypeError(f"the stack {self.name!r} takes a sequence of items, not {value!r}")
+        items = tuple(value)
+        if any(item is UNSET for item in items):
+            raise ValueError(
+                f"the stack {self.name!r} cannot hold UNSET, which stands for no value; use None"
+            )
+        if validate is not None:
+            for item in items:
+                self._run_check(validate, item)
+        return items
+
+    def _key_function(self, key: "Callable[[Any], object]") -> "Callable[[Any], object]":
+        return lambda items: tuple(map(key, items))
+
+
+core.own_methods(Var, "get", "scope", "set")
+core.own_methods(Flag, "get", "scope", "set")
+core.own_methods(Stack, "get", "scope", "set", "push", "top")
+
+
+def _calling_module() -> str:
+    frame = sys._getframe(1).f_back
+    return str(frame.f_globals.get("__name__", "__main__")) if frame else "__main__"
+
+
+def plan_declaration(
+    cls: "type[V]",
+    module: str,
+    name: str,
+    default: object,
+    validate: "Callable[[Any], object] | None",
+    key: "Callable[[Any], object] | None",
+    propagate: bool,
+    owner: str,
+    *,
+    stand_in: bool = False,
+    convert: "Check" = None,
+) -> "Callable[[], V]":
+    """Raise for a bad declaration, or return the function that makes it. Nothing changes yet."""
+    check_name(name)
+    for role, function in (("validate", validate), ("key", key), ("convert", convert)):
+        if function is not None and not callable(function):
+            raise TypeError(f"{role} of {name!r} must be callable or None, not {function!r}")
+    if not isinstance(propagate, bool):
+        raise TypeError(f"propagate of {name!r} must be True or False, not {propagate!r}")
+    check_owner(name, owner, propagate)
+
+    def is_ours_to_configure(declared: "V") -> bool:
+        if declared._kind == "External":
+            raise ValueError(f"cannot declare {name!r}: it is an External of {declared._module}")
+        if stand_in and not declared._is_stand_in:
+            return False
+        may_redeclare = declared._module == module or declared._is_stand_in
+        if not may_redeclare or (declared._kind, declared.propagate) != (cls._kind, propagate):
+            raise ValueError(
+                f"cannot declare {name!r} as a {cls._kind} with propagate={propagate} in {module}: "
+                f"{declared._module} declared it first, as a {declared._kind} with "
+                f"propagate={declared.propagate}"
+            )
+        if declared.owner != owner and (not declared._is_stand_in or declared._default_followers):
+            reason = "JAX follows it" if declared._is_stand_in else "it was declared"
+            raise ValueError(
+                f"cannot declare {name!r} with owner={owner!r}: {reason} with "
+                f"owner={declared.owner!r}"
+            )
+        return True
+
+    def configure(variable: "V") -> None:
+        variable._module = module
+        variable._is_ours = module.startswith(f"{PACKAGE}.")
+        variable._is_stand_in = stand_in
+        variable._declared_default = stored_default
+        variable._default_set_in = variable._pickled_default = variable._env = None
+        variable._default_place, variable._help = 0, ""
+        variable._validate, variable._convert = validate, convert
+        if key is not variable._declared_key:
+            variable._declared_key = key
+            variable._key = None if key is None else variable._key_function(key)
+        variable._checked = any(x is not None for x in (validate, convert, variable._bound_by))
+        variable._sole_check = validate if convert is None and not variable._bound_by else None
+        variable._set_owner(owner)
+        variable._replace_default(stored_default)
+
+    def declare() -> "V":
+        if owner == "context":
+            shared.context_edits.prepare_contexts()
+        if name not in core.registry:
+            fresh._activate()
+            configure(fresh)
+        # Of threads that race to declare one name, all but one end up redeclaring it.
+        variable: V = core.registry.setdefault(name, fresh)
+        if variable is not fresh and is_ours_to_configure(variable):
+            configure(variable)
+        return variable
+
+    if name in core.registry:
+        is_ours_to_configure(core.registry[name])
+    else:
+        check_room(name, 1)
+    fresh = cls._allocate(name, propagate)
+    fresh._bound_by = fresh._declared_key = None
+    fresh._default_followers = ()
+    stored_default = fresh._accept(default, validate, convert)
+    return declare
+
+
+def tell_inner_caches() -> None:
+    """For a change that the store does not see, such as one to a default or an external."""
+    if core.is_observed():
+        hooks.announce_trace_state()
+
+
+def check_name(name: object) -> None:
+    if not isinstance(name, str):
+        raise TypeError(f"a variable's name must be a str, not {name!r}")
+    if not name:
+        raise ValueError("a variable's name must not be empty")
+
+
+def check_owner(name: str, owner: object, propagate: bool) -> None:
+    if owner not in ("thread", "context"):
+        error = ValueError if isinstance(owner, str) else TypeError
+        raise error(f"owner of {name!r} must be 'thread' or 'context', not {owner!r}")
+    if owner == "context" and not propagate:
+        raise ValueError(
+            f"{name!r} cannot have both owner='context' and propagate=False: whatever copies a "
+            "context carries it along"
+        )
+
+
+def check_room(name: str, count: int) -> None:
+    if len(core.registry) + count > MAX_VARIABLES:
+        raise RuntimeError(
+            f"cannot declare {name!r}: a process holds at most {MAX_VARIABLES:,} variables. "
+            "They are never freed, so declare them once, at module level"
+        )
+
+
+def with_options(things: "Iterable[Any]") -> "tuple[Any, ...]":
+    """Put the variables of each `Config` in its place."""
+    found: list[Any] = []
+    for thing in things:
+        if isinstance(thing, type) and issubclass(thing, core.ConfigBase):
+            raise TypeError(f"pass an instance of {thing.__qualname__}, and not the class")
+        is_config = isinstance(thing, core.ConfigBase)
+        found += thing.variables.values() if is_config else (thing,)
+    return tuple(found)
+
+
+def reserve(variable: "V", bound_by: str) -> "V":
+    """Make `variable` read-only for all but `core.computed_scope`."""
+    variable._bound_by = bound_by
+    variable._checked, variable._sole_check = True, None
+    return variable
+
+
+@exported
+def lookup(name: str) -> "Var[Any]":
+    """Return the variable or `External` that was declared as `name`, or raise `LookupError`."""
+    variable: Var[Any] | None = core.registry.get(name)
+    if variable is None:
+        raise LookupError(
+            f"no variable is named {name!r}; is the module that declares it imported?"
+        )
+    return variable
+
+
+@exported
+def scope(bindings: "Bindings | Callable[[], Bindings]", /) -> core.Scope:
+    """Return a scope that binds several variables, all or none.
+
+    `bindings` maps variables to values, or is a function that returns such a mapping. The
+    function is called on each entry, before anything changes.
+
+    Raises:
+        TypeError: A key of the mapping is not a variable.
+        Exception: Whatever a variable raises to refuse its value.
+    """
+    if type(bindings) is dict:
+        return core.scope_of_dict(bindings)
+    if callable(bindings):
+        return core.computed_scope(None, _steps_from_call, bindings)
+    return core.scope_of_dict(_as_dict(bindings))
+
+
+def _steps_from_call(function: "Callable[[], Bindings]") -> "Steps":
+    steps: Steps = core.scope_of_dict(_as_dict(function()))._recipe[2]
+    return steps
+
+
+def _as_dict(bindings: "Bindings") -> "dict[Any, Any]":
+    if not hasattr(bindings, "items"):
+        raise TypeError(f"scope() needs a mapping from variables to values, not {bindings!r}")
+    return dict(bindings.items())
+
+
+def changed_defaults(*, local_too: bool = False) -> "dict[Any, Any]":
+    """Return the defaults that are not the declared ones, of the variables that propagate."""
+    touched = [v for v in list(core.defaults_set) if local_too or v.propagate]
+    return {v: default for v in touched if (default := v._get_default()) is not v._declared_default}

@@ -1,0 +1,216 @@
+"""What an option's annotation says: which values it takes, and how to read one from text.
+
+This imports no `typing`. Until the program has, no annotation can come from there.
+"""
+
+from __future__ import annotations
+
+import builtins
+import sys
+import types
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from typing import Any
+
+_BOOLEANS = {
+    **dict.fromkeys(("1", "true", "yes", "on", "t", "y"), True),
+    **dict.fromkeys(("0", "false", "no", "off", "f", "n"), False),
+}
+_NOT_OPTIONS = "ClassVar", "TypeAlias"
+
+
+class Unresolved(str):
+    """An annotation that names something which only type checkers import."""
+
+
+class _Choices(list["Any"]):
+    """The values of a `Literal`."""
+
+
+def annotations_of(cls: type, local_names: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the annotations of the class's own options, evaluated where they can be."""
+    written = _as_written(cls)
+    if all(type(annotation) is type for annotation in written.values()):
+        return dict(written)
+    module = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+    # An option that is named `float`, say, must not hide the type.
+    outer = {**module, **local_names}
+    names = outer | {name: value for name, value in vars(cls).items() if name not in written}
+    found = {}
+    for name, annotation in written.items():
+        if not _is_no_option(kind := _evaluated(annotation, names, {})):
+            found[name] = kind
+        elif name in vars(cls):
+            names[name] = vars(cls)[name]
+    return found
+
+
+def _as_written(cls: Any) -> Mapping[str, Any]:
+    if sys.version_info < (3, 14) or (annotate := cls.__annotate__) is None:
+        written: Mapping[str, Any] = vars(cls).get("__annotations__", {})
+        return written
+    # It runs late, when an option such as `float` may have hidden the type that it names.
+    visible = {name: value for name, value in vars(cls).items() if not hasattr(builtins, name)}
+    cells = dict(zip(annotate.__code__.co_freevars, annotate.__closure__ or (), strict=True))
+    if "__classdict__" in cells:
+        cells["__classdict__"] = types.CellType(visible)
+        closure = tuple(cells.values())
+        annotate = types.FunctionType(annotate.__code__, annotate.__globals__, closure=closure)
+    try:
+        written = annotate(1)
+    except Exception:
+        import annotationlib
+
+        written = annotationlib.call_annotate_function(annotate, annotationlib.Format.FORWARDREF)
+    return written
+
+
+def _evaluated(annotation: Any, names: dict[str, Any], parameters: dict[int, Any]) -> Any:
+    """Resolve strings and aliases, drop `Annotated` and `Final`, and make a union a tuple."""
+    if isinstance(text := getattr(annotation, "__forward_arg__", annotation), str):
+        try:
+            value = names[text] if text in names else vars(builtins).get(text) or eval(text, names)
+            return _evaluated(value, names, parameters)
+        except Exception:
+            return Unresolved(text)
+    if id(annotation) in parameters:
+        return parameters[id(annotation)]
+    if type(annotation) is type or annotation is None:
+        return annotation or type(None)
+    origin = getattr(annotation, "__origin__", annotation)
+    arguments = getattr(annotation, "__args__", ())
+    if hasattr(annotation, "__metadata__"):
+        return _evaluated(origin, names, parameters)
+    if type(origin).__name__ == "TypeAliasType":
+        given = [_evaluated(argument, names, parameters) for argument in arguments]
+        try:
+            own = dict(zip(map(id, origin.__type_params__), given, strict=False))
+            return _evaluated(origin.__value__, names, own)
+        except NameError:
+            return Unresolved(origin.__name__)
+    form = _special_form(origin)
+    if form == "Final" and arguments:
+        return _evaluated(arguments[0], names, parameters)
+    if form == "Literal":
+        return _Choices(value for argument in arguments for value in _values_of(argument, names))
+    if form == "Union" or isinstance(annotation, types.UnionType):
+        return tuple(k for a in arguments for k in _members(_evaluated(a, names, parameters)))
+    return annotation
+
+
+def _special_form(thing: object) -> str | None:
+    """Return its name in `typing`, if it is one of those."""
+    is_special = getattr(thing, "__module__", None) in ("typing", "typing_extensions")
+    return getattr(thing, "__name__", None) if is_special else None
+
+
+def _values_of(argument: Any, names: dict[str, Any]) -> list[Any]:
+    """An argument of `Literal` may be an alias of another."""
+    if type(argument).__name__ != "TypeAliasType":
+        return [argument]
+    members = _members(_evaluated(argument, names, {}))
+    return [value for m in members for value in (m if isinstance(m, _Choices) else [None])]
+
+
+def _members(kind: Any) -> tuple[Any, ...]:
+    return kind if isinstance(kind, tuple) else (kind,)
+
+
+def _is_no_option(kind: Any) -> bool:
+    if isinstance(kind, Unresolved):
+        return kind.partition("[")[0].rpartition(".")[2].strip() in _NOT_OPTIONS
+    return _special_form(getattr(kind, "__origin__", kind)) in _NOT_OPTIONS
+
+
+def choices_of(name: str, kind: Any) -> tuple[Any, ...] | None:
+    """Return the values that a `Literal`, perhaps with `| None`, allows. None if it is neither."""
+    if type(kind) is type:
+        return None
+    members = _members(kind)
+    for member in members:
+        if isinstance(member, Unresolved) and "Literal" in member and _spells_choices(member):
+            raise TypeError(
+                f"cannot evaluate {str(member)!r}, the annotation of {name!r}, to learn its "
+                "values; import what it names at run time"
+            )
+    literals = [member for member in members if member is not type(None)]
+    if not literals or not all(isinstance(member, _Choices) for member in literals):
+        return None
+    values = [value for literal in literals for value in literal]
+    return (*values, None) if len(literals) < len(members) else tuple(values)
+
+
+def _spells_choices(text: str) -> bool:
+    import ast
+
+    def heads(node: ast.expr) -> set[str]:
+        if isinstance(node, ast.BinOp):
+            return heads(node.left) | heads(node.right)
+        if not isinstance(node, ast.Subscript):
+            return {ast.unparse(node)}
+        head = ast.unparse(node.value).rpartition(".")[2]
+        parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+        if head in ("Optional", "Union"):
+            return {found for part in parts for found in heads(part)}
+        return heads(parts[0]) if head in ("Annotated", "Final") else {head}
+
+    try:
+        return heads(ast.parse(text.strip(), mode="eval").body) - {"None"} == {"Literal"}
+    except SyntaxError:
+        return False
+
+
+def parser_of(name: str, kind: Any) -> Callable[[str], Any]:
+    """Return what reads a value of `kind` from text, or raises a `ValueError` that says how."""
+    members = _members(kind)
+    others = [member for member in members if member is not type(None)]
+    if (choices := choices_of(name, kind)) is not None:
+        return _one_of({_spelling(choice): choice for choice in choices})
+    is_optional, only = len(others) < len(members), others[0] if len(others) == 1 else None
+    none = {"None": None} if is_optional else {}
+    if only is bool:
+        return _one_of({**_BOOLEANS, **none})
+    if _is_enum(only):
+        return _one_of({**none, **getattr(only, "__members__", {})})
+    if only not in (int, float, str):
+        raise TypeError(
+            f"the option {name!r} has env=, but its annotation does not say how to read text; "
+            "give it convert="
+        )
+
+    def parse(text: str) -> Any:
+        if is_optional and text.lower() == "none":
+            return None
+        try:
+            return only(text)
+        except ValueError:
+            wanted = "an integer" if only is int else "a number, such as 0.5"
+            raise ValueError(f"expected {wanted}") from None
+
+    return parse
+
+
+def _is_enum(kind: object) -> bool:
+    return isinstance(kind, getattr(sys.modules.get("enum"), "EnumMeta", ()))
+
+
+def _spelling(choice: Any) -> str:
+    return str(choice.name) if _is_enum(type(choice)) else str(choice)
+
+
+def _one_of(values: dict[str, Any]) -> Callable[[str], Any]:
+    booleans = {text: v for text, v in _BOOLEANS.items() if any(v is x for x in values.values())}
+
+    def parse(text: str) -> Any:
+        if text in values:
+            return values[text]
+        alike = [value for spelling, value in values.items() if spelling.lower() == text.lower()]
+        if len(alike) == 1:
+            return alike[0]
+        if not alike and text.lower() in booleans:
+            return booleans[text.lower()]
+        raise ValueError(f"expected one of {', '.join(values)}")
+
+    return parse

@@ -1,0 +1,327 @@
+"""A library's options, as a class."""
+
+from __future__ import annotations
+
+import copyreg
+import dataclasses
+import os
+import sys
+from collections.abc import Callable, Mapping
+from types import FrameType, MappingProxyType
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
+
+from .._core import core
+from .._core.shared import exported
+from . import UNSET, Var, check_owner, check_room, plan_declaration
+from .annotations import annotations_of, choices_of, parser_of
+
+if TYPE_CHECKING:
+    from .._caches.keys import ContextKey
+
+T = TypeVar("T")
+
+_RESERVED = "as_dict", "key", "reset", "scope", "set_defaults", "update", "variables"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Option:
+    default: Any
+    env: str | None = None
+    convert: Callable[[Any], Any] | None = None
+    validate: Callable[[Any], object] | None = None
+    key: Callable[[Any], object] | None = None
+    help: str = ""
+
+
+@overload
+def option(
+    default: T,
+    *,
+    env: str | None = None,
+    convert: None = None,
+    validate: Callable[[T], object] | None = None,
+    key: Callable[[T], object] | None = None,
+    help: str = "",
+) -> T: ...
+@overload
+def option(
+    default: Any,
+    *,
+    env: str | None = None,
+    convert: Callable[[Any], T],
+    validate: Callable[[T], object] | None = None,
+    key: Callable[[T], object] | None = None,
+    help: str = "",
+) -> T: ...
+@exported
+def option(
+    default: Any,
+    *,
+    env: str | None = None,
+    convert: Callable[[Any], Any] | None = None,
+    validate: Callable[[Any], object] | None = None,
+    key: Callable[[Any], object] | None = None,
+    help: str = "",
+) -> Any:
+    """Say more about an option of a `Config` than its default.
+
+    Args:
+        default: Its value where nothing else gives one.
+        env: An environment variable that replaces `default`. It is read once, when the class is
+            declared. Its text goes to `convert`, or else is parsed by the annotation.
+        convert: Maps each value that is given, before `validate`. It must leave its own results
+            as they are.
+        validate: Called with each value before it is used. It raises to refuse.
+        key: Maps a value to what cache keys compare in its place.
+        help: A line for `help()` and `describe()`.
+
+    Raises:
+        TypeError: `env` or `help` is not a string.
+    """
+    if env is not None and not (isinstance(env, str) and env):
+        raise TypeError(f"env must be the name of an environment variable, not {env!r}")
+    if not isinstance(help, str):
+        raise TypeError(f"help must be a str, not {help!r}")
+    return _Option(default, env, convert, validate, key, help)
+
+
+@exported
+class Config(core.ConfigBase):
+    """The base of a class whose annotated attributes are options, each a `Var`.
+
+        class Options(hotscope.Config, name="mylib"):
+            verbose: bool = False
+
+    Instances are views of the same variables. Reading an option gives the value in force,
+    assigning to it is `Var.set`, and deleting it is `Var.reset`.
+
+    Class arguments:
+        name: The variables are named `<name>.<option>`.
+        propagate: Whether snapshots carry them.
+        owner: What their bindings belong to, as for `Var`.
+
+    Raises:
+        ValueError: A default or an environment variable is bad, or a name is taken.
+        TypeError: An option has the name of a method, or a base class has options.
+    """
+
+    __slots__ = ()
+
+    def __init_subclass__(
+        cls,
+        *,
+        name: str | None = None,
+        propagate: bool = True,
+        owner: Literal["thread", "context"] = "thread",
+        **others: Any,
+    ) -> None:
+        for base in cls.__mro__[1:]:
+            if "__options__" in vars(base):
+                raise TypeError(f"{base.__qualname__} has options, so it cannot be subclassed")
+            if any(isinstance(value, _Option) for value in vars(base).values()):
+                raise TypeError(f"option() belongs in the Config, not in its base {base.__name__}")
+        frame = _declaring_frame()
+        if cls.__module__ == "types":  # as `types.new_class` leaves it
+            cls.__module__ = frame.f_globals.get("__name__", "__main__")
+        annotations = annotations_of(cls, frame.f_locals)
+        for attribute, value in vars(cls).items():
+            if isinstance(value, _Option) and attribute not in annotations:
+                raise TypeError(f"the option {cls.__qualname__}.{attribute} needs an annotation")
+        super().__init_subclass__(**others)
+        if annotations or name is not None:
+            _declare(cls, name, propagate, owner, annotations)
+
+    def __init__(self) -> None:
+        options_of(type(self))
+
+    def update(self, /, **values: Any) -> None:
+        """Set these options, as `Var.set` does, all or none.
+
+        An unknown option is a `TypeError`, and a bad value raises as in `Var.scope`.
+        """
+        named = _by_variable(self, values)
+        core.assign_all({variable: variable._check(value) for variable, value in named.items()})
+
+    def reset(self) -> None:
+        """Reset every option, as `Var.reset` does."""
+        core.assign_all(dict.fromkeys(options_of(type(self)).variables.values(), UNSET))
+
+    def set_defaults(self, /, **values: Any) -> dict[str, Any]:
+        """Set these options' defaults on all threads, all or none, and return the previous ones.
+
+        An unknown option is a `TypeError`, and a bad value raises as in `Var.scope`.
+        """
+        named = _by_variable(self, values).items()
+        accepted = [(v, v._accept_default(value)) for v, value in named]
+        previous = [variable._put_default(value) for variable, value in accepted]
+        return dict(zip(values, previous, strict=True))
+
+    def key(self) -> ContextKey:
+        """Return the `ContextKey` of all the options, as a `KeyBuilder` of them would."""
+        cls: Any = type(self)
+        if (builder := getattr(cls, "__key_builder__", None)) is None:
+            from .._caches.builders import KeyBuilder
+
+            builder = cls.__key_builder__ = KeyBuilder(self)
+        key: ContextKey = builder.key()
+        return key
+
+    @property
+    def variables(self) -> Mapping[str, Var[Any]]:
+        """The `Var` of each option, by the option's name. Read-only."""
+        return MappingProxyType(options_of(type(self)).variables)
+
+    # Hidden from type checkers, so that they refuse an attribute that is no option.
+    if not TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: object) -> None:
+            _require_settable(self, name)
+            super().__setattr__(name, value)
+
+        def __delattr__(self, name: str) -> None:
+            _require_settable(self, name)
+            super().__delattr__(name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Not by calling the class, to which cloudpickle may not have given its options yet.
+        return copyreg.__newobj__, (type(self),)  # type: ignore[attr-defined]
+
+    def __repr__(self) -> str:
+        values = ", ".join(f"{name}={value!r}" for name, value in self.as_dict().items())
+        return f"{type(self).__qualname__}({values})"
+
+
+def options_of(cls: type) -> core.Options:
+    try:
+        options: core.Options = cls.__options__  # type: ignore[attr-defined]
+    except AttributeError:
+        raise TypeError(f"{cls.__qualname__} has no options; declare them in a subclass") from None
+    return options
+
+
+def unknown_option_error(cls: type, name: str, error: type[Exception]) -> Exception:
+    message = f"{cls.__qualname__} has no option {name!r}"
+    if hasattr(cls, "__options__") and not name.startswith("__"):
+        import difflib
+
+        for nearest in difflib.get_close_matches(name, options_of(cls).variables, 1, cutoff=0):
+            message += f"; the nearest is {nearest!r}"
+    return error(message)
+
+
+def _require_settable(config: Config, name: str) -> None:
+    if not hasattr(getattr(type(config), name, None), "__set__"):
+        raise unknown_option_error(type(config), name, AttributeError)
+
+
+def _by_variable(config: Config, values: dict[str, Any]) -> dict[Var[Any], Any]:
+    variables = options_of(type(config)).variables
+    for name in values:
+        if name not in variables:
+            raise unknown_option_error(type(config), name, TypeError)
+    return {variables[name]: value for name, value in values.items()}
+
+
+def _declaring_frame() -> FrameType:
+    frame = sys._getframe(2)
+    while frame.f_back is not None and (
+        frame.f_code.co_name == "__init_subclass__"
+        or frame.f_globals.get("__name__") in ("types", "abc")
+    ):
+        frame = frame.f_back
+    return frame
+
+
+def _declare(
+    cls: type, name: object, propagate: bool, owner: str, annotations: dict[str, Any]
+) -> None:
+    """Check every option first, so that a bad one leaves none declared."""
+    if type(name) is not str or not name:
+        raise TypeError(
+            f"{cls.__qualname__} needs a name for its variables, as in "
+            f'`class {cls.__name__}(hotscope.Config, name="mylib")`, not {name!r}'
+        )
+    check_owner(name, owner, propagate)
+    plans, specs = {}, {}
+    for attribute, kind in annotations.items():
+        if attribute in _RESERVED:
+            raise TypeError(f"{attribute!r} cannot be an option of {name!r}: Config itself has it")
+        if type(attribute) is not str:
+            raise TypeError(
+                f"an option of {name!r} needs a plain str for a name, not {attribute!r}"
+            )
+        given = vars(cls).get(attribute, UNSET)
+        if isinstance(given, property):
+            raise TypeError(f"{name}.{attribute} is a property, so it must not be annotated")
+        if isinstance(given, dataclasses.Field):
+            raise TypeError(f"{name}.{attribute} is a dataclass's field; use hotscope.option()")
+        spec = given if isinstance(given, _Option) else _Option(given)
+        plans[attribute] = _plan(
+            cls.__module__, f"{name}.{attribute}", kind, spec, propagate, owner
+        )
+        specs[attribute] = spec
+    check_room(name, sum(f"{name}.{attribute}" not in core.registry for attribute in plans))
+
+    variables = {attribute: declare() for attribute, declare in plans.items()}
+    for attribute, variable in variables.items():
+        spec = specs[attribute]
+        variable._help, variable._env = spec.help, spec.env if _text_for(spec) else None
+        setattr(cls, attribute, _property_of(variable, spec.help))
+    cls.__options__ = core.Options(name, variables)  # type: ignore[attr-defined]
+
+
+def _plan(
+    module: str, name: str, kind: Any, spec: _Option, propagate: bool, owner: str
+) -> Callable[[], Var[Any]]:
+    choices, validate = choices_of(name, kind), spec.validate
+    if choices is not None and (validate is None or callable(validate)):
+        validate = _limited_to(choices, name, validate)
+
+    def plan(default: object) -> Callable[[], Var[Any]]:
+        return plan_declaration(
+            Var, module, name, default, validate, spec.key, propagate, owner, convert=spec.convert
+        )
+
+    declare = plan(spec.default)
+    if spec.env is None:
+        return declare
+    parse = parser_of(name, kind) if spec.convert is None else str
+    if not (text := _text_for(spec)):
+        return declare
+    try:
+        return plan(parse(text))
+    except Exception as error:
+        raise ValueError(
+            f"the environment variable {spec.env}={text!r} is no value for {name!r}: {error}"
+        ) from error
+
+
+def _text_for(spec: _Option) -> str:
+    return "" if spec.env is None else os.environ.get(spec.env, "").strip()
+
+
+def _limited_to(
+    choices: tuple[Any, ...], name: str, validate: Callable[[Any], object] | None
+) -> Callable[[Any], None]:
+    def check(value: object) -> None:
+        for choice in choices:
+            if type(value) is type(choice) and value == choice:
+                break
+        else:
+            raise ValueError(f"{name!r} takes {' or '.join(map(repr, choices))}, not {value!r}")
+        if validate is not None:
+            validate(value)
+
+    return check
+
+
+def _property_of(variable: Var[Any], help: str) -> property:
+    def set_value(config: Config, value: object) -> None:
+        if value is option_property:  # which @dataclass has taken for the default
+            raise TypeError(f"{type(config).__qualname__} is a Config, and must not be a dataclass")
+        variable.set(value)
+
+    option_property = property(
+        lambda _: variable.get(), set_value, lambda _: variable.reset(), help
+    )
+    return option_property

@@ -1,0 +1,86 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from support import native_only, run_python
+
+import hotscope
+
+BREAK_NATIVE = "import sys; sys.modules['hotscope._core._native'] = None; "
+SHOW = "import hotscope; print(hotscope.backend)"
+
+
+def backend_under(setting, prelude=""):
+    return run_python(prelude + SHOW, env={"HOTSCOPE_BACKEND": setting}, check=False)
+
+
+def test_the_suite_runs_on_the_core_that_was_asked_for():
+    assert hotscope.backend == os.environ["HOTSCOPE_BACKEND"].lower()
+
+
+@pytest.mark.parametrize(
+    ("setting", "backend"),
+    [
+        ("Pure", "pure"),
+        pytest.param("NATIVE", "native", marks=native_only),
+        pytest.param("", "native", marks=native_only),
+    ],
+)
+def test_the_setting_picks_a_core(setting, backend):
+    assert backend_under(setting).stdout.strip() == backend
+
+
+def test_a_missing_native_core_falls_back_only_if_it_was_not_demanded():
+    assert backend_under("", BREAK_NATIVE).stdout.strip() == "pure"
+    error = backend_under("native", BREAK_NATIVE).stderr
+    assert "ImportError: HOTSCOPE_BACKEND is 'native', but the native core cannot load: " in error
+
+
+def test_an_unknown_setting_is_an_error():
+    assert "ImportError: HOTSCOPE_BACKEND must be" in backend_under("0").stderr
+
+
+@native_only
+def test_importing_a_reader_loads_no_slow_module():
+    code = """
+        import os, sys
+        before = set(sys.modules)
+        from hotscope import in_save_context
+        print(*{name.partition(".")[0] for name in set(sys.modules) - before})
+    """
+    result = run_python(code, "-S", env={"PYTHONPATH": str(Path(hotscope.__file__).parents[1])})
+    assert {name for name in result.stdout.split() if "cython" not in name} == {"hotscope"}
+
+
+def test_every_public_name_loads():
+    assert set(hotscope.__all__) <= set(dir(hotscope))
+    assert all(hasattr(hotscope, name) for name in hotscope.__all__)
+    assert not hasattr(hotscope, "missing")
+
+
+def test_a_copy_under_another_name_works_beside_the_original(tmp_path):
+    litter = shutil.ignore_patterns("*.so", "*.pyd", "__pycache__")
+    shutil.copytree(Path(hotscope.__file__).parent, tmp_path / "lib" / "scopes", ignore=litter)
+    code = """
+        import pickle, sys
+        from lib import scopes
+        from lib.scopes import concurrent, distributed, external, preemption, tracing
+
+        class Options(scopes.Config, name="options"):
+            a: int = 0
+
+        options = Options()
+        read = scopes.trace_cache(lambda: options.a)
+        with options.scope(a=1):
+            data = pickle.dumps((scopes.snapshot(), scopes.UNSET, scopes.Var, external.DECIMAL))
+        assert (read(), pickle.loads(data)[0].run(read)) == (0, 1)
+        assert read.explain() == "options.a: 0 -> 1"
+        assert [variable.name for variable in scopes.variables()] == ["options.a"]
+        assert not any(name.startswith("hotscope") for name in sys.modules)
+
+        import hotscope
+        with scopes.save_context(None):
+            print(scopes.backend, scopes.in_save_context(), hotscope.in_save_context())
+    """
+    assert run_python(code, cwd=tmp_path).stdout == "pure True False\n"
