@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from harness import Case, Measurement, Target, has_gil
@@ -29,6 +30,26 @@ def on_threads(threads, name, statement, names):
     return Measurement(f"{name}, on {threads} thread{'s' * (threads > 1)}", sample)
 
 
+def miss_among_hits():
+    cached, done = hotscope.trace_cache(None)(lambda x: var.get()), threading.Event()
+
+    def hit():
+        while not done.is_set():
+            cached(0)
+
+    with ThreadPoolExecutor(8) as pool:
+        for _ in range(8):
+            pool.submit(hit)
+        elapsed = 0
+        for i in range(1, 41):
+            time.sleep(0.002)
+            start = time.perf_counter_ns()
+            cached(i)
+            elapsed += time.perf_counter_ns() - start
+        done.set()
+    return elapsed / 40
+
+
 def nothing():
     pass
 
@@ -54,3 +75,7 @@ def targets():
     ]:
         two, one = (on_threads(count, name, statement, {"x": subject}) for count in (2, 1))
         yield Target(two, one, faster=faster, max_rounds=21)
+    limit = Measurement("1 ms", lambda: 1e6)
+    yield Target(
+        Measurement("a miss among 8 busy threads", miss_among_hits), limit, 1, max_rounds=5
+    )

@@ -106,15 +106,11 @@ hs_index_next_twin_lock_held(const hs_leaf *leaf)
     return (hs_leaf *)hs_link_seek(next, link->parent, link->label);
 }
 
-/* The entry that this call most likely wants, or NULL. */
+/* The entry that a call with this root most likely wants, or NULL. */
 static inline hs_leaf *
-hs_index_guess_lock_held(hs_index *index, Py_hash_t call)
+hs_index_guess_from_lock_held(hs_node *root)
 {
-    hs_node *root = hs_index_child_lock_held(index, NULL, call);
-    if (root == NULL || root->sources != NULL) {
-        return (hs_leaf *)root;
-    }
-    return ((hs_branch *)root)->last_used;
+    return root == NULL || root->sources ? (hs_leaf *)root : ((hs_branch *)root)->last_used;
 }
 
 /* Makes `leaf`, which is in the index, less likely to be evicted. */

@@ -125,6 +125,7 @@ hs_sweep(hs_thread *thread)
             if (remove_abandoned(thread, start) < 0) {
                 PyErr_WriteUnraisable(NULL);
                 thread->drops_seen--;  /* to try again */
+                hs_forget_thread();
             }
             return;
         }

@@ -126,7 +126,8 @@ HS_INTERNAL void hs_check_thread(const hs_thread *thread);
 
 #ifdef HS_REMEMBER_THREAD
 typedef struct {
-    uint64_t tstate_id;
+    uint64_t tstate_id;        /* of the thread whose state `thread` is, with nothing to sweep */
+    uint64_t quiet_tstate_id;  /* the same, if it also has no reads to report */
     hs_thread *thread;
     uint64_t epoch;
 } hs_remembered_thread;
@@ -134,14 +135,24 @@ typedef struct {
 HS_INTERNAL hs_remembered_thread hs_last;
 #endif
 
-/* Call when TSS changes, or when reads that were remembered may have to be reported. */
+/* Call when reads that were remembered may have to be reported. */
+static inline void
+hs_forget_reads(void)
+{
+#ifdef HS_REMEMBER_THREAD
+    hs_last.quiet_tstate_id = HS_NO_TSTATE;
+    hs_last.epoch++;
+#endif
+}
+
+/* Call when TSS changes, or when a thread may have scopes to sweep. */
 static inline void
 hs_forget_thread(void)
 {
 #ifdef HS_REMEMBER_THREAD
     hs_last.tstate_id = HS_NO_TSTATE;
-    hs_last.epoch++;
 #endif
+    hs_forget_reads();
 }
 
 static inline int
@@ -186,7 +197,7 @@ static inline void
 hs_new_era(hs_thread *thread)
 {
     thread->era++;
-    hs_forget_thread();
+    hs_forget_reads();
 }
 
 #endif /* HS_STATE_H */

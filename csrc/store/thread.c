@@ -13,9 +13,9 @@ int hs_knows_tstate;
 
 static PyObject *capsule_key;
 
-/* In TSS, this says that the thread may have a state, but we do not know where. It is not quiet,
- * so reads go and look. */
-static hs_thread lost_thread = {.tstate_id = HS_NO_TSTATE, .tracking.recorded = 1};
+/* In TSS, this says that the thread may have a state, but we do not know where. Its id makes
+ * reads go and look. */
+static hs_thread lost_thread = {.tstate_id = HS_NO_TSTATE};
 
 /* Leaves the struct blank. The state stays attached while it empties, so that finalizers which
  * open scopes use it rather than make one that nothing would free. */
@@ -39,9 +39,11 @@ static void
 remember(hs_thread *thread)
 {
     int is_swept = thread == &hs_blank_thread || thread->drops_seen == hs_drops;
-    if (is_swept && !thread->tracking.recorded && hs_knows_tstate) {
+    if (is_swept && hs_knows_tstate) {
         hs_last.tstate_id = hs_peek_tstate_id();
+        hs_last.quiet_tstate_id = HS_NO_TSTATE;
         hs_last.thread = thread;
+        (void)hs_known_thread();
     }
 }
 #else

@@ -24,26 +24,44 @@ HS_INTERNAL HS_THREAD_LOCAL hs_thread *hs_tss_copy;
 /* The state of the current PyThreadState. May run finalizers. Without `create` it never fails. */
 HS_INTERNAL hs_thread *hs_thread_find(int create);
 
-/* A quiet thread has no reads to report and no abandoned scopes to sweep. Returns the caller's
- * state if it is known to be quiet, else NULL. */
+/* The caller's state if it is known to have no abandoned scopes to sweep, else NULL. */
 static inline hs_thread *
-hs_quiet_thread(void)
+hs_known_thread(void)
 {
 #ifdef HS_REMEMBER_THREAD
-    return HS_LIKELY(hs_last.tstate_id == hs_peek_tstate_id()) ? hs_last.thread : NULL;
+    if (HS_UNLIKELY(hs_last.tstate_id != hs_peek_tstate_id())) {
+        return NULL;
+    }
+    if (!hs_last.thread->tracking.recorded) {
+        hs_last.quiet_tstate_id = hs_last.tstate_id;
+    }
+    return hs_last.thread;
 #else
     hs_thread *thread = hs_tss_copy;
     if (thread == NULL) {
         return &hs_blank_thread;
     }
-    return !thread->tracking.recorded && thread->drops_seen == HS_LOAD(hs_drops) ? thread : NULL;
+    int is_known = thread->drops_seen == HS_LOAD(hs_drops) && thread->tstate_id != HS_NO_TSTATE;
+    return is_known ? thread : NULL;
+#endif
+}
+
+/* The same, but NULL too if it has reads to report. Such a thread is not *quiet*. */
+static inline hs_thread *
+hs_quiet_thread(void)
+{
+#ifdef HS_REMEMBER_THREAD
+    return HS_LIKELY(hs_last.quiet_tstate_id == hs_peek_tstate_id()) ? hs_last.thread : NULL;
+#else
+    hs_thread *thread = hs_known_thread();
+    return thread != NULL && !thread->tracking.recorded ? thread : NULL;
 #endif
 }
 
 static inline hs_thread *
 hs_thread_for_reading(void)
 {
-    hs_thread *thread = hs_quiet_thread();
+    hs_thread *thread = hs_known_thread();
     return HS_LIKELY(thread != NULL) ? thread : hs_thread_find(0);
 }
 
@@ -51,7 +69,7 @@ hs_thread_for_reading(void)
 static inline hs_thread *
 hs_thread_for_writing(int create)
 {
-    hs_thread *thread = hs_quiet_thread();
+    hs_thread *thread = hs_known_thread();
 #ifdef HS_REMEMBER_THREAD
     int is_callers = thread != NULL && thread->tstate_id == hs_last.tstate_id;
 #else
@@ -92,7 +110,7 @@ hs_hot_read(hs_var *var, hs_last_read *last)
         HS_ASSUME(last->value != NULL);
         return last->value;
     }
-    int may_be_quick = var->store != HS_IN_CONTEXT && hs_last.tstate_id == id;
+    int may_be_quick = var->store != HS_IN_CONTEXT && hs_last.quiet_tstate_id == id;
     PyObject *value = may_be_quick ? hs_quick_value(hs_last.thread, var) : NULL;
     if (value != NULL) {
         *last = (hs_last_read){id, hs_last.epoch, value};

@@ -7,7 +7,7 @@ import os
 from collections import namedtuple
 
 from .._carry.decorators import runs_in_steps
-from .._core import core, hooks, shared
+from .._core import core, shared
 from .._state import with_options
 
 TYPE_CHECKING = False
@@ -80,7 +80,8 @@ def new_cache(decorator: str, function: Callable[..., Any], settings: Settings) 
             f"{decorator} cannot take {name}: a generator or coroutine reads after its call returns"
         )
     # A finalizer may miss at shutdown, when nothing can be imported any more.
-    _ = hooks.ContextKey, hooks.reason_not_to_cache, shared.reasons, shared.recordings
+    lazy = core.shared
+    _ = lazy.hooks.ContextKey, lazy.hooks.reason_not_to_cache, lazy.reasons, lazy.recordings
     return core.Cache(name, settings.maxsize, settings.depends_on)
 
 

@@ -26,4 +26,5 @@ else:
                 ) from error
     if backend == "pure":
         from .pure import core
-    core.hooks.forget()
+    # The native core outlives a re-import of the package, and must not call the old modules.
+    vars(core.shared).pop("hooks", None)

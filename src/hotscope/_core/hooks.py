@@ -26,9 +26,3 @@ def __getattr__(name: str) -> "Any":
         raise AttributeError(name)
     found = globals()[name] = import_from(_HOMES[name], name)
     return found
-
-
-def forget() -> None:
-    """The native core outlives a re-import of the package, and must not call the old modules."""
-    for name in _HOMES:
-        globals().pop(name, None)

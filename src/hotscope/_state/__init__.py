@@ -6,7 +6,7 @@ This is the package's own file, since one more would slow `import hotscope`.
 import os
 import sys
 
-from .._core import core, hooks, shared
+from .._core import core, shared
 from .._core.shared import IS_DEBUGGING, PACKAGE, exported
 
 TYPE_CHECKING = False
@@ -355,7 +355,7 @@ def plan_declaration(
 def tell_inner_caches() -> None:
     """For a change that the store does not see, such as one to a default or an external."""
     if core.is_observed():
-        hooks.announce_trace_state()
+        shared.hooks.announce_trace_state()
 
 
 def check_name(name: object) -> None:

@@ -82,10 +82,12 @@ cdef class Cache:
         self.note_reason(reason)
 
     def find(self):
-        return self.find_hit(&NO_ARGUMENTS)
+        cdef Call call = NO_ARGUMENTS
+        return self.find_hit(&call)
 
     def claim(self, Flight flight not None, /):
-        return self.claim_call(flight, &NO_ARGUMENTS, HS_LOAD(self.stores) - 1)
+        cdef Call call = NO_ARGUMENTS
+        return self.claim_call(flight, &call, HS_LOAD(self.stores) - 1)
 
     def store(self, CacheEntry entry not None, /):
         if entry.key is None or entry.leaf.node.link.label or entry.leaf.node.link.parent != NULL:
@@ -100,7 +102,11 @@ cdef class Cache:
         cdef CacheEntry entry
         cdef bint is_hit
         with cython.critical_section(self):
-            entry = entry_at(hs_index_guess_lock_held(&self.index, call.hash))
+            root = hs_index_child_lock_held(&self.index, NULL, call.hash)
+            call.has_root = root != NULL
+            if root == NULL:
+                return None
+            entry = entry_at(hs_index_guess_from_lock_held(root))
             is_hit = (
                 entry is not None
                 and has_identical_arguments(<PyObject *>entry.arguments, call)
@@ -117,13 +123,14 @@ cdef class Cache:
                 effect()
         return entry
 
+    cdef inline hs_leaf *guess_lock_held(self, Call *call) noexcept:
+        return hs_index_guess_from_lock_held(hs_index_child_lock_held(&self.index, NULL, call.hash))
+
     cdef CacheEntry find_slowly(self, Call *call):
         cdef CacheEntry entry
         cdef bint is_root, is_right
         with cython.critical_section(self):
-            if hs_index_child_lock_held(&self.index, NULL, call.hash) == NULL:
-                return None
-            entry = entry_at(hs_index_guess_lock_held(&self.index, call.hash))
+            entry = entry_at(self.guess_lock_held(call))
             is_root = entry is not None and entry.leaf.node.link.parent == NULL
         if entry is None:
             is_right = False
@@ -131,7 +138,7 @@ cdef class Cache:
             is_right = has_tokens_in_force(entry.selection, entry.key)
         elif is_root:
             is_right = False
-        elif call == &NO_ARGUMENTS:
+        elif call.count == 0:
             # Several variants of `specialize` may hold, and only the last used is sure to be warm.
             is_right = holds(entry)
         else:
@@ -197,7 +204,7 @@ cdef class Cache:
             entry = self.find_hit(call)
             if entry is not None:
                 return entry
-        flight.reason = self.reason_for_miss(call)
+        flight.reason = self.reason_for_miss(call) if call.has_root else NO_ENTRY
         with cython.critical_section(self):
             self.misses += 1
         self.note_reason(flight.reason)
@@ -209,7 +216,7 @@ cdef class Cache:
             self.reason = reason
             levels = self.levels
         del released
-        if hs_dict_get(levels, DEBUG) is not False and "logging" in <dict>modules:
+        if is_logging_imported() and hs_dict_get(levels, DEBUG) is not False:
             shared.reasons.log_miss(self)
         return 0
 
@@ -247,7 +254,7 @@ cdef class Cache:
     cdef inline object reason_for_miss(self, Call *call):
         cdef CacheEntry entry
         with cython.critical_section(self):
-            entry = entry_at(hs_index_guess_lock_held(&self.index, call.hash))
+            entry = entry_at(self.guess_lock_held(call))
         while entry is not None and not is_same_call(entry.arguments, call):
             entry = self.next_twin(entry)
         key = None if entry is None else key_in_force(entry.selection)
@@ -315,6 +322,16 @@ cdef class Cache:
                 return 0
             hs_index_remove_lock_held(&self.index, leaf)
         return 0
+
+
+cdef Py_ssize_t modules_without_logging = -1  # how many there were at the last look; 0 once it came
+
+
+cdef inline bint is_logging_imported() except -1:
+    global modules_without_logging
+    if modules_without_logging != 0 and modules_without_logging != len(<dict>modules):
+        modules_without_logging = 0 if "logging" in <dict>modules else len(<dict>modules)
+    return modules_without_logging == 0
 
 
 cdef inline bint match_reads(

@@ -23,13 +23,12 @@ from libc.stdint cimport SIZE_MAX, uint32_t, uint64_t
 from csrc cimport *
 
 cdef object shared = __import__("shared", globals(), level=1)
-cdef object hooks = __import__("hooks", globals(), level=1)
 cdef object unset = shared.UNSET
 cdef object modules = shared.sys.modules
 cdef bint is_debugging = shared.IS_DEBUGGING
 
 # Not a global of the module itself, which is emptied while finalizers still run.
-globals()["hooks"] = hooks
+globals()["shared"] = shared
 UNSET = unset
 ScopeError = shared.ScopeError
 registry, defaults_set, externals = {}, {}, {}

@@ -280,7 +280,7 @@ cdef extern from "cache/index.h":
     void hs_index_release(hs_link *leaves)
     int hs_index_traverse(hs_index *index, visitproc visit, void *arg)
     hs_node *hs_index_child_lock_held(hs_index *index, void *parent, Py_hash_t label)
-    hs_leaf *hs_index_guess_lock_held(hs_index *index, Py_hash_t call)
+    hs_leaf *hs_index_guess_from_lock_held(hs_node *root)
     bint hs_index_has_lock_held(hs_leaf *leaf)
     hs_leaf *hs_index_victim_lock_held(hs_index *index)
     void hs_index_touch_lock_held(hs_index *index, hs_leaf *leaf)

@@ -4,6 +4,7 @@ cdef struct Call:
     Py_ssize_t count
     PyObject *names  # a tuple with the keywords of the last values, or NULL
     Py_hash_t hash
+    bint has_root  # whether the index had anything under `hash`, at the last look
 
 
 cdef inline void fill_call(Call *call, PyObject **args, size_t nargsf, PyObject *kwnames) noexcept:

@@ -28,7 +28,7 @@ cdef void announce_news(uint64_t news) noexcept:
                 push(object())
                 failure = error
     if news & HS_OBSERVED_BIT:
-        hooks.announce_trace_state()
+        shared.hooks.announce_trace_state()
     if isinstance(failure, KeyboardInterrupt):
         PyErr_SetInterrupt()  # No exit may raise, so it comes again a moment later.
     elif failure is not None and not isinstance(failure, Exception):

@@ -147,7 +147,7 @@ cdef inline int store_result(Flight flight, Call *call, result) except -1:
     cdef CacheEntry entry = None
     flaw = flight.recording.flaw if flight.recording.is_spoiled() else None
     if flaw is None and not is_plain_data(result) and may_be_tracing():
-        flaw = hooks.reason_not_to_cache(result)
+        flaw = shared.hooks.reason_not_to_cache(result)
     if flaw is None:
         entry = cache.entry_from(flight.recording, flight.arguments, result)
         if entry.selection.is_polled:

@@ -40,7 +40,8 @@ cdef class GatedCall:
 
     def __call__(self, /, *args, **kwargs):
         cdef Gate gate
-        entry, error = self.cache.find_hit(&NO_ARGUMENTS), None
+        cdef Call call = NO_ARGUMENTS
+        entry, error = self.cache.find_hit(&call), None
         if entry is not None:
             gate = <Gate?>entry.result
             with cython.critical_section(gate):

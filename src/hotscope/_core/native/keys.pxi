@@ -81,7 +81,7 @@ cdef class Selection:
     def __cinit__(self, tuple sources not None, membership=None):
         cdef list watched = []
         self.sources = sources
-        self.key_class = hooks.ContextKey
+        self.key_class = shared.hooks.ContextKey
         if not issubclass(self.key_class, Key):
             raise TypeError("ContextKey must derive from Key")
         if membership is not None:

@@ -22,17 +22,17 @@ cdef class Snapshot(StoredSnapshot):
 
         It pickles, so it serves as a pool's `initializer` or a data loader's `worker_init_fn`.
         """
-        hooks.adopt(self)
+        shared.hooks.adopt(self)
 
     def items(self):
         """Return a (name, value) pair for each variable that was bound."""
-        return hooks.list_snapshot(self)
+        return shared.hooks.list_snapshot(self)
 
     def __repr__(self):
-        return hooks.describe_snapshot(self)
+        return shared.hooks.describe_snapshot(self)
 
     def __reduce__(self):
-        return hooks.reduce_snapshot(self)
+        return shared.hooks.reduce_snapshot(self)
 
     def __copy__(self):
         return self

@@ -5,7 +5,7 @@
 
 from typing import Any
 
-from .. import hooks, shared
+from .. import shared
 from ..shared import UNSET, ScopeError
 from ..shared.contexts import current_context
 from .audiences import audience, is_observed, is_recording, replay_on_hits, report, report_bound

@@ -1,7 +1,7 @@
 """What the two cores share. Here are a sentinel, constants and errors.
 
 The modules beside this one have the logic that is too rarely run to exist twice. Each is imported
-when a core first asks for it, as an attribute of this package.
+when a core first asks for it, as an attribute of this package, and so is `hooks`.
 """
 
 import os
@@ -85,7 +85,8 @@ class ScopeError(RuntimeError):
 def __getattr__(name: str) -> "Any":
     if name.startswith("_"):
         raise AttributeError(name)
-    module = globals()[name] = __import__(f"{__name__}.{name}", fromlist=["_"])
+    package = f"{PACKAGE}._core" if name == "hooks" else __name__
+    module = globals()[name] = __import__(f"{package}.{name}", fromlist=["_"])
     return module
 
 

@@ -30,7 +30,7 @@ def _logger() -> Any:
 
 def log_miss(cache: core.Cache) -> None:
     """A core calls this only once the program has imported `logging`."""
-    if not hasattr(sys.modules["logging"], "NullHandler"):  # It is still being imported.
+    if not hasattr(sys.modules.get("logging"), "NullHandler"):  # It is still being imported.
         return
     logger = _logger()
     # The logger's own memory of which levels are off, which `logging` empties whenever that may
