@@ -19,6 +19,18 @@ x = numpy.random.default_rng(0).random((100, 5))
 model = make_pipeline(StandardScaler(), Ridge()).fit(x, x[:, 0])
 """
 
+MATPLOTLIB = r"""
+import io
+from matplotlib.figure import Figure
+
+def draw():
+    axes = Figure(layout="constrained").add_subplot(title=r"$\alpha^2$", xlabel="time")
+    axes.plot(range(100), label="loss"), axes.legend(), axes.set_yscale("log")
+    axes.figure.savefig(io.BytesIO(), format="raw")
+
+draw()
+"""
+
 KERAS = """
 import os
 os.environ["KERAS_BACKEND"] = "jax"
@@ -49,6 +61,11 @@ def targets():
             yield target("cold `simplify`", SIMPLIFY, "clear_cache()", at_most=1.1)
         toggle = f"with evaluate(False): x + x\n{SIMPLIFY}"
         yield ported("toggle `evaluate`, then `simplify`", toggle, SIMPLIFY, at_most=0.75)
+        warm = "(x + y) * (x - z) + x**2 / 3 - sin(y) * 2"
+        yield ported("warm arithmetic", warm, warm, count=100, at_most=0.85)
+    if is_installed("matplotlib"):
+        ported = comparing("ports.matplotlib", MATPLOTLIB, "matplotlib's port")
+        yield ported("drawing a figure", "draw()", at_most=1.05, max_rounds=31)
     if is_installed("sklearn"):
         ported = comparing("ports.scikit_learn", SCIKIT_LEARN, "scikit-learn's port")
         yield ported("a small pipeline's `predict`", "model.predict(x)", count=20, at_most=1.1)

@@ -54,5 +54,11 @@ def rows():
     thousand = allocated(lambda: cache_distinct_values(cached, range(1000)))[0]
     million = allocated(lambda: cache_distinct_values(cached, range(1000, 10**6)))[0]
     yield "a full cache after a million distinct values", million, thousand * 3 // 2
+    getter = hotscope.tracked(abs)
+    cached = hotscope.trace_cache(lambda x: getter(x))
+    thousand, million = (
+        allocated(lambda n=n: all(map(cached, range(n, 2 * n))))[0] for n in (1000, 10**6)
+    )
+    yield "a full cache after a million distinct tracked reads", million, thousand * 3 // 2
     yield "an entry, for new arguments", bytes_for_each_entry(lambda f, x: f(x)), 300
     yield "an entry, for a new value", bytes_for_each_entry(lambda f, x: var.scope(x)(f)(0)), 300

@@ -19,6 +19,7 @@ NAMES = [
     "caches",
     "misses",
     "options",
+    "tracked",
     "libraries",
     "carrying",
     "threads",

@@ -5,11 +5,11 @@ hs_call_ender hs_end_call;
 
 /* An error in ending, such as an interrupt, takes the place of the function's. */
 static HS_NOINLINE void
-end_after_error(PyObject *flight, PyObject *const *args, size_t nargsf, PyObject *kwnames)
+end_after_error(PyObject *flight)
 {
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
-    if (hs_end_call(flight, args, nargsf, kwnames, NULL) == 0) {
+    if (hs_end_call(flight, NULL) == 0) {
         PyErr_Restore(type, value, traceback);
         return;
     }
@@ -32,9 +32,9 @@ hs_call_cached(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *k
         Py_LeaveRecursiveCall();
     }
     if (result == NULL) {
-        end_after_error(flight, args, nargsf, kwnames);
+        end_after_error(flight);
     }
-    else if (hs_end_call(flight, args, nargsf, kwnames, result) < 0) {
+    else if (hs_end_call(flight, result) < 0) {
         Py_CLEAR(result);
     }
     Py_DECREF(flight);

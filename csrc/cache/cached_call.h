@@ -12,8 +12,7 @@
 typedef PyObject *(*hs_call_beginner)(PyObject *self, PyObject *const *args, size_t nargsf,
                                       PyObject *kwnames, PyObject **function);
 /* Ends the flight. `result` is NULL if the function raised. */
-typedef int (*hs_call_ender)(PyObject *flight, PyObject *const *args, size_t nargsf,
-                             PyObject *kwnames, PyObject *result);
+typedef int (*hs_call_ender)(PyObject *flight, PyObject *result);
 
 HS_INTERNAL hs_call_beginner hs_begin_call;
 HS_INTERNAL hs_call_ender hs_end_call;

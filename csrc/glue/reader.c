@@ -29,6 +29,22 @@ hs_get(PyObject *self, PyObject *const *args, Py_ssize_t nargs)
     return (var->store == HS_IN_CONTEXT ? get_in_context : hs_get_slowly)(self, args, nargs);
 }
 
+static HS_NOINLINE int
+read_flag_slowly(PyObject *self)
+{
+    PyObject *value = hs_get(self, NULL, 0);
+    Py_XDECREF(value);
+    return value == NULL ? -1 : value == Py_True;
+}
+
+int
+hs_read_flag(PyObject *self)
+{
+    hs_var *var = &((hs_variable_object *)self)->var;
+    PyObject *value = hs_hot_read(var, &var->last_read);
+    return HS_LIKELY(value != NULL) ? value == Py_True : read_flag_slowly(self);
+}
+
 PyObject *
 hs_call_reader(PyObject *home, PyObject *const *args, Py_ssize_t nargs)
 {

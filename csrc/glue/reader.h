@@ -16,6 +16,8 @@ HS_INTERNAL hs_fastcall hs_get_slowly;
 
 /* The method `get` of variables. */
 HS_INTERNAL PyObject *hs_get(PyObject *self, PyObject *const *args, Py_ssize_t nargs);
+/* The same for a flag's truth value. */
+HS_INTERNAL int hs_read_flag(PyObject *self);
 /* The same as a function, for hs_new_function with a variable as the target. */
 HS_INTERNAL PyObject *hs_call_reader(PyObject *home, PyObject *const *args, Py_ssize_t nargs);
 

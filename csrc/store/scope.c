@@ -326,7 +326,7 @@ hs_close_all(hs_thread *thread, int announces)
 }
 
 int
-hs_layer_resume(hs_thread *thread, hs_entries *layer, hs_ticket **floor)
+hs_layer_resume(hs_thread *thread, hs_entries *layer, hs_ticket **floor, hs_action kind_of_floor)
 {
     Py_ssize_t scopes = floor != NULL;
     for (Py_ssize_t i = 0; i < layer->count; i++) {
@@ -339,7 +339,7 @@ hs_layer_resume(hs_thread *thread, hs_entries *layer, hs_ticket **floor)
         if ((*floor = new_ticket(thread)) == NULL) {
             return -1;
         }
-        hs_apply(thread, &(hs_entry){.action = HS_FLOOR}, *floor);
+        hs_apply(thread, &(hs_entry){.action = (uint8_t)kind_of_floor}, *floor);
     }
     lay_down(thread, layer);
     hs_settle(thread);

@@ -33,7 +33,8 @@ HS_INTERNAL void hs_close_all(hs_thread *thread, int announces);
  * Resuming opens a boundary, `floor`, and the layer's above it. Suspending
  * closes `floor` and moves what is above it into the empty layer. With a NULL `floor` the
  * layer is all of the thread's scopes. The caller keeps others away from the layer meanwhile. */
-HS_INTERNAL int hs_layer_resume(hs_thread *thread, hs_entries *layer, hs_ticket **floor);
+HS_INTERNAL int hs_layer_resume(hs_thread *thread, hs_entries *layer, hs_ticket **floor,
+                                hs_action kind_of_floor);
 HS_INTERNAL int hs_layer_suspend(hs_thread *thread, hs_entries *layer, hs_ticket **floor);
 HS_INTERNAL int hs_layer_traverse(hs_entries *layer, visitproc visit, void *arg);
 HS_INTERNAL void hs_layer_free(hs_entries *layer);

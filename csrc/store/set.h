@@ -24,27 +24,30 @@ typedef struct {
 typedef struct {
     Py_ssize_t old;  /* the index of the variable's set, or -1 if its boundary has none */
     Py_ssize_t end;  /* where the boundary's entries and sets end, which is where a new set goes */
+    int has_boundary;
 } hs_set_place;
 
 /* The rule for boundaries. hotscope/_core/shared/sets.py has it for contexts and the pure core. */
 static inline hs_set_place
 hs_place_of_set(const hs_thread *thread, const hs_var *var)
 {
-    hs_set_place place = {-1, thread->entries.count};
+    hs_set_place place = {-1, thread->entries.count, 1};
     for (Py_ssize_t i = thread->entries.count - 1; i >= 0; i--) {
         const hs_entry *entry = &thread->entries.items[i];
         if (entry->action <= HS_PUSH && entry->var == var) {
             place.old = entry->action == HS_SET ? i : -1;
-            break;
+            return place;
         }
         if (entry->action == HS_FLOOR || (entry->action == HS_GROUP && entry->value == var->group)
-            || (entry->action == HS_SNAPSHOT && var->chain == HS_CARRIED)) {
-            break;
+            || (entry->action == HS_SNAPSHOT && var->chain == HS_CARRIED)
+            || (entry->action == HS_TEST_FLOOR && !var->sets_globally)) {
+            return place;
         }
         if (entry->ticket != NULL) {
             place.end = i;
         }
     }
+    place.has_boundary = 0;
     return place;
 }
 

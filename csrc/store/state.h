@@ -12,6 +12,7 @@ typedef enum {
 
     HS_NOTHING,
     HS_FLOOR,  /* a boundary for every variable */
+    HS_TEST_FLOOR,  /* the same, but for the variables that are set globally */
     HS_GROUP,  /* a boundary for the variables whose `group` is its value */
 
     /* These change which recordings are told of the thread's reads. */

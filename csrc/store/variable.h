@@ -33,6 +33,7 @@ typedef struct {
     PyObject *group;          /* its Config's interned name, which `object` owns; or NULL */
     int chain;
     int has_key_function;
+    int sets_globally;
     int needs_key;            /* it is followed, so a value must be able to be part of a key */
 } hs_var;
 

@@ -1,4 +1,4 @@
-"""The state layers of three real libraries, written anew on hotscope.
+"""Real libraries on hotscope.
 
 Import a port before its library, and it takes the place of the library's own code:
 

@@ -4,8 +4,6 @@ SymPy empties every cache, for all threads, whenever one thread changes a flag. 
 kept under the flags that it read, so nothing is emptied and threads do not disturb each other.
 """
 
-import functools
-
 import hotscope
 from ports import replaces
 
@@ -34,20 +32,9 @@ class evaluate:
 
 
 def cacheit(stock, function):
-    cached = hotscope.trace_cache(stock.SYMPY_CACHE_SIZE)(function)
-
-    @functools.wraps(cached)
-    def or_uncached(*args, **kwargs):
-        try:
-            return cached(*args, **kwargs)
-        except TypeError as error:
-            if str(error).startswith("unhashable type:"):
-                return function(*args, **kwargs)
-            raise
-
-    or_uncached.__wrapped__ = function
-    stock.CACHE.append(or_uncached)
-    return or_uncached
+    cached = hotscope.trace_cache(stock.SYMPY_CACHE_SIZE, unhashable="call")(function)
+    stock.CACHE.append(cached)
+    return cached
 
 
 @replaces("sympy.core.cache")

@@ -59,6 +59,7 @@ __all__ = [
     "snapshot",
     "specialize",
     "trace_cache",
+    "tracked",
     "untracked",
     "variables",
 ]
@@ -85,6 +86,7 @@ _LAZY = {
     "isolated": "_carry.decorators",
     "propagate": "_carry.snapshots",
     "snapshot": "_carry.snapshots",
+    "tracked": "_reads.tracked",
     "untracked": "_reads.recordings",
     "VariablePolicy": "_state.save_options",
 }
@@ -102,6 +104,7 @@ if TYPE_CHECKING:
     from ._carry.decorators import isolated
     from ._carry.snapshots import Snapshot, propagate, snapshot
     from ._reads.recordings import untracked
+    from ._reads.tracked import tracked
     from ._state.config import Config, option
     from ._state.listing import describe, variables
     from ._state.save_options import SaveOptions, VariablePolicy

@@ -30,10 +30,11 @@ def _set_defaults() -> dict[Any, Any]:
 
 
 class _Test:
-    """A running test, inside a layer, which is a boundary for every variable."""
+    """A running test, inside a layer, which is a boundary unless a variable is set globally."""
 
     def __init__(self) -> None:
         self.layer = core.Layer()
+        self.layer.is_test = True
         self.defaults = _set_defaults()
         self.is_aside = False
         self.dropped: list[str] = []
@@ -44,7 +45,7 @@ class _Test:
 
         @functools.wraps(function)
         async def wrapper(*args: Any, **kwargs: Any) -> Any:
-            with shared.context_edits.boundary(self.open_in_task):
+            with shared.context_edits.around_test(self.open_in_task):
                 return await function(*args, **kwargs)
 
         return wrapper

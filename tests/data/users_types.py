@@ -53,6 +53,22 @@ class Layer:
         return ""
 
 
+class Settings:
+    @hotscope.tracked
+    def get(self, key: str) -> int:
+        return 0
+
+    @property
+    @hotscope.tracked(key=tuple)
+    def names(self) -> list[str]:
+        return []
+
+
+assert_type((Settings().get("a"), Settings().names), tuple[int, list[str]])
+assert_type(hotscope.tracked(forward)(1, name=""), float)
+assert_type(hotscope.trace_cache(weak=True, unhashable="call")(forward)(1), float)
+assert_type(bool(hotscope.Flag("global", set_globally=True)), bool)
+Settings().get(1)  # type: ignore[arg-type]
 assert_type(Layer().build(1), str)
 assert_type(write_dirpath(Path()), Path)
 with atomic_write("out") as staging:

@@ -508,3 +508,13 @@ def test_follow_covers_a_record_of_a_jit_in_a_custom_derivative_under_a_bare_gra
     layer = custom_jvp(jax.jit(lambda x: x * followed[0].get()))
     jax.grad(layer)(ONE)
     assert followed[0] in recorded(lambda: jax.grad(layer)(ONE)).variables
+
+
+def test_specialize_follows_a_tracked_getter_behind_a_warm_jit_and_traces_each_value_once():
+    state, traces = {"scale": 1.0}, []
+    get = hotscope.tracked(lambda: state["scale"])
+    inner = jax.jit(lambda x: x * get())
+    inner(ONE)
+    outer = specialize(jax.jit)(lambda x: traces.append(1) or inner(x))
+    assert [state.update(scale=scale) or outer(ONE) for scale in (1.0, 3.0, 1.0)] == [1, 3, 1]
+    assert len(traces) == 2

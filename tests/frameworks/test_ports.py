@@ -4,20 +4,12 @@ import ast
 import importlib.util
 import io
 import json
-import textwrap
 import tokenize
 from pathlib import Path
 
 import pytest
-from support import ROOT, run_installed_tests, run_python
-
-PORTS = ROOT / "examples" / "ports"
-
-
-def run_with(port, code, folder=None, **env):
-    prelude = f"import ports.{port}\n" if port else ""
-    env["PYTHONPATH"] = str(PORTS.parent)
-    return run_python(prelude + textwrap.dedent(code), env=env, cwd=folder).stdout
+from support import run_installed_tests, run_python
+from support.ports import PORTS, run_with
 
 
 @pytest.mark.slow

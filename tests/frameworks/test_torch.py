@@ -9,7 +9,7 @@ import sys
 
 import pytest
 import torch
-from support import on_new_thread, run, run_example
+from support import on_new_thread, run, run_example, run_python
 
 import hotscope
 import hotscope.integrations.torch
@@ -238,3 +238,24 @@ def test_the_example():
         "stock: does not compile as one graph",
         "hotscope: training 2.0, exporting 1.0",
     ]
+
+
+def test_without_install_a_tracked_getter_compiles_whole_and_a_flags_truth_is_not_stale():
+    code = """
+        import torch, hotscope
+
+        class Params(dict):
+            @hotscope.tracked
+            def __getitem__(self, key):
+                return dict.__getitem__(self, key)
+
+        params, flag, x = Params(a=1), hotscope.Flag("flag"), torch.ones(())
+        get = hotscope.tracked(lambda key, default=0: params[key])
+        scaled = torch.compile(lambda x: x * get("a"), fullgraph=True, backend="eager")
+        branch = torch.compile(lambda x: x * 2 if flag else x + 0, backend="eager")
+        for value in (1, 2, 1):
+            params["a"] = value
+            with flag.scope(value == 2):
+                print(int(scaled(x)), int(branch(x)))
+    """
+    assert run_python(code).stdout.split() == [*"112211"]

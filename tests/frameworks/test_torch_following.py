@@ -473,3 +473,15 @@ def test_a_random_program_gives_what_it_does_uncompiled(mode, seed):
             return compiled(x)
 
     changes.assert_follows(randomly, variables, call, plain, torch.ones(()))
+
+
+def test_the_truth_value_of_a_flag_is_traced_and_guarded():
+    flag = hotscope.Flag("tests.torch.truth")
+
+    def forward(x):
+        with flag.scope(not flag):
+            inside = x * 10 if flag else x
+        return inside * 2 if flag else inside
+
+    compiled = torch.compile(forward, fullgraph=True, backend="eager")
+    assert [flag.scope(on)(compiled)(torch.ones(())) for on in (False, True, False)] == [10, 2, 10]

@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -84,3 +85,23 @@ def test_a_copy_under_another_name_works_beside_the_original(tmp_path):
             print(scopes.backend, scopes.in_save_context(), hotscope.in_save_context())
     """
     assert run_python(code, cwd=tmp_path).stdout == "pure True False\n"
+
+
+def test_no_module_of_ours_makes_up_an_attribute():
+    ours = [module for name, module in sys.modules.copy().items() if name.startswith("hotscope")]
+    assert [module for module in ours if hasattr(module, "erf")] == []
+
+
+def test_the_first_set_may_come_from_a_finalizer_at_shutdown():
+    code = """
+        import os, hotscope
+
+        class Late:
+            def __del__(self, write=os.write):
+                self.cached(), write(1, self.var.get())
+
+        late = Late()
+        late.var = var = hotscope.Var("var")
+        late.cached = hotscope.trace_cache(lambda var=var: var.set(b"set"))
+    """
+    assert run_python(code).stdout == "set"

@@ -7,6 +7,7 @@ import greenlet
 import pytest
 
 import hotscope
+import hotscope.concurrent
 from hotscope import trace_cache
 
 
@@ -35,6 +36,37 @@ def test_another_greenlets_binding_does_not_pass_for_the_calls_own(
     if intruder:
         intruder.switch()
     assert (first, read()) == ("theirs", "default") and "another greenlet or task" in reason
+
+
+@pytest.mark.parametrize("way", ["scope", "run"])
+def test_nor_does_it_inside_a_snapshot_that_the_call_entered(var, way):
+    def intrude():
+        with var.scope("theirs"):
+            main.switch()
+
+    def body():
+        return intruder.switch(), var.get(), intruder.switch()
+
+    def entered():
+        taken = hotscope.snapshot()
+        return taken.run(body) if way == "run" else taken.scope()(body)()
+
+    main, intruder, read = greenlet.getcurrent(), greenlet.greenlet(intrude), trace_cache(entered)
+    assert (read()[1], read.cache_info().currsize) == ("theirs", 0)
+
+
+def test_isolated_greenlets_may_share_a_context(var):
+    def intrude():
+        with var.scope("theirs"):
+            main.switch()
+
+    main, intruder = greenlet.getcurrent(), greenlet.greenlet(intrude)
+    contextvars.ContextVar("made").set(0)
+    intruder.gr_context = main.gr_context
+    with hotscope.concurrent.isolate_greenlets():
+        assert (
+            trace_cache(lambda: (intruder.switch(), var.get(), intruder.switch()))()[1] == "default"
+        )
 
 
 def test_another_tasks_binding_leaves_a_record_with_no_key(var):

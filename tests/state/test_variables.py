@@ -105,11 +105,6 @@ def test_a_flag_scope_binds_true_unless_told_otherwise(flag):
             assert flag.get() is False
 
 
-def test_a_variable_has_no_truth_value(flag):
-    with pytest.raises(TypeError, match=rf"{flag.name}.*\.get\(\)"):
-        bool(flag)
-
-
 def test_a_stack_lists_its_items_oldest_first(stack):
     assert (stack.get(), stack.top(None)) == ((), None)
     with pytest.raises(LookupError, match=stack.name):

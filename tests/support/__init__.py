@@ -99,9 +99,17 @@ def run_example(name, *args, **options):
     return run(sys.executable, ROOT / "examples" / name, *args, **options).stdout
 
 
-def run_installed_tests(plugin, modules, folder):
+def run_installed_tests(plugin, modules, folder, check=True):
     """Run another project's tests under `plugin` and not our settings. Return how many passed."""
     path = os.pathsep.join(str(ROOT / name) for name in ("tests", "examples"))
     command = sys.executable, "-m", "pytest", "-q", "-p", plugin, "-p", "no:cacheprovider"
-    result = run(*command, "--pyargs", *modules, cwd=folder, env={"PYTHONPATH": path}, timeout=900)
+    result = run(
+        *command,
+        "--pyargs",
+        *modules,
+        cwd=folder,
+        env={"PYTHONPATH": path},
+        timeout=900,
+        check=check,
+    )
     return int(re.search(r"(\d+) passed", result.stdout)[1])

@@ -32,12 +32,16 @@ if TYPE_CHECKING:
         maxsize: int | None
         depends_on: tuple[Dependency, ...]
         typed: bool = False
+        weak: bool = False
+        unhashable: str = "raise"
 else:
     # Its module is the one that stored pickles know, which stays importable.
     CacheInfo = namedtuple(
         "CacheInfo", "hits misses maxsize currsize", module=f"{shared.PACKAGE}._cache"
     )
-    Settings = namedtuple("Settings", "maxsize depends_on typed", defaults=[False])
+    Settings = namedtuple(
+        "Settings", "maxsize depends_on typed weak unhashable", defaults=[False, False, "raise"]
+    )
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=core.note_fork)
@@ -81,15 +85,15 @@ def new_cache(decorator: str, function: Callable[..., Any], settings: Settings) 
         )
     # A finalizer may miss at shutdown, when nothing can be imported any more.
     lazy = core.shared
-    _ = lazy.hooks.ContextKey, lazy.hooks.reason_not_to_cache, lazy.reasons, lazy.recordings
+    _ = lazy.hooks.ContextKey, lazy.hooks.reason_not_to_cache, lazy.reasons, lazy.sets
     return core.Cache(name, settings.maxsize, settings.depends_on)
 
 
 class Controls:
     """The methods of a cached function."""
 
-    def __init__(self, cache: core.Cache, settings: Settings) -> None:
-        self._cache = cache
+    def __init__(self, cache: core.Cache, settings: Settings, handles: Any = None) -> None:
+        self._cache, self._handles = cache, handles
         self._settings = settings
 
     def cache_info(self) -> CacheInfo:
@@ -100,6 +104,10 @@ class Controls:
     def cache_clear(self) -> None:
         """Drop every entry, and reset the statistics."""
         self._cache.clear()
+        if self._handles is not None:
+            self._handles.clear()
+        if len(self._cache.dependencies) > len(self._settings.depends_on):
+            core.shared.polling.forget_read_ahead(self._cache)
 
     def cache_parameters(self) -> dict[str, Any]:
         """Return a new dict of `maxsize` and `typed`, as they were given."""

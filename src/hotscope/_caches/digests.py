@@ -3,6 +3,7 @@
 A digest is the SHA-256 of `hotscope key 1`, a NUL, and the encoding of a tuple of (name, value)
 pairs in the order of the names. Each value is encoded as its tag, a colon, the length of its body
 in decimal, another colon, and the body. The body of a value with parts is their encodings in turn.
+The reads of tracked getters follow those pairs, in the order of their encodings.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from typing import Any
 
 from .._core.shared import UNSET
 from .._core.shared.equality import TUPLE, comparison_of
+from .._reads.answers import Frozen, Raised
 
 _PREFIX = b"hotscope key 1\0"
 _PATHS: dict[type, str] = {
@@ -35,16 +37,22 @@ class _NotCoveredError(Exception):
     pass
 
 
-def digest_of(tokens: Iterable[tuple[str, Any]]) -> str:
-    pairs = []
-    for name, token in sorted(tokens, key=lambda pair: pair[0]):
+def digest_of(tokens: Iterable[tuple[Any, Any]]) -> str:
+    named, tracked = {}, set()
+    for source, token in tokens:
         try:
-            pairs.append(_tagged("tuple", _encoded(name) + _encoded(token)))
+            if hasattr(source, "_name_in_digest"):
+                getter, *arguments = source._name_in_digest()
+                call = _of_parts("tracked", *_home_of(getter), *arguments)
+                tracked.add(_tagged("tuple", call + _encoded(token)))
+            else:
+                named[source.name] = _tagged("tuple", _encoded(source.name) + _encoded(token))
         except _NotCoveredError as error:
             raise TypeError(
-                f"the value of {name!r} has no digest: {error}; declare it with key= to map its "
-                "values to strings, numbers or tuples"
+                f"the value of {source.name!r} has no digest: {error}; declare it with key= to map "
+                "its values to strings, numbers or tuples"
             ) from None
+    pairs = [*map(named.__getitem__, sorted(named)), *sorted(tracked)]
     return hashlib.sha256(_PREFIX + _tagged("tuple", b"".join(pairs))).hexdigest()
 
 
@@ -87,6 +95,11 @@ def _encoded(value: Any) -> bytes:
         )
     if cls in _PATHS:
         return _of_parts(_PATHS[cls], value.as_posix())
+    if cls is Frozen:  # The order of a set's items differs between processes.
+        is_set = issubclass(value[0], set)
+        return _of_parts("frozen", value[0], frozenset(value[1:]) if is_set else value[1:])
+    if cls is Raised:
+        return _of_parts("raised", *value)
     if comparison_of(cls) == TUPLE:
         return _of_parts("namedtuple", cls, *value)
     if "__dataclass_params__" in vars(cls):
@@ -151,11 +164,15 @@ def _parts_of_dtype(dtype: Any) -> tuple[object, ...]:
     return _name_of_scalar(dtype.type), dtype.str
 
 
-def _home_of(cls: type) -> tuple[str, str]:
+def _home_of(cls: Any) -> tuple[str, str]:
     if cls is types.NoneType:
         return "types", "NoneType"
-    module, name = cls.__module__, cls.__qualname__
-    if module in ("__main__", "__mp_main__") or _found(module, name) is not cls:
+    module, name = getattr(cls, "__module__", None) or "", getattr(cls, "__qualname__", "")
+    found = _found(module, name)
+    if not isinstance(cls, type):  # A getter's name may lead to its wrapper.
+        found = getattr(found, "fget", found)
+        found = found if found is cls else getattr(found, "__wrapped__", None)
+    if module in ("__main__", "__mp_main__") or found is not cls:
         raise _NotCoveredError(f"another process could not import {module}.{name}")
     return _RENAMED.get((module, name)) or (_RENAMED_MODULES.get(module, module), name)
 

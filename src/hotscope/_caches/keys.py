@@ -57,7 +57,7 @@ class ContextKey(core.Key):
             from .digests import digest_of
         # An address means nothing in another process, so under `key=id` the value must do.
         digest = digest_of(
-            (source.name, value if getattr(source, "_declared_key", source._key) is id else token)
+            (source, value if getattr(source, "_declared_key", source._key) is id else token)
             for source, value, token in self._rows()
         )
         self._digest = digest

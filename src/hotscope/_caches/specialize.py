@@ -122,7 +122,7 @@ class Specialized:
         if found is self:
             return str(names["__qualname__"])
         dispatcher = self._dispatcher
-        maxsize, depends_on, _ = dispatcher.settings
+        maxsize, depends_on, *_ = dispatcher.settings
         return pickles.reduce_specialized(
             dispatcher.compiler, maxsize, depends_on, dispatcher.function
         )
@@ -158,7 +158,7 @@ class _SpecializedTree(Specialized):
     def __reduce__(self) -> str | tuple[Any, ...]:
         if not isinstance(models := self._rebuild, _Models):
             return super().__reduce__()
-        maxsize, depends_on, _ = models.settings
+        maxsize, depends_on, *_ = models.settings
         return pickles.reduce_specialized(models.compiler, maxsize, depends_on, self._tree)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:

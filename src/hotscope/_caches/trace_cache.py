@@ -12,7 +12,7 @@ from .cache import Controls, checked_settings, new_cache
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
-    from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
+    from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, overload
 
     from .cache import CacheInfo, Dependency, Settings
 
@@ -44,17 +44,32 @@ if TYPE_CHECKING:
 
     @overload
     def trace_cache(
-        maxsize: Callable[P, T], typed: bool = False, *, depends_on: Iterable[Dependency] = ()
+        maxsize: Callable[P, T],
+        typed: bool = False,
+        *,
+        depends_on: Iterable[Dependency] = (),
+        weak: bool = False,
+        unhashable: Literal["raise", "call"] = "raise",
     ) -> Cached[P, T]: ...
     @overload
     def trace_cache(
-        maxsize: int | None = 128, typed: bool = False, *, depends_on: Iterable[Dependency] = ()
+        maxsize: int | None = 128,
+        typed: bool = False,
+        *,
+        depends_on: Iterable[Dependency] = (),
+        weak: bool = False,
+        unhashable: Literal["raise", "call"] = "raise",
     ) -> Decorator: ...
 
 
 @exported
 def trace_cache(
-    maxsize: Any = 128, typed: bool = False, *, depends_on: Iterable[Dependency] = ()
+    maxsize: Any = 128,
+    typed: bool = False,
+    *,
+    depends_on: Iterable[Dependency] = (),
+    weak: bool = False,
+    unhashable: Literal["raise", "call"] = "raise",
 ) -> Any:
     """Cache a function on its arguments and on the variables that it really read.
 
@@ -67,25 +82,34 @@ def trace_cache(
         typed: Only reported by `cache_parameters()`. Types always count.
         depends_on: Variables, `Config`s, `External`s and `KeyBuilder`s that count as read, for
             reads that the cache cannot see.
+        weak: Hold the first argument weakly and by identity. Its entries go when it does.
+        unhashable: With `"call"`, a call with an unhashable argument runs uncached.
 
     Raises:
-        ValueError: `maxsize` is negative.
+        ValueError: `maxsize` is negative, or `unhashable` is unknown.
         TypeError: An option has the wrong type, or the function is a generator or coroutine
-            function. A call raises it for an unhashable argument.
+            function. A call raises it for an unhashable argument, and under `weak` for a first one
+            that takes no weak reference.
     """
-    if callable(maxsize) or hasattr(type(maxsize), "__get__"):
-        return _cached(checked_settings(128, depends_on, typed), maxsize)
-    return functools.partial(_cached, checked_settings(maxsize, depends_on, typed))
+    if not isinstance(weak, bool):
+        raise TypeError(f"weak must be True or False, not {weak!r}")
+    if unhashable not in ("raise", "call"):
+        raise ValueError(f"unhashable must be 'raise' or 'call', not {unhashable!r}")
+    is_bare = callable(maxsize) or hasattr(type(maxsize), "__get__")
+    settings = checked_settings(128 if is_bare else maxsize, depends_on, typed)
+    settings = settings._replace(weak=weak, unhashable=unhashable)
+    return _cached(settings, maxsize) if is_bare else functools.partial(_cached, settings)
 
 
 def _cached(settings: Settings, function: Callable[..., Any]) -> Any:
     if isinstance(function, (staticmethod, classmethod)):
         return type(function)(_cached(settings, function.__func__))
     cache = new_cache("trace_cache", function, settings)
-    cached = core.cached_function(cache, function)
+    handles = core.shared.weak.Handles(cache) if settings.weak else None
+    cached = core.cached_function(cache, function, handles, settings.unhashable == "call")
     if isinstance(function, FunctionType):
         vars(cached).update(vars(function))
-    return Controls(cache, settings).expose_on(cached, function)
+    return Controls(cache, settings, handles).expose_on(cached, function)
 
 
 def is_cached_function(thing: object) -> bool:
@@ -95,4 +119,4 @@ def is_cached_function(thing: object) -> bool:
     return type(thing) is type(_SAMPLE)
 
 
-_SAMPLE = core.cached_function(core.Cache("", None, ()), object)
+_SAMPLE = core.cached_function(core.Cache("", None, ()), object, None, False)

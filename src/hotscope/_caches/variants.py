@@ -67,6 +67,8 @@ class _Variant(core.Gate):
         self.externals_outside = external_values()
         # The externals that the compiler had not changed when the first trace began.
         self.left_alone: set[object] = set()
+        # Tracked getters' answers that held inside the compiler, and have yet to be asked outside.
+        self.unconfirmed: dict[Any, object] = {}
         function = dispatcher.function
 
         # A fresh function each time, since compilers cache by function.
@@ -99,6 +101,17 @@ class _Variant(core.Gate):
                 return target(*args, **kwargs)
         finally:
             self.idle_recordings.pop(recording, None)
+            if self.unconfirmed:
+                self._confirm_outside()
+
+    def _confirm_outside(self) -> None:
+        answers, self.unconfirmed = self.unconfirmed, {}
+        key = core.selection_of(tuple(answers)).key_of(tuple(answers.values()))
+        if (flaw := confirm(self.dispatcher.cache, key)) is None:
+            self.left_alone |= answers.keys()
+        else:
+            self._retire()
+            self.dispatcher.cache.set_reason(not_cached(flaw))
 
     def learn_of_compiler(self, whole_call: core.Recording) -> None:
         """See what it has changed, at the start of the first trace."""
@@ -117,8 +130,13 @@ class _Variant(core.Gate):
         def was_outer_value(external: Any, value: object) -> bool:
             if external in read_beforehand:
                 return True
-            return external in self.left_alone and external._confirm(value)
+            if external not in core.externals and self.state is _State.PRIVATE and is_whole_call:
+                self.unconfirmed[external] = value
+            elif external not in self.left_alone:
+                return False
+            return bool(external._confirm(value))
 
+        is_whole_call = recording is self.first_flight.recording
         catch_up(recording)
         old = self.entry
         effects = tuple(dict.fromkeys((*(old.effects if old else ()), *recording.effects())))
@@ -216,7 +234,7 @@ class Dispatcher:
     def count_trace(self, variant: _Variant) -> None:
         """A call that found its variant was counted as a hit. One call may trace several times."""
         if variant.state is not _State.PRIVATE and self.cache.hits != self.hits_at_last_trace:
-            self.cache.recount_as_miss(_RETRACED)
+            self.cache.recount(_RETRACED, 1)
 
     @functools.cached_property
     def sample(self) -> Callable[..., Any]:

@@ -1,1 +1,1 @@
-from ._state.config import _Option
+from ._state.config import Config, _Option

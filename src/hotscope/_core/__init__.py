@@ -26,5 +26,7 @@ else:
                 ) from error
     if backend == "pure":
         from .pure import core
+
+        _ = core.shared.sets  # A finalizer may set a variable at shutdown, when imports fail.
     # The native core outlives a re-import of the package, and must not call the old modules.
     vars(core.shared).pop("hooks", None)

@@ -42,6 +42,8 @@ class Var(core.Variable["T"]):
         propagate: Whether snapshots carry the variable to other threads and processes.
         owner: What its bindings belong to. With `"context"` they follow `contextvars`, so that
             each asyncio task has its own.
+        set_globally: Where no boundary is in force, `set` acts as `set_default`, and `reset`
+            restores the declared default.
 
     Raises:
         ValueError: Another module has declared `name`, or it is of another kind or owner. Or
@@ -97,9 +99,12 @@ class Var(core.Variable["T"]):
         key: "Callable[[T], object] | None" = None,
         propagate: bool = True,
         owner: "Owner" = "thread",
+        set_globally: bool = False,
     ) -> "Var[T]":
         module = _calling_module()
-        return plan_declaration(cls, module, name, default, validate, key, propagate, owner)()
+        return plan_declaration(
+            cls, module, name, default, validate, key, propagate, owner, set_globally=set_globally
+        )()
 
     def set_default(self, value: "T | Unset") -> "T | Unset":
         """Set the value beneath every scope, on all threads, and return the previous one.
@@ -110,6 +115,23 @@ class Var(core.Variable["T"]):
         self._refuse_if_reserved()
         previous: T | Unset = self._put_default(self._accept_default(value))
         return previous
+
+    @staticmethod
+    def _assign(values: "dict[Any, Any]") -> None:
+        """Set each variable to its checked value, or reset it if that is UNSET. All or none."""
+        defaults = {
+            variable: variable._declared_default if value is UNSET else value
+            for variable, value in values.items()
+            if variable._sets_globally and not _has_boundary(variable)
+        }
+        for variable, value in defaults.items():
+            if variable._needs_key:
+                core.require_key(variable, value, False)
+        core.assign_all({v: value for v, value in values.items() if v not in defaults})
+        for variable, value in defaults.items():
+            flaw = f"it set or reset {variable.name} for the process"
+            shared.recordings.spoil_all(core.audience(), flaw)
+            variable._put_default(value)
 
     def _accept_default(self, value: object) -> object:
         value = self._accept(value, self._validate, self._convert)
@@ -173,7 +195,7 @@ class Var(core.Variable["T"]):
         self._read()
         self._default_source._read()
 
-    def __bool__(self) -> "NoReturn":
+    def __bool__(self) -> bool:
         raise TypeError(f"the variable {self.name!r} has no truth value; read it with .get()")
 
     if not TYPE_CHECKING:
@@ -193,6 +215,8 @@ class Var(core.Variable["T"]):
 class Flag(core.FlagVariable, Var[bool]):
     """A variable that takes only `True` and `False`. `scope()` binds it to `True`.
 
+    `if flag:` reads it.
+
     Arguments and errors are as for `Var`. Any other value is a `TypeError`.
     """
 
@@ -210,9 +234,12 @@ class Flag(core.FlagVariable, Var[bool]):
         key: "Callable[[bool], object] | None" = None,
         propagate: bool = True,
         owner: "Owner" = "thread",
+        set_globally: bool = False,
     ) -> "Flag":
         module = _calling_module()
-        return plan_declaration(cls, module, name, default, validate, key, propagate, owner)()
+        return plan_declaration(
+            cls, module, name, default, validate, key, propagate, owner, set_globally=set_globally
+        )()
 
     def _accept(self, value: "Any", validate: "Check", convert: "Check" = None) -> "Any":
         if value is not True and value is not False:
@@ -240,9 +267,12 @@ class Stack(core.StackVariable["T"], Var["tuple[T, ...]"]):
         key: "Callable[[T], object] | None" = None,
         propagate: bool = True,
         owner: "Owner" = "thread",
+        set_globally: bool = False,
     ) -> "Stack[T]":
         module = _calling_module()
-        return plan_declaration(cls, module, name, default, validate, key, propagate, owner)()
+        return plan_declaration(
+            cls, module, name, default, validate, key, propagate, owner, set_globally=set_globally
+        )()
 
     def _accept(self, value: "Any", validate: "Check", convert: "Check" = None) -> "Any":
         if isinstance(value, (str, bytes)) or not hasattr(value, "__iter__"):
@@ -266,6 +296,12 @@ core.own_methods(Flag, "get", "scope", "set")
 core.own_methods(Stack, "get", "scope", "set", "push", "top")
 
 
+def _has_boundary(variable: "Var[Any]") -> bool:
+    return core.has_boundary_on_thread(variable) or (
+        variable.owner == "context" and shared.context_edits.has_boundary_in_context(variable)
+    )
+
+
 def _calling_module() -> str:
     frame = sys._getframe(1).f_back
     return str(frame.f_globals.get("__name__", "__main__")) if frame else "__main__"
@@ -281,6 +317,7 @@ def plan_declaration(
     propagate: bool,
     owner: str,
     *,
+    set_globally: bool = False,
     stand_in: bool = False,
     convert: "Check" = None,
 ) -> "Callable[[], V]":
@@ -289,8 +326,9 @@ def plan_declaration(
     for role, function in (("validate", validate), ("key", key), ("convert", convert)):
         if function is not None and not callable(function):
             raise TypeError(f"{role} of {name!r} must be callable or None, not {function!r}")
-    if not isinstance(propagate, bool):
-        raise TypeError(f"propagate of {name!r} must be True or False, not {propagate!r}")
+    for role, choice in (("propagate", propagate), ("set_globally", set_globally)):
+        if not isinstance(choice, bool):
+            raise TypeError(f"{role} of {name!r} must be True or False, not {choice!r}")
     check_owner(name, owner, propagate)
 
     def is_ours_to_configure(declared: "V") -> bool:
@@ -316,7 +354,7 @@ def plan_declaration(
     def configure(variable: "V") -> None:
         variable._module = module
         variable._is_ours = module.startswith(f"{PACKAGE}.")
-        variable._is_stand_in = stand_in
+        variable._is_stand_in, variable._sets_globally = stand_in, set_globally
         variable._declared_default = stored_default
         variable._default_set_in = variable._pickled_default = variable._env = None
         variable._default_place, variable._help = 0, ""
@@ -330,6 +368,8 @@ def plan_declaration(
         variable._replace_default(stored_default)
 
     def declare() -> "V":
+        if set_globally:
+            _ = shared.recordings  # A finalizer may set it at shutdown, when imports fail.
         if owner == "context":
             shared.context_edits.prepare_contexts()
         if name not in core.registry:

@@ -52,7 +52,13 @@ def _as_written(cls: Any) -> Mapping[str, Any]:
         written: Mapping[str, Any] = vars(cls).get("__annotations__", {})
         return written
     # It runs late, when an option such as `float` may have hidden the type that it names.
-    visible = {name: value for name, value in vars(cls).items() if not hasattr(builtins, name)}
+    visible = {
+        name: value
+        for name, value in vars(cls).items()
+        if not (hasattr(builtins, name) or name in annotate.__globals__)
+        or isinstance(value, type)
+        or hasattr(value, "__args__")
+    }
     cells = dict(zip(annotate.__code__.co_freevars, annotate.__closure__ or (), strict=True))
     if "__classdict__" in cells:
         cells["__classdict__"] = types.CellType(visible)

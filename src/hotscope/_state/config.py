@@ -85,8 +85,12 @@ def option(
     return _Option(default, env, convert, validate, key, help)
 
 
+class _WithDict(core.ConfigBase):
+    pass
+
+
 @exported
-class Config(core.ConfigBase):
+class Config(_WithDict):
     """The base of a class whose annotated attributes are options, each a `Var`.
 
         class Options(hotscope.Config, name="mylib"):
@@ -99,6 +103,7 @@ class Config(core.ConfigBase):
         name: The variables are named `<name>.<option>`.
         propagate: Whether snapshots carry them.
         owner: What their bindings belong to, as for `Var`.
+        set_globally: Whether an assignment outside any scope is for the process, as for `Var`.
 
     Raises:
         ValueError: A default or an environment variable is bad, or a name is taken.
@@ -113,6 +118,7 @@ class Config(core.ConfigBase):
         name: str | None = None,
         propagate: bool = True,
         owner: Literal["thread", "context"] = "thread",
+        set_globally: bool = False,
         **others: Any,
     ) -> None:
         for base in cls.__mro__[1:]:
@@ -129,7 +135,9 @@ class Config(core.ConfigBase):
                 raise TypeError(f"the option {cls.__qualname__}.{attribute} needs an annotation")
         super().__init_subclass__(**others)
         if annotations or name is not None:
-            _declare(cls, name, propagate, owner, annotations)
+            _declare(
+                cls, name, annotations, propagate=propagate, owner=owner, set_globally=set_globally
+            )
 
     def __init__(self) -> None:
         options_of(type(self))
@@ -140,11 +148,11 @@ class Config(core.ConfigBase):
         An unknown option is a `TypeError`, and a bad value raises as in `Var.scope`.
         """
         named = _by_variable(self, values)
-        core.assign_all({variable: variable._check(value) for variable, value in named.items()})
+        Var._assign({variable: variable._check(value) for variable, value in named.items()})
 
     def reset(self) -> None:
         """Reset every option, as `Var.reset` does."""
-        core.assign_all(dict.fromkeys(options_of(type(self)).variables.values(), UNSET))
+        Var._assign(dict.fromkeys(options_of(type(self)).variables.values(), UNSET))
 
     def set_defaults(self, /, **values: Any) -> dict[str, Any]:
         """Set these options' defaults on all threads, all or none, and return the previous ones.
@@ -173,6 +181,17 @@ class Config(core.ConfigBase):
 
     # Hidden from type checkers, so that they refuse an attribute that is no option.
     if not TYPE_CHECKING:
+
+        @property
+        def __dict__(self) -> dict[str, Any]:
+            """`mock.patch.object` puts back a value that it finds here, and else uses `del`."""
+            own = vars(_WithDict)["__dict__"].__get__(self)
+            for name, variable in self.variables.items():
+                if variable._sets_globally:
+                    own[name] = variable._peek()
+                    if own[name] is UNSET:
+                        del own[name]
+            return own
 
         def __setattr__(self, name: str, value: object) -> None:
             _require_settable(self, name)
@@ -232,16 +251,14 @@ def _declaring_frame() -> FrameType:
     return frame
 
 
-def _declare(
-    cls: type, name: object, propagate: bool, owner: str, annotations: dict[str, Any]
-) -> None:
+def _declare(cls: type, name: object, annotations: dict[str, Any], **arguments: Any) -> None:
     """Check every option first, so that a bad one leaves none declared."""
     if type(name) is not str or not name:
         raise TypeError(
             f"{cls.__qualname__} needs a name for its variables, as in "
             f'`class {cls.__name__}(hotscope.Config, name="mylib")`, not {name!r}'
         )
-    check_owner(name, owner, propagate)
+    check_owner(name, arguments["owner"], arguments["propagate"])
     plans, specs = {}, {}
     for attribute, kind in annotations.items():
         if attribute in _RESERVED:
@@ -256,9 +273,7 @@ def _declare(
         if isinstance(given, dataclasses.Field):
             raise TypeError(f"{name}.{attribute} is a dataclass's field; use hotscope.option()")
         spec = given if isinstance(given, _Option) else _Option(given)
-        plans[attribute] = _plan(
-            cls.__module__, f"{name}.{attribute}", kind, spec, propagate, owner
-        )
+        plans[attribute] = _plan(cls.__module__, f"{name}.{attribute}", kind, spec, arguments)
         specs[attribute] = spec
     check_room(name, sum(f"{name}.{attribute}" not in core.registry for attribute in plans))
 
@@ -271,7 +286,7 @@ def _declare(
 
 
 def _plan(
-    module: str, name: str, kind: Any, spec: _Option, propagate: bool, owner: str
+    module: str, name: str, kind: Any, spec: _Option, arguments: dict[str, Any]
 ) -> Callable[[], Var[Any]]:
     choices, validate = choices_of(name, kind), spec.validate
     if choices is not None and (validate is None or callable(validate)):
@@ -279,7 +294,7 @@ def _plan(
 
     def plan(default: object) -> Callable[[], Var[Any]]:
         return plan_declaration(
-            Var, module, name, default, validate, spec.key, propagate, owner, convert=spec.convert
+            Var, module, name, default, validate, spec.key, convert=spec.convert, **arguments
         )
 
     declare = plan(spec.default)

@@ -76,8 +76,14 @@ def audience():
     return members_of(current_audience(hs_thread_for_reading()))
 
 
-def is_recording():
+cdef object ask_if_recording(_home, PyObject **_args, Py_ssize_t _nargs):
     return is_recorded(hs_thread_for_reading())
+
+
+# Each call of a tracked getter asks, so this takes the interpreter's fastest route.
+is_recording = new_function(
+    <hs_fastcall>ask_if_recording, None, f"{shared.PACKAGE}._core._native", "is_recording", ""
+)
 
 
 def is_observed():

@@ -75,9 +75,9 @@ cdef class Cache:
     def set_reason(self, reason, /):
         self.note_reason(reason)
 
-    def recount_as_miss(self, str reason not None, /):
+    def recount(self, str reason not None, uint64_t hits, /):
         with cython.critical_section(self):
-            self.hits -= self.hits != 0
+            self.hits -= min(self.hits, hits)
             self.misses += 1
         self.note_reason(reason)
 
@@ -92,10 +92,12 @@ cdef class Cache:
     def store(self, CacheEntry entry not None, /):
         if entry.key is None or entry.leaf.node.link.label or entry.leaf.node.link.parent != NULL:
             raise ValueError("an entry comes from new_entry(), and is stored once")
-        self.add(entry, &NO_ARGUMENTS)
+        self.add(entry, NO_ARGUMENTS.hash)
 
     def remove(self, CacheEntry entry not None, /):
-        self.discard(entry, &NO_ARGUMENTS)
+        with cython.critical_section(self):
+            if hs_index_has_lock_held(&entry.leaf):
+                hs_index_remove_lock_held(&self.index, &entry.leaf)  # The caller still holds it.
 
     cdef inline CacheEntry find_hit(self, Call *call):
         cdef hs_thread *thread = hs_thread_for_reading()
@@ -260,7 +262,7 @@ cdef class Cache:
         key = None if entry is None else key_in_force(entry.selection)
         if key is None:
             return NO_ENTRY
-        if are_trivial(key._values) and are_trivial(entry.key._values):
+        if not entry.selection.is_polled and are_trivial(key._values + entry.key._values):
             return entry.key, key
         return shared.reasons.Change(entry.key, key)
 
@@ -282,7 +284,8 @@ cdef class Cache:
             selection = selection_of(tuple([(<Read>items[i]).source for i in range(count)]))
             with cython.critical_section(self):
                 released = self.last_selection
-                self.last_selection = selection
+                # A polled source may hold a getter's arguments, which must go with their entries.
+                self.last_selection = None if selection.is_polled else selection
             del released
         # Entries that were made in one context share its key.
         if selection.memo is not None:
@@ -292,36 +295,23 @@ cdef class Cache:
         effects = () if recording.effects_seen is None else recording.effects()
         return entry_for(arguments, selection, key, result, effects)
 
-    cdef inline int add(self, CacheEntry entry, Call *call) except -1:
+    cdef inline CacheEntry add(self, CacheEntry entry, Py_hash_t call_hash):
+        """Returns the entry that it has displaced, or None."""
         cdef CacheEntry twin, evicted = None
         with cython.critical_section(self):
-            twin = entry_at(hs_index_first_twin_lock_held(&self.index, call.hash, &entry.leaf))
+            twin = entry_at(hs_index_first_twin_lock_held(&self.index, call_hash, &entry.leaf))
         while twin is not None:
-            if is_same_call(twin.arguments, call) and keys_equal(twin.key, entry.key):
-                self.discard(twin, call)
+            if are_same(twin.arguments, entry.arguments) and keys_equal(twin.key, entry.key):
+                self.remove(twin)
                 break
             twin = self.next_twin(twin)
         with cython.critical_section(self):
-            hs_index_add_lock_held(&self.index, call.hash, &entry.leaf)
+            hs_index_add_lock_held(&self.index, call_hash, &entry.leaf)
             HS_ADD(self.stores, 1)
             if 0 <= self.limit < self.index.size:
                 victim = hs_index_victim_lock_held(&self.index)
                 evicted = <CacheEntry>hs_index_remove_lock_held(&self.index, victim)
-        del evicted
-        return 0
-
-    cdef int discard(self, CacheEntry entry, Call *call) except -1:
-        cdef hs_leaf *leaf = NULL
-        with cython.critical_section(self):
-            # Seeking it shows that it is in this cache and no other.
-            if hs_index_has_lock_held(&entry.leaf):
-                leaf = hs_index_first_twin_lock_held(&self.index, call.hash, &entry.leaf)
-            while leaf != NULL and leaf != &entry.leaf:
-                leaf = hs_index_next_twin_lock_held(leaf)
-            if leaf == NULL:
-                return 0
-            hs_index_remove_lock_held(&self.index, leaf)
-        return 0
+        return twin if evicted is None else evicted
 
 
 cdef Py_ssize_t modules_without_logging = -1  # how many there were at the last look; 0 once it came

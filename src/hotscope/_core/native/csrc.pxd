@@ -19,6 +19,7 @@ cdef extern from "store/store.h":
     int hs_init(object unset) except -1
     bint hs_is_finalizing()
     bint hs_is_callers(object)
+    bint hs_refers_to(object reference, object thing)
     int hs_enter_recursion(const char *where) except -1
     void hs_leave_recursion()
     int hs_pause_gc()
@@ -43,6 +44,7 @@ cdef extern from "store/store.h":
         bint is_context_owned
         bint has_key_function
         bint needs_key
+        bint sets_globally
 
     uint64_t hs_defaults_version
     void hs_var_init(hs_var *var, object, int chain)
@@ -68,6 +70,7 @@ cdef extern from "store/store.h":
         HS_PUSH
         HS_NOTHING
         HS_FLOOR
+        HS_TEST_FLOOR
         HS_GROUP
         HS_SNAPSHOT
         HS_LISTEN
@@ -134,7 +137,9 @@ cdef extern from "store/store.h":
     bint hs_is_abandoned(hs_ticket *ticket)
     bint hs_abandon(hs_thread *thread, hs_ticket **handle)
     int hs_discard(hs_thread *thread, hs_ticket **handle) except -1
-    int hs_layer_resume(hs_thread *thread, hs_entries *layer, hs_ticket **floor) except -1
+    int hs_layer_resume(
+        hs_thread *thread, hs_entries *layer, hs_ticket **floor, hs_action kind
+    ) except -1
     int hs_layer_suspend(hs_thread *thread, hs_entries *layer, hs_ticket **floor) except -1
     int hs_layer_traverse(hs_entries *layer, visitproc visit, void *arg)
     void hs_layer_free(hs_entries *layer)
@@ -146,6 +151,7 @@ cdef extern from "store/store.h":
 
     ctypedef struct hs_set_place:
         Py_ssize_t end
+        bint has_boundary
 
     hs_set_place hs_place_of_set(hs_thread *thread, hs_var *var)
     int hs_assign(hs_thread *thread, hs_assignment *assignments, Py_ssize_t count) except -1
@@ -220,6 +226,7 @@ cdef extern from "glue/reader.h":
 
     hs_fastcall hs_get_slowly
     object hs_get(object variable, PyObject **args, Py_ssize_t nargs)
+    int hs_read_flag(object flag) except -1
     object hs_call_reader(object home, PyObject **args, Py_ssize_t nargs)
     object hs_new_function(
         hs_fastcall function, object target, object module, const char *name, const char *doc

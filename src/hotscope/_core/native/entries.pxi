@@ -169,7 +169,12 @@ cdef bint has_tokens_in_force(Selection selection, Key key) except -1:
         return False
     try:
         for i in range(len(key._tokens)):
-            token = selection.value_of(i, False)
+            if selection.asks[i] is None:
+                token = selection.value_of(i, False)
+            else:
+                token = selection.asks[i]()
+                if token is not key._tokens[i] and type(token) not in (float, int, str):
+                    token = selection.sources[i]._answer(token)
             if key._functions and key._functions[i] is not None and token is not unset:
                 token = call_guarded(key._functions[i], token)
             if token is not key._tokens[i]:

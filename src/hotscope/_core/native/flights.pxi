@@ -16,6 +16,7 @@ cdef class Flight:
     cdef list wakers
     cdef object cache
     cdef object arguments
+    cdef object handle  # of the first argument, in a weak cache
     cdef object reason
     cdef readonly Recording recording
     cdef readonly unsigned long thread

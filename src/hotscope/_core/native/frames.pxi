@@ -14,6 +14,7 @@ cdef class ContextEntry:
     cdef object value  # that binding's; else the steps
     cdef readonly bint is_set
     cdef public bint is_floor
+    cdef public bint is_test
     cdef readonly bint is_abandoned
     cdef public bint closed
     cdef public uint32_t origin

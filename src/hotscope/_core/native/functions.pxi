@@ -3,6 +3,7 @@ cdef extern from "Python.h":
     int PyObject_GenericSetDict(object instance, object value, void *context) except -1
     object PyObject_GenericGetDict(object instance, void *context)
     object PyMethod_New(object function, object instance)
+    object PyObject_Vectorcall(object function, PyObject **args, size_t nargsf, PyObject *kwnames)
     Py_ssize_t PySequence_Fast_GET_SIZE(object sequence)
     PyObject *PySequence_Fast_GET_ITEM(object sequence, Py_ssize_t index)
 
@@ -19,15 +20,21 @@ cdef class CachedFunction:
     cdef vectorcallfunc vectorcall
     cdef Cache cache
     cdef object function
+    cdef bint calls_if_unhashable
+    cdef object handles
+    cdef dict handles_by_address
     cdef dict __dict__
     cdef object __weakref__
 
-    def __cinit__(self, Cache cache not None, function):
+    def __cinit__(self, Cache cache not None, function, handles, bint calls_if_unhashable):
+        self.handles = handles
+        self.handles_by_address = None if handles is None else handles.by_address
+        self.calls_if_unhashable = calls_if_unhashable
         self.vectorcall = <vectorcallfunc>hs_call_cached
         self.cache = cache
         self.function = function
 
-    def __init__(self, cache, function):
+    def __init__(self, cache, function, handles, calls_if_unhashable):
         pass
 
     def __dealloc__(self):
@@ -58,34 +65,75 @@ cdef class CachedFunction:
         return self
 
 
-def cached_function(cache, function, /):
-    return CachedFunction(cache, function)
+def cached_function(cache, function, handles, calls_if_unhashable, /):
+    return CachedFunction(cache, function, handles, calls_if_unhashable)
 
 
 cdef object begin_call(
     CachedFunction cached, PyObject **args, size_t nargsf, PyObject *kwnames, PyObject **function
 ):
     cdef Call call
-    cdef bint may_be_nan = False
     fill_call(&call, args, nargsf, kwnames)
-    call.hash = hs_plain_hash(<object>args[0]) if call.count == 1 else -1
+    if cached.handles is not None:
+        return begin_weak_call(cached, &call, args, function)
+    return look_up(cached, &call, args, function)
+
+
+cdef object begin_weak_call(
+    CachedFunction cached, Call *call, PyObject **args, PyObject **function
+):
+    cdef PyObject *few[8]
+    cdef Py_ssize_t i, positional = positional_count(call)
+    first = <object>args[0] if positional else None
+    handle = hs_dict_get(cached.handles_by_address, <size_t><PyObject *>first)
+    if handle is None or not hs_refers_to(handle, first):
+        handle = cached.handles.handle_of((first,) if positional else ())
+    call.values = &few[0]
+    if call.count > 8:
+        call.values = <PyObject **>PyMem_Malloc(call.count * sizeof(PyObject *))
+        if call.values == NULL:
+            raise MemoryError
+    try:
+        for i in range(call.count):
+            call.values[i] = args[i] if i else <PyObject *>handle
+        return look_up(cached, call, args, function)
+    finally:
+        if call.count > 8:
+            PyMem_Free(call.values)
+
+
+cdef inline Py_ssize_t positional_count(Call *call) noexcept:
+    return call.count - (0 if call.names == NULL else len(<tuple>call.names))
+
+
+cdef inline object look_up(CachedFunction cached, Call *call, PyObject **args, PyObject **function):
+    cdef bint may_be_nan = False
+    call.hash = hs_plain_hash(<object>call.values[0]) if call.count == 1 else -1
     if call.hash != -1:
         call.hash = hs_finish_hash(hs_mix(1, call.hash))
-    else:
-        call.hash = hash_of_arguments(cached.cache, &call, &may_be_nan)
+    elif not hash_arguments(cached, call, &may_be_nan):
+        for dependency in cached.cache.dependencies:
+            dependency._depend()
+        return PyObject_Vectorcall(cached.function, args, positional_count(call), call.names)
     cdef uint64_t stores_seen = HS_LOAD(cached.cache.stores)
-    entry = cached.cache.find_hit(&call)
+    entry = cached.cache.find_hit(call)
     if entry is not None:
         return entry.result
-    return begin_miss(cached, &call, may_be_nan, stores_seen, function)
+    return begin_miss(cached, call, may_be_nan, stores_seen, function)
 
 
-cdef Py_hash_t hash_of_arguments(Cache cache, Call *call, bint *may_be_nan) except -1:
+cdef bint hash_arguments(CachedFunction cached, Call *call, bint *may_be_nan) except -1:
+    """Returns False if the function must be called with no cache."""
     try:
-        return hash_of_call(call, may_be_nan)
+        call.hash = hash_of_call(call, may_be_nan)
+        return True
     except TypeError as error:
-        values = [<object>call.values[i] for i in range(call.count)]
-        raise shared.reasons.unhashable_argument_error(cache.name, values, error) from error
+        if not cached.calls_if_unhashable:
+            values = [<object>call.values[i] for i in range(call.count)]
+            name = cached.cache.name
+            raise shared.reasons.unhashable_argument_error(name, values, error) from error
+    cached.cache.recount(shared.UNHASHABLE_ARGUMENT, 0)
+    return False
 
 
 cdef object begin_miss(
@@ -95,13 +143,15 @@ cdef object begin_miss(
     cdef CacheEntry entry = None
     cdef Py_hash_t first_hash = call.hash
     if may_be_nan:
-        call.hash = hash_of_arguments(cache, call, NULL)
+        call.hash = hash_of_call(call, NULL)
         entry = None if call.hash == first_hash else cache.find_hit(call)
         if entry is not None:
             return entry.result
 
     cdef Flight flight = Flight.__new__(Flight)
     flight.cache = cache
+    if cached.handles is not None:
+        flight.handle = <object>call.values[0]
     flight.link.label = call.hash
     try:
         entry = cache.claim_call(flight, call, stores_seen)
@@ -112,7 +162,7 @@ cdef object begin_miss(
                 for dependency in cache.dependencies:
                     dependency._depend()
     except BaseException:
-        end_call(flight, NULL, 0, NULL, NULL)
+        end_call(flight, NULL)
         raise
     if entry is not None:
         cache.finish(flight)
@@ -121,20 +171,15 @@ cdef object begin_miss(
     return flight
 
 
-cdef int end_call(
-    Flight flight, PyObject **args, size_t nargsf, PyObject *kwnames, PyObject *result
-) except -1:
+cdef int end_call(Flight flight, PyObject *result) except -1:
     cdef Recording recording = flight.recording
-    cdef Call call
     try:
         end_listening(recording, &flight.ticket)
         if recording.is_running:
             finish_recording(recording)
             try:
                 if result != NULL:
-                    fill_call(&call, args, nargsf, kwnames)
-                    call.hash = flight.link.label
-                    store_result(flight, &call, <object>result)
+                    store_result(flight, <object>result)
             finally:
                 recording.forget()
     finally:
@@ -142,7 +187,7 @@ cdef int end_call(
     return 0
 
 
-cdef inline int store_result(Flight flight, Call *call, result) except -1:
+cdef inline int store_result(Flight flight, result) except -1:
     cdef Cache cache = <Cache>flight.cache
     cdef CacheEntry entry = None
     flaw = flight.recording.flaw if flight.recording.is_spoiled() else None
@@ -156,7 +201,10 @@ cdef inline int store_result(Flight flight, Call *call, result) except -1:
         return cache.note_reason(shared.reasons.not_cached(flaw))
     if flight.reason is not NO_ENTRY and type(flight.reason) is not tuple:
         flight.reason.note_stored(entry.key)
-    return cache.add(entry, call)
+    displaced = cache.add(entry, flight.link.label)
+    if flight.handle is not None:
+        flight.handle.table.note_stored(flight.handle, entry, [displaced])
+    return 0
 
 
 cdef Py_ssize_t budget_after(value, Py_ssize_t budget) noexcept:
@@ -205,4 +253,4 @@ cdef enable_vectorcall(CachedFunction sample):
 
 hs_begin_call = <hs_call_beginner>begin_call
 hs_end_call = <hs_call_ender>end_call
-enable_vectorcall(CachedFunction(Cache("", None, ()), None))
+enable_vectorcall(CachedFunction(Cache("", None, ()), None, None, False))

@@ -13,7 +13,7 @@ cdef enum:
     FEW_VARIABLES = 8
 
 cdef uint64_t last_key_serial = 0
-# Weak references to the selections that caches share, by their sources.
+# Weak references to the selections that caches share, by the addresses of their sources.
 cdef dict shared_selections = {}
 
 
@@ -72,6 +72,8 @@ cdef class Selection:
     cdef bint is_few_variables
     cdef readonly bint is_polled
     cdef type key_class
+    cdef tuple addresses
+    cdef tuple asks  # the `_ask` of each source, or None
     # These two hold while `version` is key_functions_version.
     cdef tuple functions
     cdef tuple recent  # weak references to the last keys made
@@ -96,14 +98,16 @@ cdef class Selection:
             self.is_few_variables &= self.vars[i] != NULL
             self.is_polled |= bool(source._is_polled)
             watched += source._watched
+        if self.is_polled:
+            self.asks = tuple([getattr(source, "_ask", None) for source in sources])
         self.memo = None if self.is_polled else Memo(tuple(watched))
 
     def __dealloc__(self):
         PyMem_Free(self.vars)
-        if self.membership is None and self.sources is not None:
-            reference = hs_dict_get(shared_selections, self.sources)
+        if self.addresses is not None:
+            reference = hs_dict_get(shared_selections, self.addresses)
             if reference is not None and hs_referent(reference) is None:
-                shared_selections.pop(self.sources, None)
+                shared_selections.pop(self.addresses, None)
 
     def __init__(self, sources, membership=None):
         pass
@@ -303,11 +307,13 @@ cdef Py_hash_t hash_in_force(source) except -1:
 cpdef Selection selection_of(tuple sources):
     if sources is None:
         raise TypeError("expected a tuple of sources")
-    reference = hs_dict_get(shared_selections, sources)
+    addresses = tuple([<size_t><PyObject *>source for source in sources])
+    reference = hs_dict_get(shared_selections, addresses)
     selection = None if reference is None else hs_referent(reference)
     if selection is None:
         selection = Selection(sources)
-        shared_selections[sources] = PyWeakref_NewRef(selection, None)
+        (<Selection>selection).addresses = addresses
+        shared_selections[addresses] = PyWeakref_NewRef(selection, None)
     return <Selection>selection
 
 

@@ -5,6 +5,7 @@ cdef class Layer:
     cdef hs_ticket *floor
     cdef Scope scope
     cdef bint running
+    cdef public bint is_test
     cdef bint leaves_context_alone
     cdef tuple context_entries  # the collector could empty a list before __dealloc__ closes them
     cdef ContextEntry context_floor
@@ -76,7 +77,7 @@ cdef class Layer:
     def unpark(self):
         self.claim()
         try:
-            hs_layer_resume(hs_thread_for_opening(), &self.entries, NULL)
+            hs_layer_resume(hs_thread_for_opening(), &self.entries, NULL, HS_FLOOR)
         finally:
             self.running = False
 
@@ -92,7 +93,8 @@ cdef class Layer:
     cdef inline int resume(self) except -1:
         self.claim()
         try:
-            hs_layer_resume(hs_thread_for_opening(), &self.entries, &self.floor)
+            kind = HS_TEST_FLOOR if self.is_test else HS_FLOOR
+            hs_layer_resume(hs_thread_for_opening(), &self.entries, &self.floor, kind)
         except BaseException:
             self.running = False
             raise
@@ -110,6 +112,7 @@ cdef class Layer:
             if self.context_floor is None:
                 self.context_floor = new_context_entry(())
                 self.context_floor.is_floor = True
+                self.context_floor.is_test = self.is_test
             lay_in_context(self.context_floor, self.context_entries)
         elif self.context_entries:
             lay_in_context(None, self.context_entries)

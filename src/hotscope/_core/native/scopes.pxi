@@ -224,8 +224,10 @@ cdef bint check_opener(hs_thread *thread) except -1:
     """
     cdef hs_entry *entry = &thread.entries.items[thread.tracking.listener - 1]
     while entry.action != HS_RECORD:
-        if entry.action == HS_SNAPSHOT or entry.outer.listener == 0:
+        if entry.outer.listener == 0:
             return False
+        if entry.action == HS_SNAPSHOT and (entry - 1).action == HS_FLOOR:
+            return False  # An isolated task takes its scopes along when it pauses.
         entry = &thread.entries.items[entry.outer.listener - 1]
     cdef Recording nearest = <Recording>entry.value
     if nearest.is_interleaved or nearest.context is not current_context():

@@ -36,6 +36,11 @@ cdef inline int assign_one(StoredVariable variable, PyObject *value) except -1:
     return assign(&assignment, 1)
 
 
+def has_boundary_on_thread(variable, /):
+    cdef hs_var *var = &active_variable(variable).var
+    return hs_place_of_set(hs_thread_for_reading(), var).has_boundary
+
+
 def assign_all(dict values not None, /):
     cdef list pairs = [pair for pair in values.items() if not belongs_to_contexts(pair[0])]
     if len(pairs) < len(values):

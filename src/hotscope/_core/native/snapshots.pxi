@@ -1,6 +1,3 @@
-cdef extern from "Python.h":
-    object PyObject_Vectorcall(object function, PyObject **args, size_t nargsf, PyObject *kwnames)
-
 @cython.final
 @cython.no_gc_clear
 cdef class Snapshot(StoredSnapshot):

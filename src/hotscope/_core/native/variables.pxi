@@ -77,6 +77,14 @@ cdef class Variable(StoredVariable):
         self.var.needs_key = needs_key
 
     @property
+    def _sets_globally(self):
+        return self.var.sets_globally
+
+    @_sets_globally.setter
+    def _sets_globally(self, bint sets_globally):
+        self.var.sets_globally = sets_globally
+
+    @property
     def owner(self):
         """What the bindings belong to: "thread" or "context"."""
         return "context" if self.var.is_context_owned else "thread"
@@ -145,23 +153,31 @@ cdef class Variable(StoredVariable):
         """Change the value in force here, until the innermost boundary ends.
 
         That is a scope of this variable or of its `Config`, an entered snapshot, or an isolated
-        generator, task or greenlet. With none, it lasts as long as its owner. A value that `scope`
-        would refuse raises as it does there, and changes nothing.
+        generator, task or greenlet. With none, it lasts as long as its owner, or under
+        `set_globally` acts as `set_default`. A value that `scope` would refuse raises as it does
+        there, and changes nothing.
         """
         if self._is_ours:
             raise shared.not_settable_error(self.name)
         if needs_check(self, value):
             value = checked(self, value)
+        if self.var.sets_globally:
+            return self._assign({self: value})
         assign_one(self, <PyObject *>value)
 
     def reset(self):
         """Undo what `set` has done since the innermost boundary began, if anything."""
         if self._is_ours:
             raise shared.not_settable_error(self.name)
+        if self.var.sets_globally:
+            return self._assign({self: unset})
         assign_one(self, NULL)
 
 
 cdef class FlagVariable(Variable):
+    def __bool__(self):
+        return hs_read_flag(self)
+
     def scope(self, value=True):
         """Return a scope, or decorator, that binds this flag to `value`."""
         if self._checked or (value is not True and value is not False):

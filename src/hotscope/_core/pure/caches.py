@@ -12,6 +12,7 @@ from ..shared.locks import RenewedLock
 from .audiences import is_recording
 from .entries import NO_ARGUMENTS, CacheEntry, Call, holds
 from .flights import Flight, mark_finished, may_finish
+from .frames import watch_collections
 from .index import Index
 from .keys import key_in_force
 
@@ -55,6 +56,7 @@ class Cache:
         maxsize: int | None,
         dependencies: tuple[Any, ...],
     ) -> None:
+        watch_collections()  # before a finalizer can miss
         self.name = name
         self.hits = self.misses = 0
         self._maxsize = maxsize
@@ -88,9 +90,9 @@ class Cache:
         if self.log_levels.get(_DEBUG) is not False and "logging" in sys.modules:
             shared.reasons.log_miss(self)
 
-    def recount_as_miss(self, reason: str, /) -> None:
-        """Say that a call which was counted as a hit had to trace after all."""
-        self.hits = max(self.hits - 1, 0)
+    def recount(self, reason: str, hits: int, /) -> None:
+        """Count a miss that `claim` did not, in place of that many hits."""
+        self.hits = max(self.hits - hits, 0)
         self.misses += 1
         self.set_reason(reason)
 
@@ -111,14 +113,20 @@ class Cache:
 
     def store(self, entry: CacheEntry, /) -> None:
         """Add `entry`, in place of one with the same arguments and key."""
+        self._add(entry)
+
+    def _add(self, entry: CacheEntry) -> list[CacheEntry]:
+        """Return the entries that it has displaced."""
         if self._maxsize == 0:
-            return
-        index = self._index
+            return [entry]
+        index, displaced = self._index, []
         for twin in index.twins(entry):
             if twin._call.matches(entry._call) and twin.key == entry.key:
                 self.remove(twin)
-        _exclusively(index.add_lock_held, entry, self._maxsize)
+                displaced.append(twin)
+        displaced += _exclusively(index.add_lock_held, entry, self._maxsize)
         self._stores += 1
+        return displaced
 
     def remove(self, entry: CacheEntry, /) -> None:
         _exclusively(self._index.remove_lock_held, entry)

@@ -20,6 +20,7 @@ class StoredVariable:
         "_may_be_in_context",
         "_needs_key",
         "_propagate",
+        "_sets_globally",
     )
 
     _default: Any
@@ -31,6 +32,7 @@ class StoredVariable:
     # It is followed, so a value must be able to be part of a key.
     _needs_key: bool
     _propagate: bool
+    _sets_globally: bool
 
 
 @final
@@ -70,7 +72,7 @@ class Tracking:
     __slots__ = ("audience", "level", "nearest", "observed", "recorded")
 
     def __init__(self, level: int, audience: Audience, observed: bool, nearest: Any = None) -> None:
-        # The thread's newest recording, unless a snapshot has been entered since.
+        # The thread's newest recording, unless an isolated task has begun since.
         self.nearest = nearest
         self.level = level
         self.observed = observed
@@ -122,14 +124,15 @@ def tracking_under(listener: Any, outer: Tracking) -> Tracking:
 
 def tracking_beside(snapshot: StoredSnapshot, outer: Tracking) -> Tracking:
     brought = limited(snapshot._audience, SHARED)
-    tracking = _joined(snapshot, outer, (*brought, *outer.audience))
-    tracking.nearest = outer.nearest
-    return tracking
+    return _joined(snapshot, outer, (*brought, *outer.audience))
 
 
 def _joined(snapshot: StoredSnapshot, outer: Tracking, audience: Audience) -> Tracking:
     return Tracking(
-        max(outer.level, snapshot._level), audience, outer.observed or snapshot._observed
+        max(outer.level, snapshot._level),
+        audience,
+        outer.observed or snapshot._observed,
+        outer.nearest,
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import gc
+import sys
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
@@ -31,7 +32,7 @@ class ContextEntry:
     """One entering of a scope, or else a set. `steps` are as a thread's `Entry` has them."""
 
     origin = 0
-    is_floor = False
+    is_floor = is_test = False
     closed = False
     # It was closed from outside, so each context that has it takes it out before its next read.
     is_abandoned = False
@@ -172,6 +173,18 @@ def frame_to_build_on(context: ContextReference) -> Frame:
         return top
     shared.context_edits.compact_context()
     return current_frame()
+
+
+def context_unless_collecting() -> ContextReference | None:
+    """`current_context` sets a ContextVar, which a finalizer must not do unguarded."""
+    return None if watch_collections() and _is_collecting() else current_context()
+
+
+def watch_collections() -> bool:
+    """Return whether this Python needs that."""
+    if sys.version_info < (3, 12) and collection_callback not in gc.callbacks:
+        gc.callbacks.append(collection_callback)
+    return sys.version_info < (3, 12)
 
 
 def _is_collecting() -> bool:

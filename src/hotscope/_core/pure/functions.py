@@ -18,12 +18,20 @@ from .flights import Flight
 _ATOMS = type(None), bool, int, float, str
 
 
-def cached_function(cache: Cache, function: Callable[..., Any], /) -> Callable[..., Any]:
-    """Return what looks a call up in `cache`, and on a miss records `function` and stores that."""
+def cached_function(
+    cache: Cache, function: Callable[..., Any], handles: Any, calls_if_unhashable: bool, /
+) -> Callable[..., Any]:
+    """Return what looks a call up in `cache`, and on a miss records `function` and stores that.
+
+    `handles` is None, or the `shared.weak.Handles` that stand in for first arguments.
+    """
 
     # A plain function takes half the C stack of an object with __call__, when it recurses.
     def cached(*args: Any, **kwargs: Any) -> Any:
-        call, stores_seen = _call_of(cache, args, kwargs), cache._stores
+        values = args if handles is None else _with_handle(handles, args)
+        if (call := _call_of(cache, values, kwargs, calls_if_unhashable)) is None:
+            return function(*args, **kwargs)
+        stores_seen = cache._stores
         if (entry := find(cache, call)) is not None:
             return entry.result
         flight = Flight()
@@ -34,7 +42,7 @@ def cached_function(cache: Cache, function: Callable[..., Any], /) -> Callable[.
             else:
                 _begin(cache, flight)
                 result = function(*args, **kwargs)
-                _store(cache, flight, result)
+                _store(cache, flight, result, handles)
             _end(cache, flight)
         except BaseException:
             flight.is_finished = True
@@ -49,12 +57,26 @@ def cached_function(cache: Cache, function: Callable[..., Any], /) -> Callable[.
     return cached
 
 
-def _call_of(cache: Cache, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+def _with_handle(handles: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    handle = handles.by_address.get(id(args[0])) if args else None
+    if handle is None or handle() is not args[0]:
+        handle = handles.handle_of(args)
+    return handle, *args[1:]
+
+
+def _call_of(
+    cache: Cache, args: tuple[Any, ...], kwargs: dict[str, Any], is_lenient: bool
+) -> Call | None:
     values = (*args, *kwargs.values()) if kwargs else args
     try:
         return Call(values, tuple(kwargs))
     except TypeError as error:
-        raise shared.reasons.unhashable_argument_error(cache.name, values, error) from error
+        if not is_lenient:
+            raise shared.reasons.unhashable_argument_error(cache.name, values, error) from error
+    cache.recount(shared.UNHASHABLE_ARGUMENT, 0)
+    for dependency in cache.dependencies:
+        dependency._depend()
+    return None
 
 
 def _begin(cache: Cache, flight: Flight) -> None:
@@ -64,7 +86,7 @@ def _begin(cache: Cache, flight: Flight) -> None:
         dependency._depend()
 
 
-def _store(cache: Cache, flight: Flight, result: Any) -> None:
+def _store(cache: Cache, flight: Flight, result: Any, handles: Any) -> None:
     recording = flight.recording
     recordings.finish(recording)
     flaw = recording.flaw
@@ -81,7 +103,9 @@ def _store(cache: Cache, flight: Flight, result: Any) -> None:
     entry._call = flight._call
     if flight._reason is not NO_ENTRY:
         flight._reason.note_stored(entry.key)
-    cache.store(entry)
+    displaced = cache._add(entry)
+    if handles is not None:
+        handles.note_stored(flight._call.values[0], entry, displaced)
 
 
 def _may_be_tracing() -> bool:

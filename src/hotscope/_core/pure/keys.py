@@ -121,7 +121,8 @@ _shared: weakref.WeakValueDictionary[tuple[Any, ...], Selection] = weakref.WeakV
 
 def selection_of(sources: tuple[Any, ...]) -> Selection:
     """Return the selection that caches share for calls which read `sources` in this order."""
-    return _shared.get(sources) or _shared.setdefault(sources, Selection(sources))
+    addresses = tuple(map(id, sources))  # The table must not keep a source alive through a cycle.
+    return _shared.get(addresses) or _shared.setdefault(addresses, Selection(sources))
 
 
 def note_new_key_function() -> None:

@@ -32,6 +32,9 @@ class Layer:
     snapshot's, and the layer holds only what belongs to the thread.
     """
 
+    # See `Entry.is_test`.
+    is_test = False
+
     def __init__(self, scope: Scope | None = None, leaves_context_alone: bool = False) -> None:
         self._entries: list[Entry] = []
         self._context_entries: list[ContextEntry] = []
@@ -93,6 +96,8 @@ class _Step:
     def __init__(self, layer: Layer) -> None:
         self.layer, self.thread, self.floor = layer, current_thread(), Entry()
         self.floor.steps, self.floor.is_floor = (), True
+        if layer.is_test:
+            self.floor.is_test = layer._context_floor.is_test = True
         self.context_floor: ContextEntry | None = None
         self.began_without_contexts = not (Contexts.in_use or layer._leaves_context_alone)
 

@@ -9,10 +9,16 @@ from typing import Any, final
 
 from .. import shared
 from ..shared import EVERYTHING, LATE_CONTEXTS, SHARED
-from ..shared.contexts import current_context
 from .audiences import audience
 from .chain import Audience
-from .frames import ContextEntry, Contexts, enter_context, leave_context, top_frame
+from .frames import (
+    ContextEntry,
+    Contexts,
+    context_unless_collecting,
+    enter_context,
+    leave_context,
+    top_frame,
+)
 from .listeners import running_part, tell
 from .reads import Read
 from .scopes import check_for_open_scopes, remove
@@ -67,7 +73,7 @@ class Recording:
     def __enter__(self) -> None:
         if self.level:
             raise RuntimeError("a recording starts only once")
-        self.context = current_context()
+        self.context = context_unless_collecting()
         start(self, audience())
 
     def __exit__(self, *exc_info: object) -> None:
@@ -96,7 +102,7 @@ def start(recording: Recording, outer: Audience) -> None:
     recording._started_at, recording._exposures_seen = next(_clock), thread.exposures
     recording.outer, recording.thread = outer, thread.identity
     if "greenlet" in sys.modules or (outer and any(member.context for member, _ in outer)):
-        recording.context = current_context()
+        recording.context = context_unless_collecting()
         recording.is_interleaved = any(
             r.is_interleaved or (r.thread is thread.identity and r.context is not recording.context)
             for r, _ in outer

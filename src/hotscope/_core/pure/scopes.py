@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, final
 
 from .. import hooks, shared
 from ..shared import IS_DEBUGGING
-from ..shared.contexts import current_context
 from .chain import StoredSnapshot, context_half
 from .frames import (
     ContextEntry,
     Contexts,
+    context_unless_collecting,
     enter_context,
     leave_context,
     may_leave,
@@ -168,7 +168,8 @@ def check_opener(thread: Thread, entry: Entry) -> None:
     """A scope that another greenlet or task opens would pass for a recorded call's own."""
     nearest = thread.top.tracking.nearest
     if nearest is not None and nearest.context is not None and not entry.is_recording:
-        if nearest.is_interleaved or nearest.context is not current_context():
+        here = context_unless_collecting()
+        if here is not None and (nearest.is_interleaved or nearest.context is not here):
             shared.recordings.spoil_bystanders(nearest)
 
 

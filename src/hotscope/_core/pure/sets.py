@@ -32,6 +32,10 @@ def _assign_on_thread(values: dict[Any, Any]) -> None:
             return
 
 
+def has_boundary_on_thread(variable: Any, /) -> bool:
+    return bool(shared.sets.has_boundary(_entries_from(current_thread().top), variable))
+
+
 def _entries_from(frame: ThreadFrame) -> Iterator[Entry]:
     while frame is not BOTTOM:
         yield frame.entry

@@ -48,6 +48,8 @@ class Entry:
     has_keys = False
     # It is a boundary for every variable.
     is_floor = False
+    # That floor is a test's, which is none for the variables that are set globally.
+    is_test = False
     closed = False
     suspended_by: object = None
 
@@ -221,6 +223,8 @@ class Thread:
         if not isinstance(steps, tuple):
             tracking = tracking_under(steps, tracking)
             if isinstance(steps, StoredSnapshot):
+                if below.entry.is_floor and tracking is not below.tracking:
+                    tracking.nearest = None
                 frame.generation = min(steps._generation + 1, MAX_GENERATIONS)
                 undo.update(differences(steps._head, carried))
                 changes.update(differences(carried, steps._head))

@@ -25,7 +25,7 @@ _NO_FALLBACK: Any = object()
 
 
 class Variable(StoredVariable, Generic[T]):
-    """The base of `Var`, which supplies `_check`."""
+    """The base of `Var`, which supplies `_check` and `_assign`."""
 
     __slots__ = ("_checked", "_default_source", "_is_ours", "_key", "_name", "_sole_check")
 
@@ -40,6 +40,7 @@ class Variable(StoredVariable, Generic[T]):
     _is_ours: bool
     _key: Callable[[Any], object] | None
     _check: Callable[[Any], Any]
+    _assign: Callable[[dict[Any, Any]], None]
 
     def __class_getitem__(cls, item: Any) -> GenericAlias:
         # Subclasses name their parameters in strings, so as not to import `typing`.
@@ -50,7 +51,9 @@ class Variable(StoredVariable, Generic[T]):
         variable = object.__new__(cls)
         variable._name = str(name)
         variable._propagate = propagate
-        variable._checked = variable._is_ours = variable._needs_key = False
+        variable._checked = variable._is_ours = variable._needs_key = variable._sets_globally = (
+            False
+        )
         variable._is_context_owned = variable._may_be_in_context = False
         variable._key = variable._group = None
         return variable
@@ -130,22 +133,26 @@ class Variable(StoredVariable, Generic[T]):
         """Change the value in force here, until the innermost boundary ends.
 
         That is a scope of this variable or of its `Config`, an entered snapshot, or an isolated
-        generator, task or greenlet. With none, it lasts as long as its owner. A value that `scope`
-        would refuse raises as it does there, and changes nothing.
+        generator, task or greenlet. With none, it lasts as long as its owner, or under
+        `set_globally` acts as `set_default`. A value that `scope` would refuse raises as it does
+        there, and changes nothing.
         """
         if self._is_ours:
             raise shared.not_settable_error(self.name)
-        assign_all({self: self._check(value)})
+        (self._assign if self._sets_globally else assign_all)({self: self._check(value)})
 
     def reset(self) -> None:
         """Undo what `set` has done since the innermost boundary began, if anything."""
         if self._is_ours:
             raise shared.not_settable_error(self.name)
-        assign_all({self: UNSET})
+        (self._assign if self._sets_globally else assign_all)({self: UNSET})
 
 
 class FlagVariable(Variable[bool]):
     __slots__ = ()
+
+    def __bool__(self) -> bool:
+        return Variable.get(self)
 
     def scope(self, value: bool = True) -> Scope:
         """Return a scope, or decorator, that binds this flag to `value`."""

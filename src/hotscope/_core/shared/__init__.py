@@ -42,6 +42,7 @@ if not IS_DEBUGGING and _debug.strip().lower() not in ("", "0", "false", "no", "
 ADOPTED = "adopted snapshot"
 
 NO_ENTRY = "no entry for these arguments"
+UNHASHABLE_ARGUMENT = "the last result was not cached: an argument was unhashable"
 LATE_CONTEXTS = "the first context-owned variable was declared while it ran"
 LOST_SCOPE = "a greenlet carried off the scope that records its reads"
 TWO_OWNERS = "{} has changed its owner, and still has bindings of the old one"
@@ -82,8 +83,12 @@ class ScopeError(RuntimeError):
     """
 
 
+_LAZY = """chains context_edits contexts equality flights hooks keys places polling reasons
+recordings sets weak"""
+
+
 def __getattr__(name: str) -> "Any":
-    if name.startswith("_"):
+    if name not in _LAZY.split():
         raise AttributeError(name)
     package = f"{PACKAGE}._core" if name == "hooks" else __name__
     module = globals()[name] = __import__(f"{package}.{name}", fromlist=["_"])

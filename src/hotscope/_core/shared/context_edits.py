@@ -25,7 +25,7 @@ from typing import Any, TypeVar
 from .. import core
 from . import UNSET, binding_scopes, origin_of_set
 from .recordings import running
-from .sets import is_snapshot, with_sets
+from .sets import has_boundary, is_snapshot, with_sets
 
 T = TypeVar("T")
 Entries = list[core.ContextEntry]
@@ -41,6 +41,12 @@ def is_open_here(entry: core.ContextEntry) -> bool:
     return any(frame.entry is entry for frame in _own_frames(core.top_frame(), entry))
 
 
+def has_boundary_in_context(variable: Any) -> bool:
+    """One that was inherited counts, since its binding would hide a new default."""
+    frames = _frames(core.frame_to_build_on(core.current_context()))
+    return has_boundary((frame.entry for frame in frames), variable)
+
+
 def has_scopes_above(entry: core.ContextEntry) -> bool:
     """Return whether this context has opened a scope since `entry`, other than a recording's."""
     entries = [frame.entry for frame in _own_frames(core.top_frame(), entry)]
@@ -51,10 +57,10 @@ def has_scopes_above(entry: core.ContextEntry) -> bool:
 
 
 @contextlib.contextmanager
-def boundary(left_open: list[tuple[Any, int]]) -> Iterator[None]:
+def around_test(left_open: list[tuple[Any, int]]) -> Iterator[None]:
     """End all that this context binds in the block. `left_open` gets the scopes among that."""
     floor = core.ContextEntry(())
-    floor.is_floor = True
+    floor.is_floor = floor.is_test = True
     _edit(lambda entries: entries.append(floor))
     try:
         yield

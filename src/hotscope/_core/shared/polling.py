@@ -16,8 +16,14 @@ if TYPE_CHECKING:
     from typing import Any
 
 
+MAX_READ_AHEAD = 256
+
+
 def read_ahead(source: Any) -> None:
     """Read `source` before a call changes it, so that the outer value is recorded first."""
+    if hasattr(source, "_ask"):  # A getter's errors are answers.
+        source._read()
+        return
     try:
         value = source._peek()
     except Exception:
@@ -49,6 +55,12 @@ def confirm(
     ]
     if not doubtful:
         return None
-    known = {getattr(dependency, "source", None) for dependency in cache.dependencies}
-    cache.dependencies += tuple(_ReadAhead(source) for source in doubtful if source not in known)
+    given = [one for one in cache.dependencies if type(one) is not _ReadAhead]
+    ahead = {one.source: one for one in cache.dependencies if type(one) is _ReadAhead}
+    ahead |= {s: _ReadAhead(s) for s in doubtful if getattr(s, "_may_read_ahead", True)}
+    cache.dependencies = *given, *list(ahead.values())[-MAX_READ_AHEAD:]
     return f"it read {doubtful[0].name} under another value than is in force outside it"
+
+
+def forget_read_ahead(cache: core.Cache) -> None:
+    cache.dependencies = tuple(one for one in cache.dependencies if type(one) is not _ReadAhead)

@@ -50,26 +50,30 @@ def not_cached(flaw: str) -> str:
     return f"the last result was not cached: {flaw}"
 
 
+def label_of(source: Any) -> object:
+    """Return what `str` makes the source's name of."""
+    return source._label() if hasattr(source, "_label") else source.name
+
+
 class Change:
     """How two keys of the same sources differ. It keeps no value alive, and calls no `repr` yet."""
 
     def __init__(self, old: core.Key, new: core.Key) -> None:
         self._keys = [_weakref.ref(old), _weakref.ref(new)]
         self._redeclared: list[str] = []
-        # For each source that differs: its place in the keys or -1, and outlines of its two values.
+        # For each source that differs: its label, its place in the keys or -1, and two outlines.
         self._rows: list[tuple[Any, ...]] = []
         for i, source in enumerate(old._sources):
             before, after = (key._functions[i] if key._functions else None for key in (old, new))
             if before is not after:
                 self._redeclared.append(source.name)
             elif not are_same_tokens(old._tokens[i], new._tokens[i]):
+                source = label_of(source)
                 if old._values[i] is new._values[i]:  # It was changed in place.
-                    self._rows.append((source, -1, *(_outline(k._tokens[i]) for k in (old, new))))
+                    self._rows.append((source, -1, *(outline(k._tokens[i]) for k in (old, new))))
                 else:  # A list or dict may yet be, so its outline is what shows it as it was.
                     place = -1 if before and isinstance(new._values[i], (list, dict)) else i
-                    self._rows.append(
-                        (source, place, *(_outline(k._values[i]) for k in (old, new)))
-                    )
+                    self._rows.append((source, place, *(outline(k._values[i]) for k in (old, new))))
 
     def note_stored(self, key: core.Key) -> None:
         """An entry with `key` was made for this miss, and may have the new values."""
@@ -84,8 +88,8 @@ class Change:
                 o if k is None or i < 0 else k._values[i]
                 for k, o in zip(keys, outlines, strict=True)
             ]
-            for name, before, after in _changes(source, *values):
-                lines.append(f"{name}: {_brief_of(before)} -> {_brief_of(after)}")
+            for name, before, after in _changes(str(source), *values):
+                lines.append(f"{name}: {brief(before)} -> {brief(after)}")
         return ", ".join(sorted(lines)) or "a value no longer compares equal to itself"
 
 
@@ -98,29 +102,31 @@ class _Gone:
 
     def __repr__(self) -> str:
         value = self._reference and self._reference()
-        return f"<{self._type} object>" if value is None else _brief_of(value)
+        return f"<{self._type} object>" if value is None else brief(value)
 
 
-def _outline(value: Any, depth: int = 4) -> object:
+def outline(value: Any, depth: int = 4) -> object:
     if value is None or value is UNSET or id(type(value)) in _PLAIN:
         return value
     if depth and (type(value) is tuple or type(value) is list):
-        return type(value)([_outline(item, depth - 1) for item in value[:64]])
+        return type(value)([outline(item, depth - 1) for item in value[:64]])
+    if depth and hasattr(type(value), "_outlined"):
+        return value._outlined(lambda item: outline(item, depth - 1))
     if depth and type(value) is dict and len(value) <= 8:
-        return {_outline(k, 0): _outline(item, depth - 1) for k, item in value.copy().items()}
+        return {outline(k, 0): outline(item, depth - 1) for k, item in value.copy().items()}
     return _Gone(value)
 
 
-def _changes(source: Any, before: Any, after: Any) -> list[tuple[str, object, object]]:
+def _changes(source: str, before: Any, after: Any) -> list[tuple[str, object, object]]:
     """Our own externals hold many settings, of which only those that differ are of interest."""
-    if source.name.startswith("hotscope.external.") and type(before) is type(after) is tuple:
+    if source.startswith("hotscope.external.") and type(before) is type(after) is tuple:
         old, new = dict(before), dict(after)
-        names = [n for n in old | new if _brief_of(old.get(n)) != _brief_of(new.get(n))]
-        return [(f"{source.name}.{name}", old.get(name), new.get(name)) for name in names]
-    return [(source.name, before, after)]
+        names = [n for n in old | new if brief(old.get(n)) != brief(new.get(n))]
+        return [(f"{source}.{name}", old.get(name), new.get(name)) for name in names]
+    return [(source, before, after)]
 
 
-def _brief_of(value: object) -> str:
+def brief(value: object) -> str:
     try:
         return _brief.repr(value)
     except Exception:

@@ -46,10 +46,16 @@ def with_sets(newest_first: Iterator[Any], sets: Mapping[Any, Any]) -> tuple[int
     return taken - untouched, entries[: len(entries) - untouched][::-1]
 
 
+def has_boundary(entries: Iterator[Any], variable: Any) -> bool:
+    return any(_is_boundary(entry, variable) for entry in entries)
+
+
 def _is_boundary(entry: Any, variable: Any) -> bool:
     if not isinstance(entry.steps, tuple):
         return bool(is_snapshot(entry.steps) and variable.propagate)
-    return entry.is_floor or any(
+    if entry.is_floor:
+        return not (entry.is_test and variable._sets_globally)
+    return any(
         step[0] is variable
         if type(step) is tuple
         else type(step) is core.Boundary and step.group == variable._group

@@ -33,6 +33,7 @@ ATTRIBUTES: list[tuple[object, str, object]] = [
     (Var, "_guarded", _Guarded()),
     # Dynamo would evaluate the native one itself, and miss the scopes that are open in the trace.
     (Var, "value", property(Var.get, doc=Var.value.__doc__)),
+    (Flag, "__bool__", lambda flag: flag.get()),
 ]
 
 

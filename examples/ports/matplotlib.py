@@ -1,0 +1,27 @@
+"""matplotlib 3.11's caches of text, keyed on the `rcParams` that they read.
+
+Nothing changes about how `rcParams` is kept or written.
+"""
+
+import hotscope
+from ports import replaces
+
+
+@replaces("matplotlib")
+def _(stock):
+    stock.RcParams.__getitem__ = hotscope.tracked(stock.RcParams.__getitem__)
+
+
+@replaces("matplotlib.mathtext")
+def _(stock):
+    parser = stock.MathTextParser
+    parser._parse_cached = hotscope.trace_cache(50)(parser._parse_cached.__wrapped__)
+
+
+@replaces("matplotlib.text")
+def _(stock):
+    @hotscope.trace_cache(4096, weak=True)  # in place of an `lru_cache` for each renderer
+    def metrics(renderer, text, font, ismath, dpi):
+        return renderer.get_text_width_height_descent(text, font, ismath)
+
+    stock._get_text_metrics_function = lambda renderer: metrics.__get__(renderer)

@@ -1,0 +1,97 @@
+"""`tracked`, which makes a library's own getter a source that caches can key on."""
+
+from __future__ import annotations
+
+import functools
+from types import FunctionType
+
+from .._core import core
+from .._core.shared import exported
+from .getter_calls import Getter
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, TypeVar, overload
+
+    F = TypeVar("F", bound=Callable[..., Any])
+
+# Flags of code objects, as `inspect` has them.
+_VARIADIC, _RUNS_IN_STEPS = 0x04 | 0x08, 0x20 | 0x80 | 0x200
+
+if TYPE_CHECKING:
+
+    @overload
+    def tracked(getter: F, *, key: Callable[[Any], object] | None = None) -> F: ...
+    @overload
+    def tracked(*, key: Callable[[Any], object] | None = None) -> Callable[[F], F]: ...
+
+
+@exported
+def tracked(getter: Any = None, *, key: Callable[[Any], object] | None = None) -> Any:
+    """Make each call of `getter` count as a read, so that caches follow state where it lives.
+
+    Use it with or without parentheses, on a function or a method, and beneath `@property`. Outside
+    a cached call it only calls `getter`. A hit calls it again, and compares the answers.
+
+    Args:
+        getter: Returns some state, and changes none.
+        key: Maps an answer to what is compared in its place. An unhashable answer needs one,
+            unless it is made of lists, dicts and sets.
+
+    Raises:
+        TypeError: `getter` or `key` is not callable, or `getter` is a generator or coroutine
+            function.
+    """
+    if key is not None and not callable(key):
+        raise TypeError(f"key must be callable or None, not {key!r}")
+    if getter is None:
+        return functools.partial(tracked, key=key)
+    if isinstance(getter, (staticmethod, classmethod)):
+        return type(getter)(tracked(getter.__func__, key=key))
+    if isinstance(getter, (property, functools.cached_property)):
+        raise TypeError(f"put @{type(getter).__name__} above @tracked")
+    if not callable(getter):
+        raise TypeError(f"tracked decorates functions, not {getter!r}")
+    if getattr(getattr(getter, "__code__", None), "co_flags", 0) & _RUNS_IN_STEPS:
+        raise TypeError(f"tracked cannot take {getter!r}, which reads after its call returns")
+    return wrapped(getter, core.is_recording, Getter(getter, key).call_and_report)
+
+
+def wrapped(getter: Any, is_recording: Callable[[], object], report: Callable[..., Any]) -> Any:
+    """Return `getter`, but with `report(args, kwargs)` in its place while `is_recording()`."""
+    code = getter.__code__ if type(getter) is FunctionType else None
+    if code is None or code.co_flags & _VARIADIC or code.co_kwonlyargcount:
+
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            return report(args, kwargs) if is_recording() else getter(*args, **kwargs)
+
+    else:
+        make = _maker(code.co_varnames[: code.co_argcount], code.co_posonlyargcount)
+        wrapper = make(getter, is_recording, report)
+        wrapper.__defaults__ = getter.__defaults__
+    functools.update_wrapper(wrapper, getter, updated=("__dict__",) if code else ())
+    if code is not None:
+        vars(wrapper)["_torchdynamo_inline"] = getter  # Dynamo traces that in the wrapper's place.
+    return wrapper
+
+
+@functools.lru_cache(maxsize=64)
+def _maker(names: tuple[str, ...], positional_only: int) -> Any:
+    """A wrapper with the getter's own parameters adds a third of what `*args` would."""
+    parameters = [
+        *names[:positional_only],
+        *["/"] * bool(positional_only),
+        *names[positional_only:],
+    ]
+    arguments = "".join(f"{name}, " for name in names)
+    source = f"""
+def make(_hs_getter, _hs_is_recording, _hs_report):
+    def wrapper({", ".join(parameters)}):
+        if _hs_is_recording():
+            return _hs_report(({arguments}), {{}})
+        return _hs_getter({arguments})
+    return wrapper
+"""
+    exec(source, namespace := {"__name__": __name__})
+    return namespace["make"]

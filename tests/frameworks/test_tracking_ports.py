@@ -1,0 +1,93 @@
+"""Caches of real libraries that are stale on stock, and right with the ports in examples/ports."""
+
+import pytest
+from support import run_installed_tests
+from support.ports import run_with
+
+pytestmark = pytest.mark.slow
+
+# Each prints what the library gives after a change, and what it should.
+STALE = {
+    "a path's width": """
+        import matplotlib
+        from matplotlib.textpath import TextPath
+
+        def width():
+            return round(TextPath((0, 0), "$abc$", size=20).get_extents().width, 2)
+
+        width()
+        matplotlib.rcParams["mathtext.default"] = "bf"
+        print(width(), 37.47)
+    """,
+    "a label's width": """
+        import matplotlib
+        from matplotlib.figure import Figure
+
+        def label():
+            return Figure().text(0, 0, "$abc$")
+
+        warm = label()
+        warm.get_window_extent()
+        with matplotlib.rc_context({"mathtext.default": "bf"}):
+            print(warm.get_window_extent().width, label().get_window_extent().width)
+    """,
+    "chunks": """
+        import dask, numpy
+        from dask.array.core import normalize_chunks_cached
+
+        def count():
+            return len(normalize_chunks_cached("auto", (10**8,), dtype=numpy.dtype("f8"))[0])
+
+        count()
+        with dask.config.set({"array.chunk-size": "1MiB"}):
+            print(count(), 763)
+    """,
+    "weights": """
+        import flax, flax.linen as nn, jax
+
+        def first_weight(key):
+            weights = nn.Sequential([nn.Dense(1)]).init(key, jax.numpy.ones(1))
+            return weights["params"]["layers_0"]["kernel"]
+
+        compiled, key = jax.jit(first_weight), jax.random.key(0)
+        compiled(key)
+        flax.config.update("flax_fix_rng_separator", True)
+        print(*(f"{f(key).item():.5f}" for f in (compiled, first_weight)))
+    """,
+    "axes": """
+        import flax.linen as nn, jax
+
+        def sharded_axes():
+            return sum(axis is not None for axis in nn.logical_to_mesh_axes(("batch",)))
+
+        compiled = jax.jit(sharded_axes)
+        compiled()
+        with nn.logical_axis_rules([["batch", "data"]]):
+            print(compiled(), sharded_axes())
+    """,
+}
+PORTS = ["matplotlib", "matplotlib", "dask", "flax", "flax"]
+
+
+@pytest.mark.parametrize(("name", "port"), zip(STALE, PORTS, strict=True))
+def test_it_is_stale_on_stock_and_right_with_the_port(name, port):
+    stock, ported = (run_with(side, STALE[name]).split() for side in (None, port))
+    assert stock[0] != stock[1] and ported == [stock[1]] * 2
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("port", "tests"),
+    [
+        (
+            "matplotlib",
+            [f"matplotlib.tests.test_{name}" for name in ("rcparams", "textpath", "style")],
+        ),
+        ("matplotlib", ["matplotlib.tests.test_mathtext", "-k", "not rendering and not fontset"]),
+        ("dask", ["dask.tests.test_config", "dask.array.tests.test_rechunk"]),
+        ("dask", ["dask.array.tests.test_array_core", "-k", "normalize"]),
+    ],
+)
+def test_the_librarys_own_tests_pass_as_on_stock(port, tests, tmp_path):
+    stock = run_installed_tests("ports", tests, tmp_path, check=False)
+    assert run_installed_tests(f"ports.{port}", tests, tmp_path, check=False) == stock > 20
