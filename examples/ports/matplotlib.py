@@ -15,7 +15,11 @@ def _(stock):
 @replaces("matplotlib.mathtext")
 def _(stock):
     parser = stock.MathTextParser
-    parser._parse_cached = hotscope.trace_cache(50)(parser._parse_cached.__wrapped__)
+    parse = hotscope.trace_cache(50)(parser._parse_cached.__wrapped__)
+    # Callers spell `antialiased` as 1 and as True, which only `lru_cache` takes for the same.
+    parser._parse_cached = lambda self, text, dpi, font, antialiased, flags: parse(
+        self, text, dpi, font, bool(antialiased), flags
+    )
 
 
 @replaces("matplotlib.text")

@@ -88,7 +88,8 @@ print(len(outcomes), interrupted > 10, os.listdir("out"))
 """
     output = run(sys.executable, "-c", PRELUDE + code, cwd=tmp_path, timeout=600).stdout
     assert output.splitlines()[-1] == "4 True ['ckpt']"
-    assert "Timed out" not in output
+    # Once in some hundreds of kills, Gloo misses a death in mid-send, and waits out its timeout.
+    assert output.count("Timed out") <= 2
 
 
 FABRIC = """

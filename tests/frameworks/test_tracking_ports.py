@@ -69,7 +69,7 @@ STALE = {
 PORTS = ["matplotlib", "matplotlib", "dask", "flax", "flax"]
 
 
-@pytest.mark.parametrize(("name", "port"), zip(STALE, PORTS, strict=True))
+@pytest.mark.parametrize(("name", "port"), list(zip(STALE, PORTS, strict=True)))
 def test_it_is_stale_on_stock_and_right_with_the_port(name, port):
     stock, ported = (run_with(side, STALE[name]).split() for side in (None, port))
     assert stock[0] != stock[1] and ported == [stock[1]] * 2

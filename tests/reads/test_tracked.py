@@ -364,3 +364,21 @@ def test_under_random_changes_a_cached_call_equals_an_uncached_one(seed, var):
             with var.scope(rng.choice(["a", "default"])):
                 i = rng.randrange(3)
                 assert cached[i]() == plain[i](), bodies
+
+
+def test_a_repeated_read_is_told_apart_by_its_arguments_and_by_what_is_bound():
+    unit = hotscope.Var(unique_name(), "m")
+    sizes = {"m": {"a1": 1, "a2": 2}, "cm": {"a1": 100, "a2": 200}}
+    size = hotscope.tracked(lambda name: sizes[unit.get()][name])
+
+    @hotscope.trace_cache
+    def total():
+        first = sum(size(f"a{i}") for i in (1, 1, 2, 2))
+        with unit.scope("cm"):
+            return first + size("a1")
+
+    assert total() == 106
+    sizes["m"]["a2"] = 3
+    assert total() == 108
+    sizes["cm"]["a1"] = 200
+    assert total() == total() == 208 and total.cache_info().hits == 1

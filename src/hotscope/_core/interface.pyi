@@ -41,6 +41,7 @@ defaults_set = _pure.defaults_set
 externals = _pure.externals
 frame_over = _pure.frame_over
 frame_to_build_on = _pure.frame_to_build_on
+getter_calls = _pure.getter_calls
 has_boundary_on_thread = _pure.has_boundary_on_thread
 hash_value = _pure.hash_value
 heads = _pure.heads

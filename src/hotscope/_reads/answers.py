@@ -71,14 +71,16 @@ def _copied(value: Any) -> Any:
     if id(cls) in _PLAIN:
         return value
     if issubclass(cls, list):
-        return Frozen((cls, *map(_copied, list.copy(value))))
+        items = list.copy(value)
+        is_flat = _PLAIN.issuperset(map(id, map(type, items)))  # as most are, and much quicker
+        return Frozen((cls, *(items if is_flat else map(_copied, items))))
     if issubclass(cls, dict):
         pairs = OrderedDict.items(value) if issubclass(cls, OrderedDict) else dict.items(value)
         return Frozen((cls, *[(key, _copied(item)) for key, item in list(pairs)]))
     if issubclass(cls, set):
         return Frozen((cls, *set.__iter__(value)))
     if issubclass(cls, tuple) and comparison_of(cls) == TUPLE:
-        items = tuple(map(_copied, value))
-        if any(copy is not item for copy, item in zip(items, value, strict=True)):
-            return Frozen((cls, *items))
+        copies = tuple(map(_copied, value))
+        if any(copy is not item for copy, item in zip(copies, value, strict=True)):
+            return Frozen((cls, *copies))
     return value

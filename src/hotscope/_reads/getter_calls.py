@@ -11,7 +11,7 @@ import _weakref
 import functools
 
 from .._core import core
-from .._core.shared import EVERYTHING, SHARED
+from .._core.shared import SHARED
 from .._core.shared.reasons import brief, outline
 from .._core.shared.recordings import listening, scope_of, spoil_all
 from .._core.shared.weak import is_held_weakly
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     Conditions = tuple[tuple[core.Variable[Any], Any], ...]
+
+_MAX_HEARD = 256
 
 
 class _Identity:
@@ -79,7 +81,15 @@ class Getter:
         return frozen(returned)
 
     def call_and_report(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        inner = core.Recording() if _are_conditions_other_than_outside() else None
+        heard = core.getter_calls()
+        if heard is not None and not kwargs:
+            # A recording keeps only a call's first answer, and code asks the same again and again.
+            call = self, *[one if type(one) is str else id(one) for one in args]
+            if call in heard:
+                return self.function(*args)
+            if len(heard) >= _MAX_HEARD:
+                heard.clear()
+        inner = core.Recording() if heard is None else None
         try:
             if inner is None:
                 returned = self.function(*args, **kwargs)
@@ -94,6 +104,8 @@ class Getter:
             self._report(args, kwargs, Raised((type(error),)), inner and conditions, inner)
             raise
         self._report(args, kwargs, self.answer(returned), inner and conditions, inner)
+        if heard is not None and not kwargs:
+            heard[call] = args  # Keeps those addresses from being used again.
         return returned
 
     def _report(
@@ -139,15 +151,6 @@ class Getter:
 
 
 _sources: dict[int, _weakref.ref[GetterCall]] = {}
-
-
-def _are_conditions_other_than_outside() -> bool:
-    if any(head is not None and head.level for head in core.heads()):
-        return True
-    audience = core.audience()
-    while len(audience) == 1 and audience[0][1] == EVERYTHING:
-        audience = audience[0][0].outer
-    return bool(audience)  # A snapshot has come between.
 
 
 def _variables_read(recording: core.Recording) -> Iterable[core.Variable[Any]]:
@@ -201,7 +204,7 @@ class GetterCall:
         if not core.is_recording():
             return self._peek()
         answer = self._peek()
-        if self._conditions is None and not _are_conditions_other_than_outside():
+        if self._conditions is None and core.getter_calls() is not None:
             core.report(self, answer)
         elif type(answer) is not Unhashable:
             steps = tuple((v, _given(value), False) for v, value in self._conditions or ())

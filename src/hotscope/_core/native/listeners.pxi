@@ -21,6 +21,7 @@ cdef class Recording:
     cdef Recording first_inner
     cdef dict other_inners
     cdef dict effects_seen
+    cdef dict getter_calls
 
     @property
     @cython.critical_section
@@ -78,8 +79,9 @@ cdef class Recording:
         """A snapshot may keep the recording alive, but must not keep what it read."""
         with cython.critical_section(self):
             first, others, effects = self.first_read, self.other_reads, self.effects_seen
-            self.first_read = self.other_reads = self.effects_seen = None
-        del first, others, effects
+            calls = self.getter_calls
+            self.first_read = self.other_reads = self.effects_seen = self.getter_calls = None
+        del first, others, effects, calls
 
     cdef inline bint keep(self, Read read) except -1:
         """Returns False if the outer recordings must be told instead."""

@@ -106,6 +106,30 @@ def heads():
     return carried, local, in_context
 
 
+def getter_calls():
+    cdef Recording recording
+    for head in heads():
+        if head is not None and head.level:
+            return None
+    audience = current_audience(hs_thread_for_reading())
+    outermost = audience
+    while type(outermost) is Recording:
+        recording = <Recording>outermost
+        with cython.critical_section(recording):
+            outermost = recording.outer_audience
+    if outermost is not None:
+        return None
+    calls = {}
+    if audience is not None:
+        recording = <Recording>audience
+        with cython.critical_section(recording):
+            if recording.getter_calls is not None:
+                return recording.getter_calls
+            if recording.is_running:
+                recording.getter_calls = calls
+    return calls
+
+
 hs_add_keyword_method(
     <PyTypeObject *>Snapshot, "run", <hs_fastcall>run_in_snapshot,
     b"run($self, function, /, *args, **kwargs)\n--\n\n"

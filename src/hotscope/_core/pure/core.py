@@ -33,7 +33,7 @@ from .recordings import Recording, tick
 from .scopes import Scope, computed_scope
 from .sets import assign_all, has_boundary_on_thread
 from .signals import obey_sigterm_only_from
-from .snapshots import EMPTY_SNAPSHOT, Snapshot, heads, snapshot
+from .snapshots import EMPTY_SNAPSHOT, Snapshot, getter_calls, heads, snapshot
 from .store import note_shared_change
 from .values import hash_value, require_key, same
 from .variables import (

@@ -51,6 +51,7 @@ class Recording:
         self._reads: dict[Any, Read] = {}
         self._effects: dict[Any, Read] = {}
         self._inners: dict[Recording, None] = {}
+        self._getter_calls: dict[Any, Any] = {}
 
     @property
     def flaw(self) -> str | None:
@@ -169,6 +170,7 @@ def finish(recording: Recording) -> None:
 def forget(recording: Recording) -> None:
     """A snapshot may keep the recording alive, but must not keep what it read."""
     recording._reads, recording._effects, recording._inners = {}, {}, {}
+    recording._getter_calls = {}
 
 
 def reads_of(recording: Recording) -> tuple[Read, ...]:

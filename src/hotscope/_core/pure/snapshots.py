@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, final
 
 from .. import hooks, shared
-from ..shared import MAX_GENERATIONS, SHORT_CHAIN
+from ..shared import EVERYTHING, MAX_GENERATIONS, SHORT_CHAIN
 from .audiences import audience
 from .chain import Audience, Binding, StoredSnapshot, context_half
 from .frames import ContextEntry, Contexts, current_frame, enter_context, lift_from_context
@@ -111,3 +111,19 @@ def heads() -> tuple[Binding | None, Binding | None, Binding | None]:
     """Return the newest bindings: the thread's that is carried, its other, and its context's."""
     top = current_thread().top
     return top.carried, top.local, current_frame().head
+
+
+def getter_calls() -> dict[Any, Any] | None:
+    """Return where the nearest recording notes the calls of tracked getters that it has heard.
+
+    None means that a getter may answer otherwise here than outside the recordings: one of them has
+    bound something, or a snapshot has come between.
+    """
+    if any(head is not None and head.level for head in heads()):
+        return None
+    nearest = members = audience()
+    while len(members) == 1 and members[0][1] == EVERYTHING:
+        members = members[0][0].outer
+    if members:
+        return None
+    return nearest[0][0]._getter_calls if nearest else {}
