@@ -27,6 +27,7 @@ NAMES = [
     "compilers",
     "tracers",
     "checkpoints",
+    "audit",
     "contexts",
 ]
 

@@ -1,7 +1,10 @@
 """Caches of real libraries that are stale on stock, and right with the ports in examples/ports."""
 
+import textwrap
+
 import pytest
-from support import run_installed_tests
+from support import ROOT, run_installed_tests
+from support.audit import audit, kinds
 from support.ports import run_with
 
 pytestmark = pytest.mark.slow
@@ -91,3 +94,38 @@ def test_it_is_stale_on_stock_and_right_with_the_port(name, port):
 def test_the_librarys_own_tests_pass_as_on_stock(port, tests, tmp_path):
     stock = run_installed_tests("ports", tests, tmp_path, check=False)
     assert run_installed_tests(f"ports.{port}", tests, tmp_path, check=False) == stock > 20
+
+
+@pytest.mark.parametrize(
+    ("name", "port", "function"),
+    [
+        ("a path's width", "matplotlib", "MathTextParser._parse_cached"),
+        ("chunks", "dask", "normalize_chunks_cached"),
+    ],
+)
+def test_the_audit_finds_it_with_no_flags_until_it_is_ported(name, port, function, tmp_path):
+    code = textwrap.dedent(STALE[name])
+    stock = kinds(audit(tmp_path, code))
+    assert [name for name, kind in stock.items() if kind == "stale"] == [function]
+    path = {"PYTHONPATH": str(ROOT / "examples")}
+    ported = audit(tmp_path, f"import ports.{port}\n{code}", env=path)
+    assert function not in kinds(ported) and ported.returncode == 0
+
+
+def test_the_audit_knows_the_settings_of_pandas_and_scikit_learn(tmp_path):
+    code = """
+        import functools, pandas, sklearn
+
+        @functools.cache
+        def rows(): return pandas.get_option("display.max_rows")
+        @functools.cache
+        def finite(): return sklearn.get_config()["assume_finite"]
+        @functools.cache
+        def memory(): return sklearn.get_config().get("working_memory")
+
+        rows(), finite(), memory()
+        with pandas.option_context("display.max_rows", 1), sklearn.config_context(assume_finite=1):
+            rows(), finite(), memory()
+    """
+    found = kinds(audit(tmp_path, code))
+    assert [found[name] for name in ("rows", "finite", "memory")] == ["stale", "stale", "at risk"]

@@ -11,7 +11,7 @@ import weakref
 
 import cloudpickle
 import pytest
-from support import Value, both_owners, on_new_thread, run_python, seeds
+from support import Value, both_owners, on_new_thread, run_python, seeds, unique_name
 
 import hotscope
 from hotscope import propagate, trace_cache, tracked

@@ -101,6 +101,7 @@ def run_example(name, *args, **options):
 
 def run_installed_tests(plugin, modules, folder, check=True):
     """Run another project's tests under `plugin` and not our settings. Return how many passed."""
+    modules = [*modules, *["-p", "matplotlib_without_images"] * ("matplotlib" in modules[0])]
     path = os.pathsep.join(str(ROOT / name) for name in ("tests", "examples"))
     command = sys.executable, "-m", "pytest", "-q", "-p", plugin, "-p", "no:cacheprovider"
     result = run(

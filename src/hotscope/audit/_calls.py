@@ -1,0 +1,132 @@
+"""What one cached call has read, and whether that still holds.
+
+A recording hears of variables and of the program's own tracked getters. The getters that only the
+audit watches must stay out of the program's keys, so they tell the `Call` itself.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from .._core import core
+from .._core.shared.recordings import scope_of
+from .._reads.answers import Unhashable
+from .._reads.recordings import has_bindings_inside, untracked
+
+# Each source, with the value that was compared: the answer, or what its key function made of it.
+Reads = dict[Any, Any]
+
+
+class _Thread(threading.local):
+    call: Call | None = None
+
+
+thread = _Thread()
+current: Callable[[], Call | None] = functools.partial(getattr, thread, "call")
+
+
+class Call:
+    """Wraps a computation. Afterwards, `reads` has what it read from outside."""
+
+    # `hotscope.specialize` is keying this trace on what it reads.
+    is_specialized = False
+
+    def __enter__(self) -> Call:
+        self.reads: Reads = {}
+        self.outer = thread.call
+        self._frame: FrameType | None = sys._getframe(1)
+        self._recording = core.Recording()
+        self._scope = scope_of(self._recording)
+        self._recording.__enter__()
+        self._scope.__enter__()
+        thread.call = self
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        thread.call, self._frame = self.outer, None
+        self._scope.__exit__(None, None, None)
+        recorded = self._recording.values()
+        self._recording.__exit__(None, None, None)
+        if self.outer is not None and self.reads:
+            self.outer.hear(self.reads)
+        for source, value in recorded.items():
+            if not source._is_polled or source._confirm:  # The rest stand for a whole snapshot.
+                self.reads[source] = _token(source, value)
+        if self.reads:
+            # What differs out here, the call has changed for itself.
+            for source in changes(self.reads):
+                del self.reads[source]
+
+    def hear(self, reads: Reads) -> None:
+        """Take reads that no recording has heard."""
+        fresh = [source for source in reads if source not in self.reads]
+        if fresh and not self._is_importing():
+            may_have_bound = has_bindings_inside(self._recording)
+            for source in fresh:
+                if source._is_polled or not may_have_bound:
+                    self.reads[source] = reads[source]
+
+    def _is_importing(self) -> bool:
+        """A module runs once, so what it reads would be no fresher without the cache."""
+        frame: FrameType | None = sys._getframe(2)
+        while frame is not None and frame is not self._frame:
+            if frame.f_code.co_name == "_load_unlocked":
+                return True
+            frame = frame.f_back
+        return False
+
+    def is_recorded_by(self, recording: core.Recording) -> bool:
+        outer = self.outer
+        return self._recording is recording or bool(outer and outer.is_recorded_by(recording))
+
+
+def hide_from_warnings(wrapper: Any, function: object = None) -> Any:
+    """Keep a wrapper of `function` from changing which line a warning blames."""
+    name = "<hotscope.audit, skipped like importlib._bootstrap>"  # by `warnings` and `logging`
+    if str(getattr(function, "__module__", "")).partition(".")[0] == "pandas":
+        # It counts frames by itself, up to the first that is not in its folder.
+        name = os.path.join(sys.modules["pandas"].__path__[0], "<hotscope.audit>")
+    wrapper.__code__ = wrapper.__code__.replace(co_filename=name)
+    return wrapper
+
+
+def changes(reads: Reads) -> dict[Any, Any]:
+    """Return the sources that have other values now, with those. Nobody hears of the asking."""
+    call, thread.call = thread.call, None
+    try:
+        if not core.is_recording():
+            return _changes(reads)
+        with untracked():
+            return _changes(reads)
+    finally:
+        thread.call = call
+
+
+def _changes(reads: Reads) -> dict[Any, Any]:
+    changed = {}
+    for source, then in reads.items():
+        try:
+            now = _token(source, source._peek())
+            # Plain equality too, since that is what a key written by hand has compared.
+            if not (now is then or _is_opaque(now, then) or core.same(now, then) or now == then):
+                changed[source] = now
+        except Exception:
+            continue  # What cannot be compared is not known to be stale.
+    return changed
+
+
+def _is_opaque(*values: object) -> bool:
+    return Unhashable in map(type, values)
+
+
+def _token(source: Any, value: object) -> object:
+    try:
+        return value if source._key is None else source._key(value)
+    except Exception:
+        return Unhashable(value)

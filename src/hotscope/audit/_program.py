@@ -1,0 +1,86 @@
+"""Runs the audited program as the interpreter would have."""
+
+from __future__ import annotations
+
+import atexit
+import builtins
+import io
+import os
+import pkgutil
+import runpy
+import sys
+import threading
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
+from typing import NoReturn
+
+from ._imports import exists
+
+# Each is imported only when a child process starts.
+_SIGNS_OF_CHILDREN = {
+    "xdist.dsession": "run pytest without -n, or with -n 0",
+    "multiprocessing.popen_fork": "run that work on threads, or in this process",
+    "multiprocessing.popen_spawn_win32": "run that work on threads, or in this process",
+}
+
+
+class Program:
+    """Making one sets `sys.argv` and `sys.path`, or raises if there is no such program."""
+
+    def __init__(self, words: list[str]) -> None:
+        if words and words[0].startswith("-m") and words[0] != "-m":
+            words = ["-m", words[0][2:], *words[1:]]
+        if words in ([], ["-m"]):
+            raise ValueError("name a script, or -m and a module")
+        self._module: str | None = None
+        self._script = os.path.abspath(words[0])
+        has_own_folder = not (sys.flags.isolated or getattr(sys.flags, "safe_path", False))
+        if words[0] == "-m":
+            self._module = words.pop(1)
+            if not exists(self._module):
+                raise ValueError(f"no module named {self._module!r}")
+        elif pkgutil.get_importer(self._script) is not None:  # a folder or a zip file
+            self._module = "__main__"
+            sys.path[:has_own_folder] = [self._script]
+        else:
+            with io.open_code(self._script) as file:
+                self._source = file.read()
+            if has_own_folder:
+                sys.path[0] = os.path.dirname(os.path.realpath(self._script))
+        sys.argv[:] = words
+
+    def run(self) -> BaseException | None:
+        """Return what made it fail, once its threads and exit handlers have ended too."""
+        main = sys.modules["__main__"] = ModuleType("__main__")
+        vars(main)["__builtins__"] = builtins
+        # Each cached call has frames of ours around it, so recursion needs more room.
+        sys.setrecursionlimit(3 * sys.getrecursionlimit())
+        failure: BaseException | None = None
+        try:
+            if self._module is not None:
+                runpy._run_module_as_main(self._module, self._module != "__main__")  # type: ignore[attr-defined]
+            else:
+                loader = SourceFileLoader("__main__", self._script)
+                vars(main).update(__file__=self._script, __loader__=loader, __cached__=None)
+                exec(compile(self._source, self._script, "exec", dont_inherit=True), vars(main))
+        except SystemExit as error:
+            failure = error if error.code not in (None, 0) else None
+        except BaseException as error:
+            failure = error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)
+            sys.excepthook(type(error), error, error.__traceback__)
+        try:
+            threading._shutdown()  # type: ignore[attr-defined]
+        except KeyboardInterrupt as error:
+            sys.excepthook(type(error), error, None)
+        atexit._run_exitfuncs()
+        return failure
+
+    def notes(self) -> list[str]:
+        remedies = [remedy for sign, remedy in _SIGNS_OF_CHILDREN.items() if sign in sys.modules]
+        return [f"child processes were not audited; {remedy}" for remedy in remedies[:1]]
+
+
+def end_with(failure: BaseException | None) -> NoReturn:
+    """The interpreter picks the status, which for Ctrl-C is death by that signal."""
+    sys.excepthook = lambda *already_shown: None
+    raise failure or SystemExit
