@@ -1,7 +1,7 @@
 # Needs only Python, make and a C compiler. Everything else is installed into $(VENV).
 PYTHON ?= python3
 VENV ?= .venv
-VERSIONS ?= 3.10 3.11 3.12 3.13 3.14 3.14t 3.15
+VERSIONS ?= 3.10 3.11 3.12 3.13 3.14 3.14t 3.15 3.15t
 # Dependency groups of pyproject.toml, each with the CPython that it runs on.
 FRAMEWORKS ?= jax-0.4@3.10 jax-0.6@3.10 jax-0.8@3.11 jax-0.10@3.11 jax-0.12@3.14 mpmath-1.4@3.10 \
     torch-2.13@3.11 torch-2.14@3.11 tensorflow-2.16@3.11 tensorflow-2.19@3.11 tensorflow-2.22@3.11

@@ -33,6 +33,12 @@ def announce(message: str) -> None:
             pass
 
 
+def wants_symbols(debug: object) -> bool:
+    return bool(debug) or any(
+        flag.startswith("-g") for flag in os.environ.get("CFLAGS", "").split()
+    )
+
+
 class BuildNativeCore(build_ext):
     def build_extension(self, extension: Extension) -> None:
         from Cython.Build import cythonize
@@ -41,6 +47,10 @@ class BuildNativeCore(build_ext):
         extension.sources = generated.sources
         if self.compiler.compiler_type == "unix" and sys.platform == "linux":
             extension.extra_compile_args = ["-fno-plt"]
+        # CPython's own flags ask for debugging symbols, which are most of the file.
+        if self.compiler.compiler_type == "unix" and not wants_symbols(self.debug):
+            extension.extra_compile_args += ["-g0"]
+            extension.extra_link_args = ["-Wl,-x"]
         super().build_extension(extension)
 
     def run(self) -> None:

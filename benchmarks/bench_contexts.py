@@ -1,4 +1,4 @@
-"""Variables that contexts own. This runs last: declaring one makes the last two rows dearer."""
+"""Variables that contexts own. This runs last: declaring one makes other rows dearer."""
 
 import asyncio
 import contextlib
@@ -8,8 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import bench_carrying
-import bench_misses
-from harness import Case, Measurement, Target, context_vars_set, has_gil
+from harness import Case, Measurement, OtherProcess, Target, context_vars_set, has_gil
 
 import hotscope
 
@@ -60,6 +59,27 @@ def scope_targets():
         )
 
 
+def set_target():
+    statement = "v.set(1); v.set(2)"
+    return Target(
+        in_new_context(Case("a context's `set`, twice", statement, {"v": ours[50]})),
+        in_new_context(Case("`ContextVar.set`, twice", statement, {"v": theirs[50]})),
+        at_most=3,
+    )
+
+
+def miss_target():
+    """Nothing takes a context-owned variable back, so each side has a process of its own."""
+    setup = "import hotscope; v = hotscope.Var('v', 0)"
+    setup += "; f = hotscope.trace_cache(None)(lambda x: v.get())"
+    declare = "; hotscope.Var('c', 0, owner='context')"
+    work = "for i in range(1000): f(i)", "f.cache_clear()"
+    after = OtherProcess(setup + declare).measurement(
+        "1,000 misses, once a context owns a variable", *work
+    )
+    return Target(after, OtherProcess(setup).measurement("before that", *work), at_most=1.2)
+
+
 def key_cases(owner, variables):
     few, many = variables[:1], variables[:46]
     for label, read in ("1 variable", few), ("46 variables", many):
@@ -93,6 +113,8 @@ def targets():
         switches("with none", contextlib.nullcontext),
         at_most=1.02,
     )
-    for target in next(bench_misses.miss_targets()), bench_carrying.run_target():
-        target.subject.name += ", once contexts own a variable"
-        yield target
+    yield set_target()
+    yield miss_target()
+    target = bench_carrying.run_target()
+    target.subject.name += ", once contexts own a variable"
+    yield target

@@ -52,13 +52,14 @@ def fibonacci(name, decorator, n):
 
 
 def miss_targets():
-    for label, maxsize, scoped in [
-        ("a miss", None, False),
-        ("a miss that evicts", 128, False),
-        ("a scope, and a miss on its value", 128, True),
+    for label, maxsize, scoped, limit in [
+        ("a miss", None, False, 2.5),
+        ("a miss that evicts", 128, False, 2),
+        ("a scope, and a miss on its value", 128, True, 4),
     ]:
         ours = misses(label, trace_cache, maxsize, scoped)
-        yield Target(ours, misses("`lru_cache`'s", functools.lru_cache, maxsize, scoped), at_most=4)
+        peer = misses("`lru_cache`'s", functools.lru_cache, maxsize, scoped)
+        yield Target(ours, peer, at_most=limit)
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 4000))
     ours = fibonacci("fib(1000), for each step", trace_cache, 1000)
     yield Target(ours, fibonacci("`lru_cache`'s", functools.lru_cache, 1000), at_most=5)

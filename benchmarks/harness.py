@@ -177,6 +177,7 @@ def import_pure_copy():
     try:
         pure = importlib.import_module("hotscope")
         with pure.save_context(None):  # finishes its lazy imports
+            pure.trace_cache(lambda: pure.in_save_context())()
             return pure
     finally:
         os.environ["HOTSCOPE_BACKEND"] = "native"

@@ -19,6 +19,7 @@ NAMES = [
     "caches",
     "misses",
     "options",
+    "adoption",
     "tracked",
     "libraries",
     "carrying",

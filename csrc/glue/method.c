@@ -63,6 +63,11 @@ hs_own_method(PyTypeObject *type, PyObject *name)
         PyMethodDef *definition = ((PyMethodDescrObject *)inherited)->d_method;
         status = add_descriptor(type, definition, PyDescr_NewMethod(type, definition));
     }
+    else if (Py_IS_TYPE(inherited, &PyGetSetDescr_Type)) {
+        PyObject *own = PyDescr_NewGetSet(type, ((PyGetSetDescrObject *)inherited)->d_getset);
+        status = own ? PyObject_SetAttr((PyObject *)type, name, own) : -1;
+        Py_XDECREF(own);
+    }
     Py_DECREF(inherited);
     return status;
 }

@@ -21,7 +21,7 @@ HS_INTERNAL int hs_add_keyword_method(PyTypeObject *type, const char *name, hs_f
 /* The same for `__enter__` and `__exit__`, which `with` binds anew each time before 3.14. */
 HS_INTERNAL int hs_add_with_method(PyTypeObject *type, const char *name, hs_fastcall function,
                                    const char *doc);
-/* Gives `type` a descriptor of its own for a native method that it inherits. */
+/* Gives `type` a descriptor of its own for a native method or property that it inherits. */
 HS_INTERNAL int hs_own_method(PyTypeObject *type, PyObject *name);
 
 /* For a static type whose instances hold a vectorcallfunc at `offset`, and bind like functions. */

@@ -154,6 +154,7 @@ def test_what_is_right_is_never_stale(folder):
     (folder / "heavy.py").write_text("import os\nos.getenv('LEVEL')")
     code = """
         import functools, os, hotscope, settings
+        from unittest import mock
         mode = hotscope.Var("mode", 1)
 
         @functools.cache
@@ -169,6 +170,12 @@ def test_what_is_right_is_never_stale(folder):
             os.environ["OWN"] = "1"
             try: return os.environ["OWN"]
             finally: del os.environ["OWN"]
+        @functools.cache
+        def pins():
+            with mock.patch.dict(os.environ, LEVEL="1"):
+                return os.environ["LEVEL"]
+        @functools.cache
+        def defaulted(key): return os.getenv("CASE", "a").lower()
         @functools.cache
         def imports(): import heavy
         @functools.cache
@@ -187,11 +194,14 @@ def test_what_is_right_is_never_stale(folder):
                 by_hand((mode.get(), settings.get("unit")))
                 binds(), sets_for_itself(), imports(), copies(), thing.size, assigned.size
                 del thing.size
+                pins(), defaulted(os.getenv("CASE", "a").lower())
+            os.environ["CASE"] = "aA"[value == 1]
     """
     result = audit(folder, code, "--track", "settings:get")
-    assert kinds(result) == dict.fromkeys(["by_hand", "inner", "Thing.size"], "at risk")
+    at_risk = "by_hand inner Thing.size sets_for_itself pins defaulted"
+    assert kinds(result) == dict.fromkeys(at_risk.split(), "at risk")
     assert result.returncode == 0
-    assert result.stderr.count("remedy:") == 3
+    assert result.stderr.count("remedy:") == 4
     assert audit(folder, code, "--strict").returncode == 1
 
 
@@ -233,11 +243,12 @@ def test_no_value_of_the_environment_is_shown_and_others_are_cut_to_a_line(folde
         @functools.cache
         def f():
             token = os.environ["TOKEN"]
-            return os.getenv("PIN"), s.late(), s.early(), Options().pin, s.plain(), s.plain(token)
+            os.getenv("PIN"), s.late(), s.early(), Options().pin, s.plain(), s.plain([token])
 
         f()
         os.environ.update(TOKEN="second-secret", PIN="864")
         s.EARLY[0], s.PLAIN[0], Options().pin = "x second-secret", "b", 864
+        del os.environ["TOKEN"]
         f()
     """
     flags = [f"--track=secrets_of:{name}" for name in ("late", "early", "plain")]

@@ -38,7 +38,7 @@ def both(folder, code):
 
 def test_its_caches_keys_and_warnings(tmp_path):
     code = """
-        import copy, functools, inspect, os, pickle, warnings, hotscope
+        import copy, functools, inspect, os, sys, pickle, warnings, hotscope
         mode = hotscope.Var("mode", 1)
 
         @functools.lru_cache(2)
@@ -53,7 +53,14 @@ def test_its_caches_keys_and_warnings(tmp_path):
         @functools.cache
         def opens(): (scope := mode.scope(5)).__enter__(); return scope
 
+        class Counted(functools.cached_property):
+            __hash__ = None
+            def __get__(self, instance, owner):
+                print("asked")
+                return super().__get__(instance, owner)
+
         class Thing:
+            counted = Counted(lambda self: mode.get())
             @functools.lru_cache
             def method(self): return os.getenv("HOME")
             @functools.cached_property
@@ -72,8 +79,10 @@ def test_its_caches_keys_and_warnings(tmp_path):
         print(type(f), f.cache_parameters(), f.__doc__, inspect.signature(f), sorted(vars(f))[:3])
         print(pickle.loads(pickle.dumps(f)) is copy.deepcopy(f) is f)
         print(f.__wrapped__.__code__.co_name)
+        sys.setrecursionlimit(1001), print(sys.getrecursionlimit())
         print(f.cache_clear(), f.cache_info(), depth(400))
         thing = Thing()
+        print(thing.counted, thing.counted)
         print(thing.method(), thing.size, thing.size, vars(thing), Thing.size.__doc__)
         print(vars(pickle.loads(pickle.dumps(thing))))
         print(isinstance(Thing.size, functools.cached_property))
@@ -116,6 +125,7 @@ def test_the_report_follows_a_failure_whose_status_and_traceback_stay(tmp_path, 
     "ending",
     [
         "f(); sys.exit()",
+        "f(); sys.stderr.close()",
         "atexit.register(lambda: print(f()))",
         "threading.Thread(target=lambda: (threading.main_thread().join(), print(f()))).start()",
     ],
@@ -181,6 +191,8 @@ def test_a_test_suite_and_the_note_on_xdist(tmp_path):
         ("--track os:sep ok.py", "it is a str"),
         ("--track csv:nothing ok.py", "cannot track csv:nothing"),
         ("--track no.such:get ok.py", "no module named 'no.such'"),
+        ("--json ok.py ok.py", "would overwrite the script"),
+        ("--track __main__:get ok.py", "a module that the program imports"),
         ("--json nowhere/report.json ok.py", "report.json"),
     ],
 )

@@ -122,10 +122,33 @@ def test_the_audit_knows_the_settings_of_pandas_and_scikit_learn(tmp_path):
         def finite(): return sklearn.get_config()["assume_finite"]
         @functools.cache
         def memory(): return sklearn.get_config().get("working_memory")
+        @functools.cache
+        def pinned():
+            with pandas.option_context("display.max_rows", 60):
+                with sklearn.config_context(assume_finite=False):
+                    return rows.__wrapped__(), finite.__wrapped__()
 
-        rows(), finite(), memory()
+        rows(), finite(), memory(), pinned()
         with pandas.option_context("display.max_rows", 1), sklearn.config_context(assume_finite=1):
-            rows(), finite(), memory()
+            rows(), finite(), memory(), pinned()
     """
     found = kinds(audit(tmp_path, code))
     assert [found[name] for name in ("rows", "finite", "memory")] == ["stale", "stale", "at risk"]
+    assert found["pinned"] == "at risk"
+
+
+def test_the_audit_hides_what_dask_took_from_the_environment(tmp_path):
+    code = """
+        import functools, dask, matplotlib
+
+        @functools.cache
+        def f():
+            with matplotlib.rc_context({"font.size": 10}):
+                return dask.config.get("my-login"), matplotlib.rcParams["font.size"]
+
+        f()
+        dask.config.set(my_login=None), matplotlib.rc("font", size=20)
+        f()
+    """
+    result = audit(tmp_path, code, env={"DASK_MY_LOGIN": '{"word":"hunter2"}'})
+    assert len(result.findings[0]["state"]) == 1 and "hunter2" not in result.stderr

@@ -10,7 +10,7 @@ from typing import Annotated, ClassVar, Literal, Optional
 from unittest import mock
 
 import pytest
-from support import on_new_thread, run_python, unique_name
+from support import native_only, on_new_thread, run_python, unique_name
 
 import hotscope
 import hotscope.concurrent
@@ -493,3 +493,25 @@ for name, variable in Options().variables.items():
 print(len(Options().variables))
 """
     assert run_python(code).stdout.split() == [*names.split(), "2"]
+
+
+def test_object_setattr_still_reaches_an_instances_dict():
+    class Options(hotscope.Config, name=unique_name()):
+        x: int = 0
+
+    object.__setattr__(options := Options(), "_note", 1)
+    assert options._note == 1
+
+
+@native_only
+def test_declaring_options_and_a_cache_loads_no_slow_module():
+    code = """
+        import sys, hotscope
+        class Options(hotscope.Config, name="lib"):
+            x: "int | None" = hotscope.option(None, env="X")
+        hotscope.trace_cache(lambda: Options().x)()
+        print(sorted({"ast", "dataclasses", "enum", "inspect", "re", "typing"} & set(sys.modules)))
+    """
+    path = {"PYTHONPATH": hotscope.__path__[0] + "/.."}
+
+    assert run_python(code, "-S", env=path).stdout == "[]\n"

@@ -6,7 +6,6 @@ import functools
 import os
 from collections import namedtuple
 
-from .._carry.decorators import runs_in_steps
 from .._core import core, shared
 from .._state import with_options
 
@@ -79,10 +78,14 @@ def new_cache(decorator: str, function: Callable[..., Any], settings: Settings) 
         )
     if not callable(function):
         raise TypeError(f"{decorator} decorates functions, not {name}")
-    if runs_in_steps(function):
-        raise TypeError(
-            f"{decorator} cannot take {name}: a generator or coroutine reads after its call returns"
-        )
+    if not shared.is_plain_function(function):
+        from .._carry.decorators import runs_in_steps
+
+        if runs_in_steps(function):
+            raise TypeError(
+                f"{decorator} cannot take {name}: a generator or coroutine reads after its call "
+                "returns"
+            )
     # A finalizer may miss at shutdown, when nothing can be imported any more.
     lazy = core.shared
     _ = lazy.hooks.ContextKey, lazy.hooks.reason_not_to_cache, lazy.reasons, lazy.sets

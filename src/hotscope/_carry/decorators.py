@@ -7,7 +7,7 @@ import sys
 import types
 
 from .._core import core
-from .._core.shared import exported
+from .._core.shared import exported, is_plain_function
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,8 +17,7 @@ if TYPE_CHECKING:
     F = TypeVar("F", bound=Callable[..., Any])
     Wrap = Callable[[Any, Any], Any]
 
-# Flags of code objects, as `inspect` has them. That is slow to import, and seldom needed.
-_CO_GENERATOR, _CO_COROUTINE, _CO_ITERABLE_COROUTINE, _CO_ASYNC_GENERATOR = 0x20, 0x80, 0x100, 0x200
+_CO_ITERABLE_COROUTINE = 0x100  # as in `inspect`, which is slow to import and seldom needed
 
 
 @exported
@@ -86,10 +85,8 @@ def runs_in_steps(function: object) -> bool:
 
 
 def _wrap_for(function: object) -> Wrap | None:
-    if isinstance(function, types.FunctionType) and not vars(function):
-        in_steps = _CO_GENERATOR | _CO_COROUTINE | _CO_ASYNC_GENERATOR
-        if not function.__code__.co_flags & in_steps:
-            return None
+    if is_plain_function(function):
+        return None
     import inspect
 
     for candidate in (function, type(function).__call__):

@@ -17,6 +17,7 @@ _HOMES = {
     "reason_not_to_cache": "_caches.tracers",
     "reduce_options": "_carry.pickles",
     "reduce_snapshot": "_carry.pickles",
+    "require_settable": "_state.config",
     "unknown_option_error": "_state.config",
 }
 

@@ -291,9 +291,9 @@ class Stack(core.StackVariable["T"], Var["tuple[T, ...]"]):
         return lambda items: tuple(map(key, items))
 
 
-core.own_methods(Var, "get", "scope", "set")
-core.own_methods(Flag, "get", "scope", "set")
-core.own_methods(Stack, "get", "scope", "set", "push", "top")
+core.own_methods(Var, "value", "get", "scope", "set")
+core.own_methods(Flag, "value", "get", "scope", "set")
+core.own_methods(Stack, "value", "get", "scope", "set", "push", "top")
 
 
 def _has_boundary(variable: "Var[Any]") -> bool:

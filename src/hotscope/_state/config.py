@@ -2,57 +2,67 @@
 
 from __future__ import annotations
 
-import copyreg
-import dataclasses
 import os
 import sys
-from collections.abc import Callable, Mapping
-from types import FrameType, MappingProxyType
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
+from types import MappingProxyType
 
 from .._core import core
 from .._core.shared import exported
 from . import UNSET, Var, check_owner, check_room, plan_declaration
 from .annotations import annotations_of, choices_of, parser_of
 
+# A library pays for this module at import, so it loads neither `typing` nor `dataclasses`.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from types import FrameType
+    from typing import Any, Literal, TypeVar, overload
+
     from .._caches.keys import ContextKey
 
-T = TypeVar("T")
+    T = TypeVar("T")
 
 _RESERVED = "as_dict", "key", "reset", "scope", "set_defaults", "update", "variables"
 
 
-@dataclasses.dataclass(frozen=True)
 class _Option:
-    default: Any
-    env: str | None = None
-    convert: Callable[[Any], Any] | None = None
-    validate: Callable[[Any], object] | None = None
-    key: Callable[[Any], object] | None = None
-    help: str = ""
+    def __init__(
+        self,
+        default: Any,
+        env: str | None = None,
+        convert: Callable[[Any], Any] | None = None,
+        validate: Callable[[Any], object] | None = None,
+        key: Callable[[Any], object] | None = None,
+        help: str = "",
+    ) -> None:
+        self.default, self.env, self.convert = default, env, convert
+        self.validate, self.key, self.help = validate, key, help
 
 
-@overload
-def option(
-    default: T,
-    *,
-    env: str | None = None,
-    convert: None = None,
-    validate: Callable[[T], object] | None = None,
-    key: Callable[[T], object] | None = None,
-    help: str = "",
-) -> T: ...
-@overload
-def option(
-    default: Any,
-    *,
-    env: str | None = None,
-    convert: Callable[[Any], T],
-    validate: Callable[[T], object] | None = None,
-    key: Callable[[T], object] | None = None,
-    help: str = "",
-) -> T: ...
+if TYPE_CHECKING:
+
+    @overload
+    def option(
+        default: T,
+        *,
+        env: str | None = None,
+        convert: None = None,
+        validate: Callable[[T], object] | None = None,
+        key: Callable[[T], object] | None = None,
+        help: str = "",
+    ) -> T: ...
+    @overload
+    def option(
+        default: Any,
+        *,
+        env: str | None = None,
+        convert: Callable[[Any], T],
+        validate: Callable[[T], object] | None = None,
+        key: Callable[[T], object] | None = None,
+        help: str = "",
+    ) -> T: ...
+
+
 @exported
 def option(
     default: Any,
@@ -193,15 +203,15 @@ class Config(_WithDict):
                         del own[name]
             return own
 
-        def __setattr__(self, name: str, value: object) -> None:
-            _require_settable(self, name)
-            super().__setattr__(name, value)
+        __setattr__ = core.ConfigBase.__set_attribute__
 
         def __delattr__(self, name: str) -> None:
-            _require_settable(self, name)
+            require_settable(self, name)
             super().__delattr__(name)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        import copyreg
+
         # Not by calling the class, to which cloudpickle may not have given its options yet.
         return copyreg.__newobj__, (type(self),)  # type: ignore[attr-defined]
 
@@ -228,7 +238,7 @@ def unknown_option_error(cls: type, name: str, error: type[Exception]) -> Except
     return error(message)
 
 
-def _require_settable(config: Config, name: str) -> None:
+def require_settable(config: Config, name: str) -> None:
     if not hasattr(getattr(type(config), name, None), "__set__"):
         raise unknown_option_error(type(config), name, AttributeError)
 
@@ -270,7 +280,7 @@ def _declare(cls: type, name: object, annotations: dict[str, Any], **arguments: 
         given = vars(cls).get(attribute, UNSET)
         if isinstance(given, property):
             raise TypeError(f"{name}.{attribute} is a property, so it must not be annotated")
-        if isinstance(given, dataclasses.Field):
+        if isinstance(given, getattr(sys.modules.get("dataclasses"), "Field", ())):
             raise TypeError(f"{name}.{attribute} is a dataclass's field; use hotscope.option()")
         spec = given if isinstance(given, _Option) else _Option(given)
         plans[attribute] = _plan(cls.__module__, f"{name}.{attribute}", kind, spec, arguments)

@@ -50,8 +50,8 @@ class _Result:
         self.value, self.reads, self.is_new = value, reads, True
 
 
-def _audited(decorate: Any, place: tuple[str, int], function: Callable[..., Any]) -> Any:
-    stock = decorate(function)
+def _audited(decorate: Any, place: tuple[str, int], user_function: Callable[..., Any]) -> Any:
+    stock = decorate(function := user_function)
     if stock.cache_parameters()["maxsize"] == 0:
         return stock
     site = Site(CACHE, function, place)
@@ -68,7 +68,7 @@ def _audited(decorate: Any, place: tuple[str, int], function: Callable[..., Any]
         if result.is_new:
             result.is_new = False
         else:
-            site.note_hit(result.reads)
+            site.note_hit(result.reads, (args, kwargs))
         return result.value
 
     cache = decorate(hide_from_warnings(miss, function))
@@ -87,30 +87,40 @@ class _Property:
         self.results: dict[int, tuple[Any, int, Reads]] = {}
 
 
-_properties: weakref.WeakKeyDictionary[Any, _Property] = weakref.WeakKeyDictionary()
+# By address, since a subclass need not be hashable.
+_properties: dict[int, tuple[Any, _Property]] = {}
+
+
+def _known(descriptor: Any) -> _Property:
+    if (address := id(descriptor)) not in _properties:
+        reference = weakref.ref(descriptor, functools.partial(_properties.pop, address))
+        _properties.setdefault(address, (reference, _Property(descriptor.func)))
+    return _properties[address][1]
 
 
 @hide_from_warnings
 def _get(self: Any, instance: Any, owner: type | None = None) -> Any:
     if instance is None or not _is_audited(getattr(self.func, "__module__", None)):
         return _stock_get(self, instance, owner)
-    if isinstance(self, _SeesHits) and self.attrname in vars(instance):
-        value, known = vars(instance)[self.attrname], _properties[self]
-        _, address, reads = known.results.get(id(instance), (None, None, {}))
-        if address == id(value):
-            known.site.note_hit(reads)
-        return value
+    if self.attrname in getattr(instance, "__dict__", ()):
+        return _hit(self, instance)
     with Call() as call:
         value = _stock_get(self, instance, owner)
-    if call.reads or isinstance(self, _SeesHits):
+    if call.reads or id(self) in _properties:
         _remember(self, instance, value, call.reads)
     return value
 
 
+def _hit(descriptor: Any, instance: object) -> Any:
+    value, known = vars(instance)[descriptor.attrname], _known(descriptor)
+    _, address, reads = known.results.get(id(instance), (None, None, {}))
+    if address == id(value):
+        known.site.note_hit(reads)
+    return value
+
+
 def _remember(descriptor: Any, instance: object, value: object, reads: Reads) -> None:
-    known = _properties.get(descriptor) or _properties.setdefault(
-        descriptor, _Property(descriptor.func)
-    )
+    known = _known(descriptor)
     known.results.pop(id(instance), None)
     if known.site.note_reads(reads) and type(instance).__weakrefoffset__:
         reference = weakref.ref(instance, functools.partial(known.results.pop, id(instance)))
@@ -119,23 +129,27 @@ def _remember(descriptor: Any, instance: object, value: object, reads: Reads) ->
             descriptor.__class__ = _seeing_hits(descriptor.__class__)
 
 
-class _SeesHits:
+@functools.cache
+def _seeing_hits(cls: Any) -> type:
     """Python asks a descriptor before the instance's dict only if it has `__set__`."""
 
-    __slots__ = ()
-    attrname: str
+    @hide_from_warnings
+    def __get__(self: Any, instance: object, owner: type | None = None) -> Any:
+        if instance is not None and self.attrname in vars(instance):
+            return _hit(self, instance)
+        return cls.__get__(self, instance, owner)
 
-    def __set__(self, instance: object, value: object) -> None:
-        _properties[self].results.pop(id(instance), None)
-        vars(instance)[self.attrname] = value
-
-    def __delete__(self, instance: object) -> None:
-        _properties[self].results.pop(id(instance), None)
-        if vars(instance).pop(self.attrname, self) is self:
-            name = type(instance).__name__
-            raise AttributeError(f"{name!r} object has no attribute {self.attrname!r}")
+    names = {"__get__": __get__, "__set__": _set, "__delete__": _delete}
+    return type(cls.__name__, (cls,), {**names, "__slots__": (), "__module__": cls.__module__})
 
 
-@functools.cache
-def _seeing_hits(cls: type) -> type:
-    return type(cls.__name__, (cls, _SeesHits), {"__slots__": (), "__module__": cls.__module__})
+def _set(descriptor: Any, instance: object, value: object) -> None:
+    _known(descriptor).results.pop(id(instance), None)
+    vars(instance)[descriptor.attrname] = value
+
+
+def _delete(descriptor: Any, instance: object) -> None:
+    _known(descriptor).results.pop(id(instance), None)
+    if vars(instance).pop(descriptor.attrname, descriptor) is descriptor:
+        name = type(instance).__name__
+        raise AttributeError(f"{name!r} object has no attribute {descriptor.attrname!r}")

@@ -39,6 +39,8 @@ class Call:
 
     def __enter__(self) -> Call:
         self.reads: Reads = {}
+        # The state that it has set: a getter's name, with a first argument or None for any.
+        self.written: set[tuple[str, object]] = set()
         self.outer = thread.call
         self._frame: FrameType | None = sys._getframe(1)
         self._recording = core.Recording()
@@ -53,15 +55,26 @@ class Call:
         self._scope.__exit__(None, None, None)
         recorded = self._recording.values()
         self._recording.__exit__(None, None, None)
-        if self.outer is not None and self.reads:
-            self.outer.hear(self.reads)
+        own = list(self.reads)
         for source, value in recorded.items():
             if not source._is_polled or source._confirm:  # The rest stand for a whole snapshot.
                 self.reads[source] = _token(source, value)
+        if self.written:
+            # It may have pinned the very value that is outside too, so that cannot be compared.
+            self.reads |= {s: Unhashable(None) for s in self.reads if self._has_written(s)}
+        if self.outer is not None:
+            self.outer.hear({source: self.reads[source] for source in own})
+            self.outer.written |= self.written
         if self.reads:
             # What differs out here, the call has changed for itself.
             for source in changes(self.reads):
                 del self.reads[source]
+
+    def _has_written(self, source: Any) -> bool:
+        if not hasattr(source, "_getter"):
+            return False
+        keys = None, *(argument for argument in source._arguments if type(argument) is str)
+        return any((getter_of(source), key) in self.written for key in keys)
 
     def hear(self, reads: Reads) -> None:
         """Take reads that no recording has heard."""
@@ -84,6 +97,12 @@ class Call:
     def is_recorded_by(self, recording: core.Recording) -> bool:
         outer = self.outer
         return self._recording is recording or bool(outer and outer.is_recorded_by(recording))
+
+
+def getter_of(source: Any) -> str:
+    """Return one name for a getter, whether the program or the audit tracks it."""
+    name, function = source._getter.name, source._getter.function
+    return str(name if "." in name else f"{getattr(function, '__module__', None)}.{name}")
 
 
 def hide_from_warnings(wrapper: Any, function: object = None) -> Any:

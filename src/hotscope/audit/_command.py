@@ -21,6 +21,8 @@ def _getter_name(text: str) -> tuple[str, str]:
     module, _, name = (part.strip() for part in text.partition(":"))
     if not all(word.isidentifier() for word in f"{module}.{name}".split(".")):
         raise argparse.ArgumentTypeError(f"{text!r} is not MODULE:NAME, such as dask.config:get")
+    if module == "__main__":
+        raise argparse.ArgumentTypeError("a getter must be in a module that the program imports")
     return module, name
 
 
@@ -67,6 +69,8 @@ def main() -> NoReturn:
     options = parser.parse_args(ours)
     try:
         program = _program.Program(theirs)
+        if options.json in map(os.path.abspath, theirs[:1]):
+            raise ValueError("--json would overwrite the script")
         if options.json:
             open(options.json, "a").close()
     except (OSError, ValueError) as error:
@@ -78,6 +82,8 @@ def main() -> NoReturn:
     _compilers.watch()
 
     process = os.getpid()
+    # The program may close or redirect its own.
+    stderr = open(os.dup(2), "w", errors="backslashreplace")  # noqa: SIM115
     try:
         _getters.watch(options.track)
     except SystemExit:
@@ -86,7 +92,8 @@ def main() -> NoReturn:
     if os.getpid() == process:
         _getters.note_unseen_modules(options.track)
         report = _report.build([*_findings.notes, *program.notes()])
-        print(_report.as_text(report), file=sys.__stderr__, flush=True)
+        with stderr:
+            print(_report.as_text(report), file=stderr)
         if options.json:
             with open(options.json, "w", encoding="utf-8") as file:
                 print(json.dumps(report, indent=2), file=file)

@@ -16,18 +16,14 @@ from typing import Any
 from .._core import core
 from .._core.shared.recordings import listening
 from .._reads.answers import Raised
-from ._calls import Reads, changes, current
+from . import _secrecy
+from ._calls import Reads, changes, current, getter_of
 
 CACHE, PROPERTY, CHECKPOINT = "lru_cache", "cached_property", "checkpoint"
 JIT, TF_FUNCTION = "jax.jit", "tf.function"
 ENVIRONMENT = "os.environ"
 
 MAX_STATES = 50
-_MAX_WIDTH = 80
-# Shorter values, such as "1", are in too many other texts to say anything.
-_SHORTEST_SECRET = 4
-_HIDDEN = "<from the environment>"
-_first_environment = list(os.environ.values())
 
 
 @dataclasses.dataclass
@@ -73,10 +69,11 @@ class Site:
             self._add("at risk", dict.fromkeys(reads))
         return bool(reads)
 
-    def note_hit(self, reads: Reads) -> None:
+    def note_hit(self, reads: Reads, arguments: object = ()) -> None:
         """Say that a result is being used again, which was computed from `reads`."""
         if changed := changes(reads):
             values = {source: (reads[source], now) for source, now in changed.items()}
+            values = {s: pair for s, pair in values.items() if not _is_in_key(pair, arguments)}
             if (finding := self._add("stale", values)) and not finding.hit_from:
                 finding.hit_from = _callers(self.module)
         if self.cache == CHECKPOINT:
@@ -103,7 +100,7 @@ class Site:
         for source, values in states.items():
             if len(finding.states) < MAX_STATES and _name_of(source) not in finding.states:
                 finding.states[_name_of(source)] = values and _texts(source, *values)
-                finding.getters |= {_getter_of(source)} if hasattr(source, "_getter") else set()
+                finding.getters |= {getter_of(source)} if hasattr(source, "_getter") else set()
         return finding
 
 
@@ -126,22 +123,19 @@ def _spellings(source: Any) -> list[str]:
     return [name, *filter(None, match.groups() if match else ())]
 
 
-def _getter_of(source: Any) -> str:
-    name, function = source._getter.name, source._getter.function
-    return str(name if "." in name else f"{getattr(function, '__module__', None)}.{name}")
-
-
 def _name_of(source: Any) -> str:
     """Names are asked for at each miss, so a getter's call keeps its own."""
     if not hasattr(source, "_getter"):
         return str(source.name)
     if (name := vars(source).get("_audited_as")) is None:
-        name = _getter_of(source) + source.name.removeprefix(source._getter.name)
+        name = getter_of(source) + source.name.removeprefix(source._getter.name)
         if source._getter.name == ENVIRONMENT:
             name = f"{ENVIRONMENT}[{os.fsdecode(source._call()[0][1])!r}]"
-        elif _holds_secret(repr([a for a in source._arguments if type(a) is str])):
-            name = f"{_getter_of(source)}({_HIDDEN})"
-        name = source._audited_as = _cut(name, 2 * _MAX_WIDTH)
+        elif _secrecy.holds_secret(source._arguments) or _secrecy.holds_secret(
+            source.name.partition("(")[2]
+        ):
+            name = f"{getter_of(source)}({_secrecy.HIDDEN})"
+        name = source._audited_as = _secrecy.cut(name)
     return str(name)
 
 
@@ -150,28 +144,22 @@ def _texts(source: Any, then: object, now: object) -> tuple[str, str]:
     if getter is not None and getter.name == ENVIRONMENT:
         other = "set" if type(then) is Raised else "set to another value"
         return "unset" if type(then) is Raised else "set", "unset" if type(now) is Raised else other
-    if getattr(getter, "is_secret", False) or getattr(source, "_env", None):
-        return _HIDDEN, _HIDDEN
-    return _text(then), _text(now)
+    is_from_dask = (
+        getter
+        and getter_of(source) == "dask.config.get"
+        and _secrecy.is_dask_setting(str(source._arguments[0]))
+    )
+    if is_from_dask or getattr(getter, "is_secret", False) or getattr(source, "_env", None):
+        return _secrecy.HIDDEN, _secrecy.HIDDEN
+    return _secrecy.text_of(then), _secrecy.text_of(now)
 
 
-def _text(value: object) -> str:
-    try:
-        text = repr(value)
-    except Exception:
-        text = object.__repr__(value)
-    return _HIDDEN if _holds_secret(text) else _cut(text, _MAX_WIDTH)
-
-
-def _holds_secret(text: str) -> bool:
-    values = {*_first_environment, *os.environ.values()}
-    secrets = [value for value in values if len(value) >= _SHORTEST_SECRET]
-    return any(secret in text or repr(secret)[1:-1] in text for secret in secrets)
-
-
-def _cut(text: str, width: int) -> str:
-    text = re.sub(r"\s*\n\s*", " ", text[: 2 * width])
-    return text if len(text) <= width else f"{text[: width - 3]}..."
+def _is_in_key(values: tuple[object, object], arguments: object) -> bool:
+    """A key written by hand may hold "a" for "A", or a default for a variable that is unset."""
+    given = {text.strip().lower() for text in _secrecy.strings_in(arguments, 3)}
+    texts = [value for value in values if type(value) is not Raised]
+    spellings = {text.strip().lower() if isinstance(text, str) else None for text in texts}
+    return len(spellings) == 1 and spellings <= given
 
 
 def _callers(module: str) -> list[str]:

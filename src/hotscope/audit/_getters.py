@@ -12,10 +12,17 @@ from typing import Any
 from .._reads.answers import Raised
 from .._reads.getter_calls import Getter
 from .._reads.tracked import wrapped
-from . import _findings
+from . import _findings, _secrecy
 from ._calls import current, hide_from_warnings, thread
 from ._imports import exists, when_imported
 
+# The setters of known state, each with its getter, and whether it sets just one key.
+_SETTERS = [
+    ("matplotlib", "RcParams.__setitem__", "RcParams.__getitem__", True),
+    ("dask.config", "set.__init__", "dask.config.get", False),
+    ("pandas._config.config", "set_option", "pandas.get_option", False),
+    ("sklearn._config", "set_config", "sklearn.get_config", False),
+]
 _KNOWN = [
     ("matplotlib", "RcParams.__getitem__"),
     ("dask.config", "get"),
@@ -97,7 +104,14 @@ def _watch_environment() -> None:
         _listed_at[0] = id(caller), caller.f_lasti
         return stock_keys(self)
 
-    environ.keys = keys
+    def __setitem__(self: Any, key: Any, value: Any) -> None:
+        stock_set(self, key, value)
+        if key != "PYTEST_CURRENT_TEST":
+            _secrecy.remember(os.fsdecode(value))
+
+    stock_set, environ.__setitem__, environ.keys = environ.__setitem__, __setitem__, keys
+    for name in ("__setitem__", "__delitem__"):
+        _watch_setter(f"_Environ.{name}", _findings.ENVIRONMENT, True, os)
     environ.__getitem__ = _Environment(environ.__getitem__, _findings.ENVIRONMENT).wrapper()
 
 
@@ -138,6 +152,20 @@ def _watch_getter(module: Any, path: str) -> None:
         raise TypeError(f"it is a {type(found).__name__}, not a function, method or property")
 
 
+def _watch_setter(path: str, getter: str, has_key: bool, module: Any) -> None:
+    *owners, name = path.split(".")
+    owner = functools.reduce(getattr, owners, module)
+    stock = getattr(owner, name)
+
+    def report(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if thread.call is not None:
+            thread.call.written.add((getter, str(args[1]) if has_key else None))
+        return stock(*args, **kwargs)
+
+    wrapper = wrapped(stock, current, hide_from_warnings(report, stock))
+    setattr(owner, name, hide_from_warnings(wrapper, stock))
+
+
 def _track(path: str, module: Any) -> None:
     try:
         _watch_getter(module, path)
@@ -152,6 +180,8 @@ def watch(tracked: list[tuple[str, str]]) -> None:
     for module, path in _KNOWN:
         patch = functools.partial(_watch_getter, path=path)
         when_imported(module, _findings.noting_failure(patch))
+    for module, *setter in _SETTERS:
+        when_imported(module, _findings.noting_failure(functools.partial(_watch_setter, *setter)))  # type: ignore[arg-type]
     for module, path in dict.fromkeys(tracked):
         if (module, path) not in _KNOWN:
             when_imported(module, functools.partial(_track, path))

@@ -53,8 +53,7 @@ class Program:
         """Return what made it fail, once its threads and exit handlers have ended too."""
         main = sys.modules["__main__"] = ModuleType("__main__")
         vars(main)["__builtins__"] = builtins
-        # Each cached call has frames of ours around it, so recursion needs more room.
-        sys.setrecursionlimit(3 * sys.getrecursionlimit())
+        _make_room_for_recursion()
         failure: BaseException | None = None
         try:
             if self._module is not None:
@@ -64,7 +63,11 @@ class Program:
                 vars(main).update(__file__=self._script, __loader__=loader, __cached__=None)
                 exec(compile(self._source, self._script, "exec", dont_inherit=True), vars(main))
         except SystemExit as error:
-            failure = error if error.code not in (None, 0) else None
+            failure = (
+                None
+                if error.code is None or (isinstance(error.code, int) and not error.code)
+                else error
+            )
         except BaseException as error:
             failure = error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)
             sys.excepthook(type(error), error, error.__traceback__)
@@ -78,6 +81,20 @@ class Program:
     def notes(self) -> list[str]:
         remedies = [remedy for sign, remedy in _SIGNS_OF_CHILDREN.items() if sign in sys.modules]
         return [f"child processes were not audited; {remedy}" for remedy in remedies[:1]]
+
+
+def _make_room_for_recursion() -> None:
+    """Each cached call has frames of ours around it."""
+    get_limit, set_limit = sys.getrecursionlimit, sys.setrecursionlimit
+    set_limit(3 * get_limit())
+    sys.getrecursionlimit = lambda: get_limit() // 3
+    sys.setrecursionlimit = lambda limit, /: set_limit(min(3 * limit, 2**31 - 1))
+    if sys.platform == "linux":  # where the main thread's stack can still grow
+        import resource
+
+        size, most = resource.getrlimit(resource.RLIMIT_STACK)
+        if size != resource.RLIM_INFINITY == most:
+            resource.setrlimit(resource.RLIMIT_STACK, (4 * size, most))
 
 
 def end_with(failure: BaseException | None) -> NoReturn:

@@ -101,6 +101,19 @@ cdef inline Options options_of(ConfigBase config):
     return config.options
 
 
+cdef object config_set_attribute(ConfigBase config, PyObject **args, Py_ssize_t nargs):
+    if nargs != 2:
+        raise TypeError(f"__setattr__() takes exactly 2 arguments ({nargs} given)")
+    cdef PyObject *variable = NULL
+    if config.options is not None:
+        variable = config.options.slot_of(<object>args[0]).variable
+    if variable != NULL and type(<object>args[1]) is not property:  # as from @dataclass
+        set_variable(<Variable>variable, <object>args[1])
+    else:
+        shared.hooks.require_settable(config, <object>args[0])
+        (<object>super)(ConfigBase, config).__setattr__(<object>args[0], <object>args[1])
+
+
 cdef object config_as_dict(ConfigBase config, PyObject **_args, Py_ssize_t nargs):
     if nargs != 0:
         raise TypeError(f"as_dict() takes no arguments ({nargs} given)")
@@ -129,6 +142,10 @@ cdef object config_scope(ConfigBase config, PyObject **args, Py_ssize_t nargs, P
     return new_scope(NULL, HS_BIND, tuple(steps))
 
 
+hs_add_method(
+    <PyTypeObject *>ConfigBase, "__set_attribute__", <hs_fastcall>config_set_attribute,
+    b"__set_attribute__($self, name, value, /)\n--\n\n",
+)
 hs_add_method(
     <PyTypeObject *>ConfigBase, "as_dict", <hs_fastcall>config_as_dict,
     b"as_dict($self, /)\n--\n\nReturn a new dict of the values in force, in declaration order.",

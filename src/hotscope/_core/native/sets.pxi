@@ -25,10 +25,40 @@ cdef int spoil_recordings_inside(hs_var *var) except -1:
     return 0
 
 
+cdef bint set_on_top(hs_var *var, PyObject *value) except -1:
+    """Makes a set in the context, unless it must go beneath a scope. Returns whether it did."""
+    cdef ContextEntry entry = new_context_entry(<object>value)
+    cdef list newer = None
+    entry.var, entry.is_set, entry.origin = var, True, place_of_caller() | HS_SET_BIT
+    context = current_context()
+    cdef Frame top = frame_to_build_on(context)
+    cdef Frame frame = top, below = top
+    while frame.context is context and frame.entry.is_set and frame.entry.var != var:
+        if frame.entry.var == NULL:
+            return False
+        newer = newer or []
+        newer.append(frame.entry)
+        frame = frame.below
+    if frame.context is not context:
+        while frame.depth != 0 and frame.context is not context:
+            frame = frame.below
+        if frame.depth != 0:
+            return False  # Another's frames lie above our own.
+    elif frame.entry.var != var:
+        return False
+    elif frame.entry.is_set:
+        below = frame.below
+        while newer:
+            below = frame_over(below, <ContextEntry>newer.pop(), context)
+    return commit_frame(top, frame_over(below, entry, context))
+
+
 cdef inline int assign_one(StoredVariable variable, PyObject *value) except -1:
     cdef hs_assignment assignment
     assignment.var = var_of(variable)
     if assignment.var.is_context_owned:
+        if value != NULL and not assignment.var.needs_key and set_on_top(assignment.var, value):
+            return 0
         values = {variable: unset if value == NULL else <object>value}
         shared.context_edits.assign_in_context(values)
         return 0

@@ -157,13 +157,7 @@ cdef class Variable(StoredVariable):
         `set_globally` acts as `set_default`. A value that `scope` would refuse raises as it does
         there, and changes nothing.
         """
-        if self._is_ours:
-            raise shared.not_settable_error(self.name)
-        if needs_check(self, value):
-            value = checked(self, value)
-        if self.var.sets_globally:
-            return self._assign({self: value})
-        assign_one(self, <PyObject *>value)
+        set_variable(self, value)
 
     def reset(self):
         """Undo what `set` has done since the innermost boundary began, if anything."""
@@ -223,6 +217,17 @@ cdef object checked(Variable variable, value):
         variable._note_refusal(error)
         raise
     return value
+
+
+cdef inline int set_variable(Variable variable, value) except -1:
+    if variable._is_ours:
+        raise shared.not_settable_error(variable.name)
+    if needs_check(variable, value):
+        value = checked(variable, value)
+    if not variable.var.sets_globally:
+        return assign_one(variable, <PyObject *>value)
+    variable._assign({variable: value})
+    return 0
 
 
 cdef tuple unchecked_steps(dict bindings):

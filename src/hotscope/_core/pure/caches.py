@@ -15,6 +15,8 @@ from .flights import Flight, mark_finished, may_finish
 from .frames import watch_collections
 from .index import Index
 from .keys import key_in_force
+from .store import current_thread
+from .values import SIMPLE
 
 T = TypeVar("T")
 
@@ -134,7 +136,9 @@ class Cache:
 
 def find(cache: Cache, call: Call) -> CacheEntry | None:
     index = cache._index
-    entry = guess = index.guess(call)
+    entry = guess = index.guess(call.hash)
+    if entry is None and call.hash not in index:
+        return None
     if entry is None or not holds(entry, call):
         for entry in index.candidates(call):
             if entry is not guess and holds(entry, call):
@@ -145,8 +149,37 @@ def find(cache: Cache, call: Call) -> CacheEntry | None:
         return None
     cache.hits += 1
     index.touch(entry)
+    if entry._types is None and entry.selection.is_variables:
+        _prepare_quick_hits(entry)
     for effect in entry.effects:
         effect()
+    return entry
+
+
+def _prepare_quick_hits(entry: CacheEntry) -> None:
+    key, types = entry.key, tuple(map(type, entry._call.values))
+    if not (entry.effects or key._functions or entry._call.names):
+        entry._bindings = tuple(zip(key._sources, key._values, strict=True))
+        entry._types = types if SIMPLE.issuperset(map(id, types)) else None
+
+
+def find_quickly(cache: Cache, args: tuple[Any, ...]) -> CacheEntry | None:
+    """As `find`, for ints, strings and the like. None may also mean that it cannot tell."""
+    types = (type(args[0]),) if len(args) == 1 else tuple(map(type, args))
+    for cls in types:
+        if id(cls) not in SIMPLE:
+            return None
+    index = cache._index
+    entry = index.guess(hash(args[0]) if len(args) == 1 else hash(tuple(map(hash, args))))
+    if entry is None or entry._types != types or entry._call.values != args:
+        return None
+    known = current_thread().values  # which is empty while a recording listens
+    for variable, value in entry._bindings:
+        if known.get(variable, known) is not value:
+            if is_recording() or variable._peek() is not value:
+                return None
+    cache.hits += 1
+    index.touch(entry)
     return entry
 
 
@@ -180,7 +213,7 @@ def _unlist(cache: Cache, flight: Flight) -> None:
 
 
 def _reason_for_miss(index: Index, call: Call) -> object:
-    if (guess := index.guess(call)) is not None:
+    if (guess := index.guess(call.hash)) is not None:
         for entry in (guess, *index.twins(guess)):
             if entry._call.matches(call) and (key := key_in_force(entry.selection)) is not None:
                 return shared.reasons.Change(entry.key, key)

@@ -35,6 +35,10 @@ class CacheEntry:
     result: Any
     effects: tuple[Callable[[], object], ...]
     _call = NO_ARGUMENTS
+    # From its first hit on, if plain arguments and the very same values are all that one needs:
+    # the types of the former, and each variable with the latter.
+    _types: tuple[type, ...] | None = None
+    _bindings: tuple[tuple[Any, Any], ...] = ()
     # What the eviction policy keeps in it.
     _usage = 0
 

@@ -10,7 +10,7 @@ from .. import hooks, shared
 from ..shared import NO_ENTRY, trace_probes
 from . import recordings
 from .audiences import audience
-from .caches import Cache, claim, find
+from .caches import Cache, claim, find, find_quickly
 from .entries import Call, new_entry
 from .flights import Flight
 
@@ -28,6 +28,8 @@ def cached_function(
 
     # A plain function takes half the C stack of an object with __call__, when it recurses.
     def cached(*args: Any, **kwargs: Any) -> Any:
+        if not kwargs and (entry := find_quickly(cache, args)) is not None:
+            return entry.result
         values = args if handles is None else _with_handle(handles, args)
         if (call := _call_of(cache, values, kwargs, calls_if_unhashable)) is None:
             return function(*args, **kwargs)

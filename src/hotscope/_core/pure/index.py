@@ -56,10 +56,13 @@ class Index:
         self.entries: dict[int, CacheEntry] = {}
         self._eviction = Eviction()
 
-    def guess(self, call: Call) -> CacheEntry | None:
+    def __contains__(self, call_hash: int) -> bool:
+        return call_hash in self._roots
+
+    def guess(self, call_hash: int) -> CacheEntry | None:
         """Return the entry that this call most likely wants."""
-        root = self._roots.get(call.hash)
-        return root.last_used if isinstance(root, Branch) else root[0] if root else None
+        root = self._roots.get(call_hash)
+        return root[0] if type(root) is tuple else root and root.last_used  # type: ignore[union-attr,return-value]
 
     def candidates(self, call: Call) -> Iterator[CacheEntry]:
         """Yield the entries whose hashes are those of the call and of the values in force."""
@@ -75,7 +78,7 @@ class Index:
     def touch(self, entry: CacheEntry) -> None:
         self._eviction.note_hit(entry)
         root = self._roots.get(entry._call.hash)
-        if isinstance(root, Branch) and root.last_used is not entry:
+        if type(root) is Branch and root.last_used is not entry:
             root.last_used = entry
             if id(entry) not in self.entries:
                 root.last_used = None
@@ -128,7 +131,8 @@ class Index:
         children[label] = branch
 
     def remove_lock_held(self, entry: CacheEntry) -> None:
-        edges = self._edges_to(entry, _path_of((entry,)))
+        is_alone = self._roots.get(entry._call.hash) == (entry,)
+        edges = self._edges_to(entry, () if is_alone else _path_of((entry,)))
         for children, label in reversed(edges):
             node = children.get(label)
             if isinstance(node, Branch):

@@ -9,6 +9,7 @@ from typing import Any, final
 
 from .. import hooks
 from .audiences import is_recording, report
+from .chain import StoredVariable
 from .memos import Memo
 from .values import same, token_of
 
@@ -72,6 +73,7 @@ class Selection:
         self.sources = sources
         self._membership = membership
         self.is_polled = any(source._is_polled for source in sources)
+        self.is_variables = all(isinstance(source, StoredVariable) for source in sources)
         self._memo = None if self.is_polled else Memo(tuple(v for s in sources for v in s._watched))
 
     def read(self) -> Any:

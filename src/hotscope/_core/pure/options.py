@@ -38,6 +38,11 @@ class ConfigBase:
                 return object.__getattribute__(self, name)
             raise hooks.unknown_option_error(type(self), name, AttributeError)
 
+    def __set_attribute__(self, name: str, value: object, /) -> None:
+        """`Config.__setattr__`. As a slot of a native base, it would bar `object.__setattr__`."""
+        hooks.require_settable(self, name)
+        super().__setattr__(name, value)
+
     def as_dict(self, /) -> dict[str, Any]:
         """Return a new dict of the values in force, in declaration order."""
         variables = hooks.options_of(type(self)).variables

@@ -9,7 +9,7 @@ from ..shared import UNSET
 from ..shared.equality import PLAIN, TUPLE, are_matching_nans, comparison_of, have_same_signs
 from ..shared.identity import IdentityTable
 
-_SIMPLE = frozenset(map(id, (str, int, bool, type(None))))
+SIMPLE = frozenset(map(id, (str, int, bool, type(None))))
 _comparisons: IdentityTable[int] = IdentityTable()
 
 
@@ -20,7 +20,7 @@ def _comparison_of(cls: type) -> int:
 
 def hash_value(value: Any, /) -> int:
     """Return a hash that agrees with `same`."""
-    if id(type(value)) in _SIMPLE:
+    if id(type(value)) in SIMPLE:
         return hash(value)
     comparison = TUPLE if type(value) is tuple else _comparison_of(type(value))
     if comparison == TUPLE:

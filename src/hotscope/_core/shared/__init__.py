@@ -115,6 +115,13 @@ def origin_of_set() -> int:
     )
 
 
+def is_plain_function(thing: "Any") -> bool:
+    """Return True if it is evidently no generator or coroutine function, without `inspect`."""
+    runs_in_steps = 0x20 | 0x80 | 0x200  # CO_GENERATOR, CO_COROUTINE, CO_ASYNC_GENERATOR
+    is_function = type(thing) is type(is_plain_function)
+    return is_function and not (vars(thing) or thing.__code__.co_flags & runs_in_steps)
+
+
 def add_note(error: Exception, note: str) -> None:
     if sys.version_info >= (3, 11):
         error.add_note(note)
