@@ -1,7 +1,7 @@
 # Needs only Python, make and a C compiler. Everything else is installed into $(VENV).
 PYTHON ?= python3
 VENV ?= .venv
-VERSIONS ?= 3.10 3.11 3.12 3.13 3.14 3.14t 3.15 3.15t
+VERSIONS ?= 3.10 3.11 3.12 3.13 3.14 3.14t 3.15
 # Dependency groups of pyproject.toml, each with the CPython that it runs on.
 FRAMEWORKS ?= jax-0.4@3.10 jax-0.6@3.10 jax-0.8@3.11 jax-0.10@3.11 jax-0.12@3.14 mpmath-1.4@3.10 \
     torch-2.13@3.11 torch-2.14@3.11 tensorflow-2.16@3.11 tensorflow-2.19@3.11 tensorflow-2.22@3.11
@@ -11,28 +11,33 @@ SITE_PACKAGES = $$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path(
 PYTEST := $(BIN)/python -m pytest
 # A marker expression that narrows any test target, such as "not slow".
 ONLY ?= slow or not slow
+SLOW := slow or thorough or packaging
+# How many processes run the suite. 0 runs it in one.
+JOBS ?= logical
 CORES ?= native pure
 NATIVE_SOURCES := setup.py $(wildcard csrc/*/* src/hotscope/include/* src/hotscope/_core/native/*.p[xy][dix])
 CLANG := $(CURDIR)/build/clang
 SANITIZED := $(CURDIR)/build/sanitize
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
-.PHONY: test-versions test-version test-clang test-windows test-arm build-macos
+.PHONY: docs check-site test-slow test-versions test-version test-clang test-windows test-arm build-macos
 .PHONY: demo test test-all test-subinterpreter test-frameworks sanitize lint bench bench-summary clean
 
 demo: $(VENV)/.built
 	HOTSCOPE_BACKEND=native $(BIN)/python examples/demo.py
 
-test: $(VENV)/.built $(VENV)/.group-test
+test: PART = not ($(SLOW))
+test-slow: PART = $(SLOW)
+test test-slow: $(VENV)/.built $(VENV)/.group-test
 	set -e; for core in $(CORES); do \
-	    export HOTSCOPE_BACKEND=$$core; \
-	    $(PYTEST) -m "($(ONLY)) $$([ $$core = native ] || echo and not packaging)"; \
+	    HOTSCOPE_BACKEND=$$core $(PYTEST) -n $(JOBS) \
+	        -m "($(PART)) and ($(ONLY)) $$([ $$core = native ] || echo and not packaging)"; \
 	done
 
 test-all:
 	set -e; for version in $(VERSIONS); do \
 	    python=$$(tools/find-python $$version); \
-	    $(MAKE) test PYTHON="$$python" VENV=.venv-$$version; \
+	    $(MAKE) test test-slow PYTHON="$$python" VENV=.venv-$$version; \
 	done
 	python=$$(tools/find-python 3.15) && $(MAKE) test-subinterpreter PYTHON="$$python" VENV=.venv-3.15
 
@@ -92,6 +97,14 @@ lint: $(VENV)/.built $(VENV)/.group-lint
 	PATH="$(abspath $(BIN)):$$PATH" cython-lint src/hotscope/__init__.pxd src/hotscope/_core/native/*.p[xy][dix]
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --ignore-disjoint-bases --mypy-config-file pyproject.toml hotscope._core._native
+
+docs: $(VENV)/.built $(VENV)/.group-docs
+	$(BIN)/python tools/reference.py > $(VENV)/reference.md && mv $(VENV)/reference.md docs/
+	$(BIN)/mkdocs build
+
+# Needs Chromium on the PATH.
+check-site: docs $(VENV)/.group-browser
+	$(BIN)/python tools/check_site.py
 
 bench: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-frameworks $(VENV)/.group-bench
 	$(PYTEST) benchmarks -q --benchmark-columns=min,median --benchmark-max-time=0.2

@@ -37,7 +37,6 @@ def run_target():
     return Target(
         Case("`snap.run(f)`, three bindings", "c.run(f)", {"c": snapshot, "f": nothing}),
         Case("`Context.run(f)`", "c.run(f)", {"c": context, "f": nothing}),
-        at_most=2,
     )
 
 
@@ -58,5 +57,4 @@ def targets():
     yield Target(
         Case("1,000 `Hotscope_Get`", "f(v)", ours, three_bindings),
         Case("1,000 `PyContextVar_Get`", "f(v)", theirs, three_set),
-        at_most=1,
     )

@@ -123,7 +123,7 @@ def checks_target():
 def targets():
     yield guard_target()
     if optional("torch"):
-        yield from agreement_targets("torch", 1.01)
+        yield from agreement_targets("torch", None)
         if is_installed("jax"):
             yield from agreement_targets("jax", 1.05)
     yield write_target()

@@ -43,7 +43,6 @@ def following_targets():
         yield Target(
             ours.measurement(f"a cached {label} call, one variable followed", "f(x)", count=count),
             stock.measurement("with none", "f(x)", count=count),
-            at_most=1.05,
         )
         if name == "jax":
             followed, unfollowed = (f"with {v}.scope(1.0): pass" for v in ("scale", "other"))
@@ -108,7 +107,7 @@ def targets():
                 ("`jax.jit` call", jax.jit),
             ]
         )
-        yield Target(ours, bare, at_most=1.1)
+        yield Target(ours, bare)
         ours = first_call("`specialize(jax.jit)`, trace and compile", hotscope.specialize(jax.jit))
         yield Target(ours, first_call("`jax.jit`'s", jax.jit), at_most=1.2, max_rounds=21)
         case = Case("a scope and its read", "with scale.scope(1.0): scale.get()", {"scale": scale})

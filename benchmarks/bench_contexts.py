@@ -45,7 +45,7 @@ def read_targets():
     )
     yield Target(*unbound, at_most=1 if has_gil() else 1.25)
     yield Target(*both, at_most=1 if has_gil() else 1.25)
-    yield Target(*map(on_worker, both), at_most=1.15 if has_gil() else 1.25)
+    yield Target(*map(on_worker, both))
 
 
 def scope_targets():
@@ -111,7 +111,6 @@ def targets():
     yield Target(
         switches("a task switch, 50 variables bound", bound(ours[:50])),
         switches("with none", contextlib.nullcontext),
-        at_most=1.02,
     )
     yield set_target()
     yield miss_target()

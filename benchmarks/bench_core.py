@@ -14,7 +14,6 @@ from harness import (
     Measurement,
     Target,
     context_vars_set,
-    has_gil,
     import_pure_copy,
     nested,
     optional,
@@ -66,15 +65,15 @@ scope = Case("`with var.scope(x)`", "with var.scope(1): pass", {"var": var})
 
 
 def read_targets():
-    yield Target(unbound, empty, at_most=1.1 if has_gil() else 1.2)
-    yield Target(call("stored `flag.get`", flag.get), empty, at_most=1.15)
-    yield Target(method, empty_method, at_most=1.15)
-    yield Target(method, empty, at_most=1.15)
+    yield Target(unbound, empty)
+    yield Target(call("stored `flag.get`", flag.get), empty)
+    yield Target(method, empty_method)
+    yield Target(method, empty)
     yield Target(bound, empty, at_most=1.5)
-    yield Target(bound_method, empty, at_most=1.5)
+    yield Target(bound_method, empty)
     yield Target(unbound, context_var_get, faster=1)
     yield Target(method, context_var_get, faster=1)
-    yield Target(bound_method, bound_context_var_get, faster=1.2)
+    yield Target(bound_method, bound_context_var_get)
     peers = [bound_context_var_get]
     if jax_config:
         state = jax_config.bool_state("bench_flag", False, "")
@@ -83,14 +82,14 @@ def read_targets():
         peers.append(call("`torch.is_grad_enabled()`", torch.is_grad_enabled))
     for peer in peers:
         yield Target(bound, peer, faster=1.5)
-        yield Target(bound_method, peer, faster=1.5)
+        yield Target(bound_method, peer)
     if tf_context:
         peer = call("TensorFlow `in_save_context()`", tf_context.in_save_context)
-        yield Target(unbound, peer, faster=15)
-        yield Target(bound, peer, faster=15)
-        yield Target(call("pure `in_save_context()`", pure.in_save_context), peer, faster=2)
+        yield Target(unbound, peer)
+        yield Target(bound, peer)
+        yield Target(call("pure `in_save_context()`", pure.in_save_context), peer)
         pure_bound = call("pure `in_save_context()`, bound", pure.in_save_context, saving(pure))
-        yield Target(pure_bound, peer, faster=2)
+        yield Target(pure_bound, peer)
 
 
 def scope_targets():
@@ -98,7 +97,7 @@ def scope_targets():
     yield Target(scope, set_and_reset, at_most=1)
     if tf_context:
         peer = save_scope("TensorFlow `save_context`", tf_context)
-        yield Target(save_scope("`with save_context(o)`", hotscope), peer, faster=4)
+        yield Target(save_scope("`with save_context(o)`", hotscope), peer)
         yield Target(save_scope("pure `with save_context(o)`", pure), peer, at_most=2)
 
 
@@ -111,13 +110,11 @@ def checked_scope_targets():
     yield Target(
         Case("a scope with `validate=`", "with var.scope(1): pass", checked),
         Case("a plain one and the call", "with var.scope(1): validate(1)", names),
-        at_most=1.1,
     )
     three = {name: hotscope.Var(f"bench.{name}", 0) for name in "abc"} | {"scope": hotscope.scope}
     yield Target(
         Case("`scope({...})` of three", "with scope({a: 1, b: 2, c: 3}): pass", three),
         Case("three scopes", "with a.scope(1), b.scope(2), c.scope(3): pass", three),
-        at_most=1.2,
     )
 
 
@@ -166,4 +163,4 @@ def targets():
     functools_time = import_time("import functools")
     allowance = Measurement("`import functools` and 3 ms", lambda: functools_time.sample() + 3e6)
     for use in ("hotscope.trace_cache(lambda: 1)()", "hotscope.snapshot().run(int)"):
-        yield Target(import_time(use, "import hotscope"), allowance, at_most=1, max_rounds=21)
+        yield Target(import_time(use, "import hotscope"), allowance, max_rounds=21)

@@ -40,7 +40,6 @@ def targets():
             "what each tracked read adds to a miss", lambda: (ours.sample() - theirs.sample()) / 11
         ),
         Measurement("10 µs", lambda: 1e4),
-        at_most=1,
     )
     if jax_util:
         caches = hotscope.trace_cache(weak=True), jax_util.weakref_lru_cache

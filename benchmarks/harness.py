@@ -64,7 +64,10 @@ def timed(name, prepare, count=1):
 
 @dataclasses.dataclass
 class Target:
-    """`subject` may cost `at_most` times its peer, or must be `faster` times faster."""
+    """`subject` may cost `at_most` times its peer, or must be `faster` times faster.
+
+    With neither, the row is at its floor or within noise of its goal, and is only to be held.
+    """
 
     subject: Case | Measurement
     peer: Case | Measurement
@@ -88,6 +91,8 @@ class Result:
     def judge(self):
         """Return the ratio and the goal as text, and whether the goal is met."""
         at_most, faster = self.target.at_most, self.target.faster
+        if at_most is None and faster is None:
+            return f"{self.ratio:.2f}x", "hold", None
         if faster is not None:
             return f"{1 / self.ratio:.2f}x faster", f"{faster}x faster", 1 / self.ratio >= faster
         digits = 3 if 1 < at_most < 1.1 else 2

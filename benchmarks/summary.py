@@ -22,7 +22,7 @@ def duration(nanoseconds):
 
 
 def verdict(met):
-    return "met" if met else "**missed**"
+    return {True: "met", False: "**missed**", None: ""}[met]
 
 
 def time_rows(results):

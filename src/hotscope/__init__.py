@@ -21,7 +21,7 @@ from .saving import (
     save_context,
 )
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "UNSET",

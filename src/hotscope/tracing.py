@@ -283,7 +283,18 @@ def graph_key() -> int:
 
 
 class ExecutionContext(NamedTuple):
-    """What a trace depends on, besides its arguments and your own variables."""
+    """What a trace depends on, besides its arguments and your own variables.
+
+    Args:
+        parent_graph: The graph in force under `init_scope()`, or `None` if that is eager.
+        device_functions: The device stack if the innermost strategy is `per_device`, or if there is
+            a parent graph and a device is callable. Else `()`.
+        colocation_stack: The colocation stack if there is a parent graph, else `()`.
+        in_cross_replica_context: Whether this is inside a strategy and outside its replicas.
+        variable_policy: The save options' policy while saving, else `None`.
+        xla_context_id: If a graph is in force and the innermost XLA context is `unique`, a number
+            of that context's own, which is never reused. Else 0.
+    """
 
     parent_graph: Any
     device_functions: tuple[Any, ...]

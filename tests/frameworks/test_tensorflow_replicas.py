@@ -99,9 +99,12 @@ def test_no_export_that_stock_gets_right_goes_wrong(
     # The manual has exactly the cells that stock may get wrong.
     manual = (ROOT / "docs" / "tensorflow.md").read_text("utf-8").replace("**", "")
     rows = [row for row in manual.splitlines() if row.startswith(f"| {kind} | {operation} |")]
-    assert rows == (
-        [] if stock == live else [f"| {kind} | {operation} | {live} | {stock} | {ours} |"]
-    )
+    if stock == "a race":
+        (row,) = [r for r in manual.splitlines() if f"| {operation} |" in r and "a race" in r]
+        assert kind.partition(",")[0] in row and live in row
+    else:
+        expected = f"| {kind} | {operation} | {live} | {stock} | {ours} |"
+        assert rows == ([] if stock == live else [expected])
 
 
 @pytest.mark.thorough

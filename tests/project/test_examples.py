@@ -1,13 +1,11 @@
-from support import run_example
+from support import ROOT, docs, run_example
 
 
-def test_the_demo_tells_its_story():
-    lines = [" ".join(line.split()) for line in run_example("demo.py").splitlines()]
-    assert lines[2:7] == [
-        "first call sum(table/0) + sum(table/1) traced (no entry for these arguments)",
-        "second call sum(table/0) + sum(table/1) hit",
-        "unread variable changed sum(table/0) + sum(table/1) hit",
-        "exporting sum(table) traced (hotscope.saving: False -> True)",
-        "another thread meanwhile sum(table/0) + sum(table/1) hit",
-    ]
-    assert [line.endswith(" ns") for line in lines[-3:]] == [True] * 3
+def test_the_demo_and_the_readme_tell_one_story():
+    output = run_example("demo.py")
+    before, after = docs.snippets(ROOT / "README.md")
+    (report,) = docs.snippets(ROOT / "README.md", "text")
+    assert f"--- before.py\n{before}\n{report}" in output
+    assert output.endswith(
+        f"{after}\n$ python -m hotscope.audit after.py\nhallo\nhotscope.audit: 0 stale, 0 at risk\n"
+    )

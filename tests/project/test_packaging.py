@@ -32,7 +32,9 @@ def installed_backend(folder):
     )
     assert location.startswith(str(site))
     demo = shutil.copy(ROOT / "examples" / "demo.py", folder)
-    assert backend in run(sys.executable, "-S", demo, env=env, cwd=folder).stdout
+    shutil.copytree(ROOT / "examples" / "stale", folder / "stale")
+    output = run(sys.executable, "-S", demo, env=env, cwd=folder).stdout
+    assert backend in output and "stale: lru_cache greeting" in output
     return backend
 
 

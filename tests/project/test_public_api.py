@@ -65,34 +65,18 @@ def test_the_public_names_and_signatures_are_the_pinned_ones():
     assert public_api() == (DATA / "public_api.txt").read_text().splitlines()
 
 
-def reference_entries():
-    """Map each section's module to the code that its rows and paragraphs quote."""
-    text = (ROOT / "docs" / "reference.md").read_text("utf-8")
-    sections = re.split(r"^## \[?([\w.]+).*$", text, flags=re.M)[1:]
-    return {
-        module: re.findall(r"`([^`]+)`", body)
-        for module, body in zip(sections[::2], sections[1::2], strict=True)
-    }
-
-
-def is_quoted(name, quotes):
-    owner, _, member = name.rpartition(".")
-    patterns = [rf"{re.escape(name)}($|\()"]
-    if owner in ("SaveOptions", "ExecutionContext", "Worker"):
-        patterns.append(rf"{owner}\(.*\b{member}\b")
-    if owner in ("Flag", "Stack") and hasattr(hotscope.Var, member):
-        patterns.append(rf"Var\.{member}($|\()")
-    return any(re.match(pattern, quote) for pattern in patterns for quote in quotes)
-
-
 def test_the_reference_has_every_public_name_under_its_owner():
-    entries, missing = reference_entries(), []
-    for line in public_api():
-        path = line.partition("(")[0].replace("hotscope.saving.", "hotscope.")
-        module = max((name for name in entries if path.startswith(f"{name}.")), key=len)
-        if not is_quoted(path.removeprefix(f"{module}."), entries[module]):
-            missing.append(path)
-    assert missing == []
+    text = (ROOT / "docs" / "reference.md").read_text("utf-8")
+    paths = [line.partition("(")[0] for line in public_api()]
+    names = {re.sub(r"^(hotscope|\.[a-z]+(?=\.))+\.", "", path) for path in paths}
+    names = {re.sub(r"^(Flag|Stack)\.(?!push|top)", "Var.", name) for name in names}
+    assert [n for n in names if not re.search(rf"`{re.escape(n)}[(`]|# {n}$", text, re.M)] == []
+
+
+@pytest.mark.packaging
+def test_the_reference_is_up_to_date():
+    generated = run(sys.executable, ROOT / "tools" / "reference.py").stdout
+    assert generated == (ROOT / "docs" / "reference.md").read_text("utf-8"), "run `make docs`"
 
 
 def test_every_public_function_and_class_has_a_docstring():

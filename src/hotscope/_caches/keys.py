@@ -48,8 +48,15 @@ class ContextKey(core.Key):
     def digest(self) -> str:
         """Return 64 hex digits that stand for these values in any process, and in later releases.
 
-        The order of the variables does not count. A value of a type that digests do not cover,
-        after its variable's `key` function, is a `TypeError`.
+        It is the same on every Python version, platform and core, whatever the order of the
+        variables, and it applies `key=`, unless that is `id`. Types count at every depth, so equal
+        keys may differ in digest. Different values never share one, where all NaNs are one value.
+
+        It covers `None`, `UNSET`, bools, numbers (with `Decimal`, `Fraction` and NumPy's), strings,
+        bytes, paths, enums, classes, NumPy's and PyTorch's dtypes, and tuples, frozensets and
+        frozen dataclasses of these. A class or enum must be importable by its name, outside
+        `__main__`, and its code is not covered. Anything else is a `TypeError`: declare the
+        variable with `key=`.
         """
         try:
             return self._digest

@@ -458,7 +458,7 @@ def scope(bindings: "Bindings | Callable[[], Bindings]", /) -> core.Scope:
     """Return a scope that binds several variables, all or none.
 
     `bindings` maps variables to values, or is a function that returns such a mapping. The
-    function is called on each entry, before anything changes.
+    function is called on each entry, before anything changes, so it can refuse by raising.
 
     Raises:
         TypeError: A key of the mapping is not a variable.
