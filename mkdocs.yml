@@ -2,6 +2,7 @@ site_name: hotscope
 site_dir: build/site
 strict: true
 hooks: [tools/site_hooks.py]
+extra_css: [site.css]
 theme:
   name: material
   font: false
