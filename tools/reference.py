@@ -60,18 +60,19 @@ def members(name, cls):
         if not base.__module__.startswith("hotscope") or base.__name__ == "Var"
     ]
     names = {*dir(cls), *getattr(cls, "__dataclass_fields__", ()), *getattr(cls, "__members__", ())}
-    attributes = []
+    attributes, methods = [], []
     for member in sorted(n for n in names if n[0] != "_"):
         thing = getattr(cls, member, None)
         if any(getattr(base, member, ...) is thing or member in vars(base) for base in bases):
             continue
         if (inspect.isroutine(thing) and callable(thing)) or isinstance(thing, property):
             if thing.__doc__:
-                yield from entry(f"{name}.{member}", thing, 4)
+                methods += entry(f"{name}.{member}", thing, 4)
                 continue
         attributes.append(f"`{name}.{member}`")
     if attributes:
         yield f"Attributes: {', '.join(attributes)}."
+    yield from methods
 
 
 def blocks():
@@ -80,7 +81,7 @@ def blocks():
     for name in MODULES.split():
         module = importlib.import_module(name, "hotscope")
         yield f"## {module.__name__}"
-        yield inspect.getdoc(module).partition("\n\n")[0]
+        yield inspect.getdoc(module)
         things = {n: getattr(module, n) for n in sorted(module.__all__, key=str.lower)}
         if constants := [f"`{n}`" for n, thing in things.items() if not callable(thing)]:
             yield f"Constants: {', '.join(constants)}."

@@ -1,4 +1,7 @@
-"""Scoped thread-local flags, values and stacks for tracing frameworks."""
+"""Scoped state, and caches that follow it.
+
+`UNSET` stands for no value. `backend` names the core in use: "native" or "pure".
+"""
 
 # The modules imported here decide what `import hotscope` costs. They import nothing slow at run
 # time, not even `__future__`, which is why their annotations are quoted.

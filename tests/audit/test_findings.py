@@ -43,7 +43,8 @@ STALE_UNIT = """\
 def test_a_stale_hit_is_still_returned_and_is_reported_once_in_full(folder):
     result = audit(folder, STALE_UNIT, "--track", "settings:get")
     assert (result.stdout, result.returncode) == ("m m\n", 1)
-    remedy = "use @hotscope.trace_cache in place of lru_cache, and hotscope.tracked on settings.get"
+    remedy = "use @hotscope.trace_cache in place of lru_cache, "
+    remedy += "and read through hotscope.tracked(settings.get)"
     assert result.stderr.splitlines() == [
         "hotscope.audit: 1 stale, 0 at risk",
         "",
@@ -85,7 +86,7 @@ def test_the_remedies_end_the_findings(folder):
 
         class Ruler:
             @property
-            @hotscope.trace_cache(weak=True)
+            @hotscope.trace_cache(maxsize=None, weak=True)
             def label(self):
                 return get("unit")
 

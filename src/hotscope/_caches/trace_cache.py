@@ -71,7 +71,7 @@ def trace_cache(
     weak: bool = False,
     unhashable: Literal["raise", "call"] = "raise",
 ) -> Any:
-    """Cache a function on its arguments and on the variables that it really read.
+    """Cache a function on its arguments and on the variables and tracked state that it read.
 
     Use it with or without parentheses. The result has `cache_info()`, `cache_clear()` and
     `cache_parameters()` as under `functools.lru_cache`, and `explain()`.

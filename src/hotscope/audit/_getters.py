@@ -170,7 +170,10 @@ def _track(path: str, module: Any) -> None:
     try:
         _watch_getter(module, path)
     except (AttributeError, TypeError) as error:
-        _findings.errors.append(f"cannot track {module.__name__}:{path}: {error}")
+        # Python's own message would blame a circular import.
+        name = getattr(error, "name", None)
+        problem = f"it has no attribute {name!r}" if name else error
+        _findings.errors.append(f"cannot track {module.__name__}:{path}: {problem}")
         raise SystemExit(2) from None  # A long run would be wasted.
 
 

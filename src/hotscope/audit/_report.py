@@ -13,7 +13,7 @@ _STATES_ON_A_LINE = 3
 
 _REMEDIES = {
     CACHE: "use @hotscope.trace_cache in place of lru_cache",
-    PROPERTY: "use @property over @hotscope.trace_cache(weak=True)",
+    PROPERTY: "use @property over @hotscope.trace_cache(maxsize=None, weak=True)",
     JIT: "use hotscope.specialize(jax.jit), or hotscope.integrations.jax.follow() for variables",
     TF_FUNCTION: "use hotscope.specialize(tf.function), or "
     "hotscope.integrations.tensorflow.follow() for variables",
@@ -38,11 +38,11 @@ def _row(finding: Finding, is_hiding: bool) -> dict[str, Any]:
     site = finding.site
     remedy = _REMEDIES[site.cache]
     if getters := sorted(finding.getters):
-        names = ", ".join("os.getenv" if g == _findings.ENVIRONMENT else g for g in getters)
+        names = ["os.getenv" if name == _findings.ENVIRONMENT else name for name in getters]
         if site.cache == CHECKPOINT:
-            remedy += f"; call {names} outside the checkpoint"
+            remedy += f"; call {', '.join(names)} outside the checkpoint"
         else:
-            remedy += f", and hotscope.tracked on {names}"
+            remedy += ", and read through " + ", ".join(f"hotscope.tracked({n})" for n in names)
     return {
         "kind": finding.kind,
         "cache": site.cache,
