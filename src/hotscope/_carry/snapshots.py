@@ -55,7 +55,7 @@ def propagate(
 
     Raises:
         TypeError: `function` is not callable, `only` is not a list of variables, or `also` is
-            not one of `External`s.
+            not a list of `External`s.
         ValueError: `only` has a variable that was declared with `propagate=False`.
     """
     if not callable(function):

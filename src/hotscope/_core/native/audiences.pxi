@@ -6,7 +6,9 @@ cdef inline bint is_recorded(hs_thread *thread) noexcept:
 cdef bint is_context_recorded() noexcept:
     # A scope that awaits the sweep may be hiding one.
     cdef Frame top = <Frame>hs_top_frame()
-    return top.is_recorded or (top.depth != 0 and HS_LOAD(top.swept_at) != HS_LOAD(hs_context_drops))
+    if top.is_recorded:
+        return True
+    return top.depth != 0 and HS_LOAD(top.swept_at) != HS_LOAD(hs_context_drops)
 
 
 cdef inline object current_audience(hs_thread *thread):

@@ -1,6 +1,7 @@
 cdef object DEBUG = 10
 cdef str NO_ENTRY = shared.NO_ENTRY
 
+
 @cython.final
 @cython.no_gc_clear
 cdef class Cache:

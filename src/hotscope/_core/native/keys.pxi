@@ -319,7 +319,7 @@ cpdef Selection selection_of(tuple sources):
 
 cdef class KeyBuilderBase:
     cdef Selection selection
-    # The id of its memo. Threads read this with no lock while another replaces it. Serials are never
+    # The id of its memo. Threads read it unlocked while another replaces it. Serials are never
     # reused, so the index of one id with the serial of another finds no memo.
     cdef hs_memo_id memo_id
 

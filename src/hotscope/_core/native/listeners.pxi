@@ -40,7 +40,8 @@ cdef class Recording:
             self.first_flaw = flaw
 
     cdef inline bint is_spoiled(self) noexcept:
-        return self.first_flaw is not None or self.is_in_context != (HS_LOAD(hs_contexts_in_use) != 0)
+        cdef bint began_before_contexts = self.is_in_context != (HS_LOAD(hs_contexts_in_use) != 0)
+        return self.first_flaw is not None or began_before_contexts
 
     def values(self):
         return {(<Read>read).source: (<Read>read).value for read in self.reads(False)}

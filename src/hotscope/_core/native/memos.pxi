@@ -109,7 +109,7 @@ cdef class Memo:
 cdef class Stamp:
     """Stands for a thread's share of a memo's variables, and for the defaults.
 
-    The value lies on the context's head, beside the identity, so that it is freed with the bindings.
+    The value lies on the context's head, beside the identity, so it is freed with the bindings.
     """
 
     cdef object identity

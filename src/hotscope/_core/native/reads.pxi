@@ -52,8 +52,8 @@ cdef Read read_of_variable(hs_var *var, hs_binding *binding, object default):
     cdef bint uses_default = beneath_pushes(binding, 0) == NULL
     detail = hs_binding_share(binding) if binding != NULL and binding.pushed else None
     value = resolve(binding, default)
-    cdef int kind = CONTEXT if var.is_context_owned else CARRIED if var.chain == HS_CARRIED else LOCAL
-    read = new_read(<object>var.object, value, level, kind)
+    cdef int kind = CARRIED if var.chain == HS_CARRIED else LOCAL
+    read = new_read(<object>var.object, value, level, CONTEXT if var.is_context_owned else kind)
     read.detail = detail
     if uses_default:
         read.uses_default = True

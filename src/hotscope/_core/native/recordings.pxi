@@ -23,7 +23,8 @@ cdef inline int start_recording(Recording recording, outer) except -1:
 
 
 cdef inline void note_interleaving(Recording inner, Recording outer) noexcept:
-    if outer.is_interleaved or (outer.thread == inner.thread and outer.context is not inner.context):
+    cdef bint has_switched = outer.thread == inner.thread and outer.context is not inner.context
+    if outer.is_interleaved or has_switched:
         inner.is_interleaved = True
 
 

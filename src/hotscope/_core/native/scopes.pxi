@@ -178,7 +178,8 @@ cdef class Scope:
         else:
             self.close_on_thread()
             if self.var == NULL and uses_contexts() and isinstance(self.value, StoredSnapshot):
-                shared.context_edits.leave_in_context(None)  # It was entered before contexts were in use.
+                # It was entered before contexts were in use.
+                shared.context_edits.leave_in_context(None)
         if self.compute is not None:
             with cython.critical_section(self):
                 self.open_steps = None

@@ -5,6 +5,7 @@ cdef uint64_t key_functions_version = 1
 
 
 # hs_get expects `var` directly after the header, so no cdef methods: they add a vtable.
+@cython.internal
 cdef class StoredVariable:
     cdef hs_var var
     cdef readonly str name
@@ -45,6 +46,7 @@ cdef inline bint belongs_to_contexts(object variable) except -1:
 
 @cython.freelist(16)
 @cython.no_gc_clear
+@cython.internal
 cdef class StoredSnapshot:
     cdef readonly object _head
     cdef readonly object _context_head

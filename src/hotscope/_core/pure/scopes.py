@@ -95,9 +95,8 @@ class Scope:
         if half:
             leave_context(state.pop("_half").entry)
         elif Contexts.in_use and isinstance(entry.steps, StoredSnapshot):
-            shared.context_edits.leave_in_context(
-                None
-            )  # It was entered before contexts were in use.
+            # It was entered before contexts were in use.
+            shared.context_edits.leave_in_context(None)
         del state["_entry"]
 
     def __call__(self, function: F, /) -> F:
