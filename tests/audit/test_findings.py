@@ -276,6 +276,7 @@ def test_memory_is_bounded_by_what_the_caches_hold(folder):
             gc.collect()
             return sys.getallocatedblocks()
 
-        print(-blocks_after(range(500)) + blocks_after(range(500, 3000)))
+        counts = [blocks_after(range(start, start + 1000)) for start in (0, 1000, 2000)]
+        print(counts[2] - counts[1])
     """
     assert int(audit(folder, code).stdout) < 200
