@@ -21,6 +21,7 @@ _SETTERS = [
     ("matplotlib", "RcParams.__setitem__", "RcParams.__getitem__", True),
     ("dask.config", "set.__init__", "dask.config.get", False),
     ("pandas._config.config", "set_option", "pandas.get_option", False),
+    ("pandas._config.config", "option_context", "pandas.get_option", False),
     ("sklearn._config", "set_config", "sklearn.get_config", False),
 ]
 _KNOWN = [
