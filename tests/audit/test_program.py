@@ -109,7 +109,7 @@ os.environ["MODE"] = "other"
         "f(); sys.exit(3)",
         "f(); sys.exit('a message')",
         "f(); 1 / 0",
-        "f(); signal.raise_signal(signal.SIGINT)",
+        "f(); signal.signal(2, signal.default_int_handler); signal.raise_signal(signal.SIGINT)",
     ],
 )
 def test_the_report_follows_a_failure_whose_status_and_traceback_stay(tmp_path, ending):

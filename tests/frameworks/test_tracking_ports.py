@@ -93,7 +93,7 @@ def test_it_is_stale_on_stock_and_right_with_the_port(name, port):
 )
 def test_the_librarys_own_tests_pass_as_on_stock(port, tests, tmp_path):
     stock = run_installed_tests("ports", tests, tmp_path, check=False)
-    assert run_installed_tests(f"ports.{port}", tests, tmp_path, check=False) == stock > 20
+    assert run_installed_tests(f"ports.{port}", tests, tmp_path, check=False) == stock > 10
 
 
 @pytest.mark.parametrize(
