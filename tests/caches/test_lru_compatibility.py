@@ -12,6 +12,7 @@ import hotscope
 DIFFERENCES = {
     "test_lru_with_maxsize_negative": "A negative `maxsize`",
     "test_lru_cache_typed_is_not_recursive": "Types always count, inside tuples too",
+    "test_common_signatures": "Have annotations",
 }
 if hotscope.backend == "pure":
     DIFFERENCES["test_lru_reentrancy_with_len"] = "put in `builtins`"

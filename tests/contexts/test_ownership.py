@@ -321,7 +321,8 @@ def test_a_finalizer_may_use_one_while_its_threads_context_is_being_freed(use, r
     """
     result = run_python(code, env={"PYTHONMALLOC": "debug"})
     # The main thread's goes after the modules, so hotscope's Python code may raise there.
-    may_raise = run == "work()" and (hotscope.backend == "pure" or "first.set" in use)
+    runs_python = hotscope.backend == "pure" or "TEST_PUBLIC_API_ONLY" in os.environ
+    may_raise = run == "work()" and (runs_python or "first.set" in use)
     assert result.stdout == "0" or (may_raise and not result.stdout), result.stderr
 
 

@@ -57,6 +57,8 @@ cdef class Frame:
 
 
 hs_context_init(Frame())
+if not hs_knows_tstate:
+    getattr(shared, "contexts")  # A finalizer may need it at shutdown, when imports fail.
 
 
 cdef inline ContextEntry new_context_entry(object steps):
