@@ -78,7 +78,7 @@ test-windows test-arm build-macos: $(VENV)/.group-cross
 	    tools/cross-test $(lastword $(subst -, ,$@)) -m "($(ONLY)) and not packaging" $(TESTS)
 
 # CPython keeps memory at exit, so leaks are left to the stress tests, which count bytes.
-sanitize: $(VENV)/.group-test
+sanitize: $(VENV)/.group-test $(VENV)/.group-sanitize
 	include=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))'); \
 	set -e; for file in csrc/*/*.c; do \
 	    $(CC) -std=c11 -O2 -Wall -Wextra -Werror -DHS_CHECK_INVARIANTS \
