@@ -43,6 +43,7 @@ def test_an_unknown_setting_is_an_error():
 
 
 @native_only
+@pytest.mark.skipif("TEST_PUBLIC_API_ONLY" in os.environ, reason="that path needs Python helpers")
 def test_importing_a_reader_loads_no_slow_module():
     code = """
         import os, sys
