@@ -78,6 +78,7 @@ test-windows test-arm build-macos: $(VENV)/.group-cross
 	    tools/cross-test $(lastword $(subst -, ,$@)) -m "($(ONLY)) and not packaging" $(TESTS)
 
 # CPython keeps memory at exit, so leaks are left to the stress tests, which count bytes.
+# The second option moves guarded locals off the stack, which greenlet copies.
 sanitize: $(VENV)/.group-test $(VENV)/.group-sanitize
 	include=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))'); \
 	set -e; for file in csrc/*/*.c; do \
@@ -87,7 +88,8 @@ sanitize: $(VENV)/.group-test $(VENV)/.group-sanitize
 	HOTSCOPE_BACKEND=native LDFLAGS="$(SANITIZERS)" \
 	    CFLAGS="-O1 -g -fno-omit-frame-pointer -DHS_CHECK_INVARIANTS $(SANITIZERS)" \
 	    $(BIN)/python setup.py --quiet build --force --build-base $(SANITIZED) --build-lib $(SANITIZED)/lib
-	HOTSCOPE_BACKEND=native PYTHONPATH=$(SANITIZED)/lib PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
+	HOTSCOPE_BACKEND=native PYTHONPATH=$(SANITIZED)/lib PYTHONMALLOC=malloc \
+	    ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=1 \
 	    LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
 	    $(PYTEST) --capture=sys -m "($(ONLY)) and not packaging"
 
