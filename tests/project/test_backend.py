@@ -63,7 +63,8 @@ def test_every_public_name_loads():
 
 def test_a_copy_under_another_name_works_beside_the_original(tmp_path):
     litter = shutil.ignore_patterns("*.so", "*.pyd", "__pycache__")
-    shutil.copytree(Path(hotscope.__file__).parent, tmp_path / "lib" / "scopes", ignore=litter)
+    package, copy = Path(hotscope.__file__).parent, tmp_path / "lib" / "scopes"
+    shutil.copytree(package, copy, ignore=litter, copy_function=shutil.copy)  # wine lacks copy2
     code = """
         import pickle, sys
         from lib import scopes
