@@ -81,7 +81,8 @@ with PreemptionGuard(print, exit_code=None) as guard:
     {is_inside} and initialize({free_ports(1)[0]})
     guard.step(0), signal.raise_signal(signal.SIGTERM), guard.step(1)
 signal.raise_signal(signal.SIGTERM)
-print("JAX took that one")
+print("JAX took that one", flush=True)
+os._exit(0)  # JAX can hang if it shuts down just after a notice.
 """
     result = run_python(PRELUDE + code)
     assert result.stdout == "1\nJAX took that one\n"
