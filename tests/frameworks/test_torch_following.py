@@ -10,6 +10,7 @@ from typing import Literal
 import pytest
 import torch
 from support import Value, changes, on_new_thread, seeds
+from support.torch_model import Model
 from torch.utils.checkpoint import checkpoint
 
 import hotscope
@@ -92,15 +93,6 @@ WHOLE = {
     "exception": left_by_an_exception,
     "in a checkpoint": lambda x: checkpoint(inside(flag.scope), x, use_reentrant=False),
 }
-
-
-class Model(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 @pytest.mark.parametrize("name", WHOLE)

@@ -5,6 +5,7 @@ from typing import Literal
 import pytest
 import torch
 from support import unique_name
+from support.torch_model import Model
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -13,15 +14,6 @@ import hotscope.integrations.torch
 from hotscope import trace_cache
 
 scale = hotscope.Var("tests.tracers.scale", 2.0)
-
-
-class Model(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 def under_fake_mode(function):

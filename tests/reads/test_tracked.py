@@ -8,12 +8,14 @@ import pickle
 import random
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import cloudpickle
 import pytest
 from support import Value, both_owners, on_new_thread, run_python, seeds, unique_name
 
 import hotscope
+import hotscope.concurrent
 from hotscope import propagate, trace_cache, tracked
 
 pytestmark = both_owners
@@ -382,3 +384,17 @@ def test_a_repeated_read_is_told_apart_by_its_arguments_and_by_what_is_bound():
     assert total() == 108
     sizes["cm"]["a1"] = 200
     assert total() == total() == 208 and total.cache_info().hits == 1
+
+
+@pytest.mark.parametrize(
+    ("pool_type", "expected"),
+    [(ThreadPoolExecutor, 1), (hotscope.concurrent.ThreadPoolExecutor, 2)],
+)
+def test_a_read_on_a_pool_counts_only_on_hotscopes(pool_type, expected):
+    state = {"size": 1}
+    size = tracked(lambda: state["size"])
+    with pool_type(1) as pool:
+        read = trace_cache(lambda: pool.submit(size).result())
+        assert read() == 1
+        state["size"] = 2
+        assert read() == expected

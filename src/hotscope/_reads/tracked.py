@@ -6,7 +6,7 @@ import functools
 from types import FunctionType
 
 from .._core import core
-from .._core.shared import exported
+from .._core.shared import RUNS_IN_STEPS, exported
 from .getter_calls import Getter
 
 TYPE_CHECKING = False
@@ -16,8 +16,7 @@ if TYPE_CHECKING:
 
     F = TypeVar("F", bound=Callable[..., Any])
 
-# Flags of code objects, as `inspect` has them.
-_VARIADIC, _RUNS_IN_STEPS = 0x04 | 0x08, 0x20 | 0x80 | 0x200
+_VARIADIC = 0x04 | 0x08  # CO_VARARGS and CO_VARKEYWORDS, as `inspect` has them
 
 if TYPE_CHECKING:
 
@@ -53,7 +52,7 @@ def tracked(getter: Any = None, *, key: Callable[[Any], object] | None = None) -
         raise TypeError(f"put @{type(getter).__name__} above @tracked")
     if not callable(getter):
         raise TypeError(f"tracked decorates functions, not {getter!r}")
-    if getattr(getattr(getter, "__code__", None), "co_flags", 0) & _RUNS_IN_STEPS:
+    if getattr(getattr(getter, "__code__", None), "co_flags", 0) & RUNS_IN_STEPS:
         raise TypeError(f"tracked cannot take {getter!r}, which reads after its call returns")
     return wrapped(getter, core.is_recording, Getter(getter, key).call_and_report)
 

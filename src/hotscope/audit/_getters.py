@@ -137,12 +137,16 @@ def _watch_scikit_learn(module: Any) -> None:
     module.get_config = wrapped(stock, current, lambda args, kwargs: Settings(stock()))
 
 
-def _watch_getter(module: Any, path: str) -> None:
+def _owner_and_name(module: Any, path: str) -> tuple[Any, str]:
     *owners, name = path.split(".")
-    owner = functools.reduce(getattr, owners, module)
+    return functools.reduce(getattr, owners, module), name
+
+
+def _watch_getter(module: Any, path: str) -> None:
+    owner, name = _owner_and_name(module, path)
     found = inspect.getattr_static(owner, name, None) if isinstance(owner, type) else None
     found = found or getattr(owner, name)
-    label = path if owners else f"{getattr(found, '__module__', module.__name__)}.{path}"
+    label = path if "." in path else f"{getattr(found, '__module__', module.__name__)}.{path}"
     if isinstance(found, property) and found.fget is not None:
         setattr(owner, name, found.getter(Watched(found.fget, label).wrapper()))
     elif isinstance(found, (staticmethod, classmethod)):
@@ -154,8 +158,7 @@ def _watch_getter(module: Any, path: str) -> None:
 
 
 def _watch_setter(path: str, getter: str, has_key: bool, module: Any) -> None:
-    *owners, name = path.split(".")
-    owner = functools.reduce(getattr, owners, module)
+    owner, name = _owner_and_name(module, path)
     stock = getattr(owner, name)
 
     def report(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -184,8 +187,9 @@ def watch(tracked: list[tuple[str, str]]) -> None:
     for module, path in _KNOWN:
         patch = functools.partial(_watch_getter, path=path)
         when_imported(module, _findings.noting_failure(patch))
-    for module, *setter in _SETTERS:
-        when_imported(module, _findings.noting_failure(functools.partial(_watch_setter, *setter)))  # type: ignore[arg-type]
+    for module, path, getter, has_key in _SETTERS:
+        patch = functools.partial(_watch_setter, path, getter, has_key)
+        when_imported(module, _findings.noting_failure(patch))
     for module, path in dict.fromkeys(tracked):
         if (module, path) not in _KNOWN:
             when_imported(module, functools.partial(_track, path))

@@ -90,9 +90,8 @@ def _title(row: dict[str, Any]) -> str:
 
 
 def _hiding(row: dict[str, Any]) -> list[str]:
-    return ["    its hits hide that from a trace_cache or specialize around it"] * row[
-        "hides_reads"
-    ]
+    line = "    its hits hide that from a trace_cache or specialize around it"
+    return [line] if row["hides_reads"] else []
 
 
 def _counted(count: int, noun: str) -> str:

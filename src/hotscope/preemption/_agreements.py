@@ -46,11 +46,8 @@ def jax_agreement() -> Agreement:
     """
     if (client := jax.coordination_client()) is None:
         raise RuntimeError("call jax.distributed.initialize() before jax_agreement()")
-    rank, name, rounds = (
-        jax.place_in_job()[0],
-        f"hotscope/{next(_jax_agreements)}",
-        itertools.count(),
-    )
+    rank, _ = jax.place_in_job()
+    name, rounds = f"hotscope/{next(_jax_agreements)}", itertools.count()
 
     def agree(numbers: list[int]) -> list[int]:
         number = next(rounds)

@@ -20,9 +20,8 @@ class _Action:
 
     def __init__(self, number: int) -> None:
         self._number = number
-        self._struct = ctypes.create_string_buffer(
-            512
-        )  # room for any `struct sigaction`, handler first
+        # Room for any `struct sigaction`, whose first field is the handler.
+        self._struct = ctypes.create_string_buffer(512)
         self.handler: int | None = None
         if _libc is not None:
             _libc.sigaction(number, None, self._struct)

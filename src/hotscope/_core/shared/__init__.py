@@ -30,6 +30,9 @@ EFFECTS = 8  # what a cache hit must do in place of the call
 CONTEXT = 16  # the bindings of variables that belong to contexts
 EVERYTHING = CARRIED | LOCAL | SHARED | EFFECTS | CONTEXT
 
+# Flags of code objects, as `inspect` has them: CO_GENERATOR, CO_COROUTINE, CO_ASYNC_GENERATOR.
+RUNS_IN_STEPS = 0x20 | 0x80 | 0x200
+
 # In a binding's `origin`. csrc/store/binding.h has the same number.
 SET_BIT = 1
 
@@ -117,9 +120,8 @@ def origin_of_set() -> int:
 
 def is_plain_function(thing: "Any") -> bool:
     """Return True if it is evidently no generator or coroutine function, without `inspect`."""
-    runs_in_steps = 0x20 | 0x80 | 0x200  # CO_GENERATOR, CO_COROUTINE, CO_ASYNC_GENERATOR
     is_function = type(thing) is type(is_plain_function)
-    return is_function and not (vars(thing) or thing.__code__.co_flags & runs_in_steps)
+    return is_function and not (vars(thing) or thing.__code__.co_flags & RUNS_IN_STEPS)
 
 
 def add_note(error: Exception, note: str) -> None:
