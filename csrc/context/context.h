@@ -2,12 +2,13 @@
  *
  * One ContextVar holds the top of an immutable list of frames, one for each open scope. Whatever
  * copies a context therefore copies its bindings, and a switch of contexts costs us nothing.
- * hotscope/_context_edits.py describes the frames, and the Cython module makes them.
+ * hotscope/_core/shared/context_edits.py describes the frames, and the Cython module makes them.
  */
 #ifndef HS_CONTEXT_H
 #define HS_CONTEXT_H
 
 #include "context/head.h"
+#include "context/holder.h"
 #include "store/thread.h"
 
 /* How each frame begins. */
@@ -37,7 +38,8 @@ HS_INTERNAL int hs_context_commit(hs_thread *thread, PyObject *top, PyObject *fr
 
 /* Under the GIL a ContextVar remembers its last value. Looking at that here makes a read about a
  * fifth faster than PyContextVar_Get does. The layout is private to CPython, so it is used only
- * on versions where it is known, and only if it passes the self-test in context.c. */
+ * on versions where it is known, and only if it passes the self-test in context.c.
+ * These builds also keep the frame in a holder. */
 #if !defined(Py_GIL_DISABLED) && PY_VERSION_HEX < 0x03100000 && !defined(HS_PUBLIC_API_ONLY)
 #  define HS_PEEKS_AT_CACHE 1
 
@@ -60,30 +62,34 @@ hs_cached_value(const hs_contextvar *cache)
     return HS_LIKELY(is_valid) ? cache->value : NULL;
 }
 
-/* The cache borrows its value, and still passes for valid while an ending thread frees its
- * context. So a frame that is freed while it is in there outdates the cache. */
-static inline void
-hs_uncache_frame(PyObject *frame)
+static inline hs_frame *
+hs_frame_in(PyObject *value)
 {
-    if (HS_UNLIKELY(hs_frames_cache->value == frame) && hs_cached_value(hs_frames_cache) == frame
-        && hs_outdate_contextvar_caches() < 0) {
-        PyErr_WriteUnraisable(NULL);
-    }
+    return Py_IS_TYPE(value, hs_holder_type) ? (hs_frame *)((hs_holder *)value)->frame
+                                             : hs_bottom_frame;
 }
 #else
 #  define hs_cached_value(cache) NULL
-#  define hs_uncache_frame(frame) ((void)0)
+
+static inline hs_frame *
+hs_frame_in(PyObject *value)
+{
+    return Py_IS_TYPE(value, hs_frame_type) ? (hs_frame *)value : hs_bottom_frame;
+}
 #endif
 
 /* Borrowed from the context. Other code can reach the ContextVar, and put anything in it. */
+static inline PyObject *
+hs_contextvar_value(void)
+{
+    PyObject *found = hs_cached_value(hs_frames_cache);
+    return HS_LIKELY(found != NULL) ? found : hs_look_up_frames();
+}
+
 static inline hs_frame *
 hs_top_frame(void)
 {
-    PyObject *found = hs_cached_value(hs_frames_cache);
-    if (HS_UNLIKELY(found == NULL)) {
-        found = hs_look_up_frames();
-    }
-    return Py_IS_TYPE(found, hs_frame_type) ? (hs_frame *)found : hs_bottom_frame;
+    return hs_frame_in(hs_contextvar_value());
 }
 
 /* The top frame if it is known to be quiet, else NULL. */

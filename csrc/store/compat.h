@@ -143,6 +143,9 @@ hs_refers_to(PyObject *reference, PyObject *object)
 #  define hs_is_callers(object) 1
 #endif
 
+/* Whether the caller's reference is the only one. */
+#define hs_is_unique(object) (hs_is_callers(object) && Py_REFCNT(object) == 1)
+
 /* Spares threads from contending for the reference count of an object that is never freed. */
 static inline void
 hs_defer_refcount(PyObject *object)

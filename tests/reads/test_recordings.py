@@ -269,3 +269,16 @@ def test_an_explanation_shows_a_keyed_value_as_it_was():
     cached(), options.scope(given)(cached)()
     given.clear()
     assert cached.explain() == f"{options.name}: [] -> [1]"
+
+
+def test_a_snapshot_that_outlives_a_call_does_not_report_to_the_next(var):
+    earlier = trace_cache(snapshot)()
+    cached = trace_cache(lambda: on_new_thread(earlier.run, var.get))
+    assert len(set(under_each(var, cached))) == misses(cached) == 1
+
+
+def test_a_spoiled_call_does_not_spoil_the_next(var):
+    spoiled, sound = trace_cache(lambda: var.set(1)), trace_cache(lambda: None)
+    with var.scope(0):
+        spoiled(), sound()
+    assert (spoiled.cache_info().currsize, sound.cache_info().currsize) == (0, 1)

@@ -84,6 +84,11 @@ cdef class Recording:
             self.first_read = self.other_reads = self.effects_seen = self.getter_calls = None
         del first, others, effects, calls
 
+    cdef inline void reset(self) noexcept:
+        """Clears what `finish_recording` and `forget` leave, and `start_recording` may not set."""
+        self.is_interleaved = self.is_in_context = False
+        self.first_flaw = self.outer_audience = None
+
     cdef inline bint keep(self, Read read) except -1:
         """Returns False if the outer recordings must be told instead."""
         cdef Read earlier
