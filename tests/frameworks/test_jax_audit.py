@@ -34,3 +34,18 @@ def test_only_the_bare_jit_is_at_risk_and_nothing_is_retraced(tmp_path):
     assert kinds(result) == {"bare": "at risk"}
     assert result.stdout.splitlines() == ["traced", "1 1 2 1 1", "1 1 2 4 4", "1 1 2 4 4"]
     assert "at risk: jax.jit bare (program.py:7), 1 call, read scale" in result.stderr
+
+
+def test_jit_follows_its_own_settings_and_no_other_librarys(tmp_path):
+    program = """
+        import decimal, jax
+        from hotscope import external
+
+        @jax.jit
+        def theirs(x): return x * dict(external.DECIMAL.get())["prec"]
+        @jax.jit
+        def own(x): return x * len(external.JAX.get())
+
+        theirs(1), own(1)
+    """
+    assert kinds(audit(tmp_path, program)) == {"theirs": "at risk"}

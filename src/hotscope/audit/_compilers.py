@@ -35,9 +35,7 @@ def watch() -> None:
 
 def _is_followed(source: Any, followed: Container[Any]) -> bool:
     variables = (source.variable,) if isinstance(source, core.DefaultOf) else source._watched
-    # The externals of the frameworks are settings that they key on themselves.
-    is_ours = source in core.externals and source.name.startswith("hotscope.")
-    if is_ours or isinstance(source, MembershipSource):
+    if source in followed or isinstance(source, MembershipSource):
         return True
     return bool(variables) and all(variable in followed for variable in variables)
 
@@ -69,7 +67,9 @@ class _JaxTracer:
         with Call() as call:
             call.is_specialized = is_specialized
             jaxpr = self._stock(*args, **kwargs)
-        reads = _unfollowed(call.reads, inner_caches.followed_by_jax)
+        # JAX keys its traces on its own settings.
+        own = [e for e in list(core.externals) if e.name == "hotscope.external.jax"]
+        reads = _unfollowed(call.reads, [*inner_caches.followed_by_jax, *own])
         if reads and not call.is_specialized:
             found = re.fullmatch(r"(.*?) at (.*):(\d+)", about.func_src_info or "")
             name, file, line = found.groups() if found else (about.func_src_info, "<unknown>", 0)
