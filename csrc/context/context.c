@@ -43,41 +43,8 @@ peek_if_possible(void)
     Py_XDECREF(context);
     Py_XDECREF(probe);
 }
-
-/* The cache borrows its value, and still passes for valid while an ending thread frees its
- * context. So a holder that is freed while it is in there outdates the cache. */
-static void
-uncache(PyObject *holder)
-{
-    if (hs_frames_cache->value == holder && hs_cached_value(hs_frames_cache) == holder) {
-        PyObject *type, *value, *traceback;
-        PyErr_Fetch(&type, &value, &traceback);
-        if (hs_outdate_contextvar_caches() < 0) {
-            PyErr_WriteUnraisable(NULL);
-        }
-        PyErr_Restore(type, value, traceback);
-    }
-}
-
-static int
-replace_in_place(PyObject *value, PyObject *frame)
-{
-    PyObject *context = hs_knows_tstate ? PyThreadState_Get()->context : NULL;
-    int is_holder = Py_IS_TYPE(value, hs_holder_type);
-    if (context == NULL || !is_holder || !hs_is_held_only_by(value, context)) {
-        return 0;
-    }
-    Py_SETREF(((hs_holder *)value)->frame, Py_NewRef(frame));
-    return 1;
-}
-
-#  define value_for(frame) hs_holder_new(frame)
-#  define prepare_fast_paths() (peek_if_possible(), hs_holder_init_type(uncache))
 #else
-#  define replace_in_place(value, frame) 0
-/* Threads would contend for the bottom frame's reference count. */
-#  define value_for(frame) Py_NewRef((frame) == (PyObject *)hs_bottom_frame ? Py_None : (frame))
-#  define prepare_fast_paths() 0
+#  define peek_if_possible() ((void)0)
 #endif
 
 int
@@ -88,7 +55,8 @@ hs_context_init(PyObject *bottom_frame)
     if ((frames = PyContextVar_New("hotscope", NULL)) == NULL) {
         return -1;
     }
-    return prepare_fast_paths() < 0 ? -1 : hs_head_init_type();
+    peek_if_possible();
+    return hs_head_init_type();
 }
 
 PyObject *
@@ -135,29 +103,22 @@ hs_context_keep(hs_thread *thread, PyObject *thing)
     return PyList_Append(thread->kept, thing);
 }
 
-static HS_NOINLINE int
-set_contextvar(PyObject *frame)
-{
-    /* CPython does not survive a finalizer that sets a ContextVar in the middle of this one. */
-    int gc_was_enabled = hs_pause_gc();
-    PyObject *value = value_for(frame);
-    PyObject *token = value ? PyContextVar_Set(frames, value) : NULL;
-    hs_resume_gc(gc_was_enabled);
-    Py_XDECREF(value);
-    Py_XDECREF(token);
-    return token ? 0 : -1;
-}
-
 int
 hs_context_commit(hs_thread *thread, PyObject *top, PyObject *frame, int keeps)
 {
-    PyObject *value = hs_contextvar_value();
-    if ((PyObject *)hs_frame_in(value) != top) {
+    if ((PyObject *)hs_top_frame() != top) {
         return 0;
     }
-    if (!replace_in_place(value, frame) && set_contextvar(frame) < 0) {
+    /* CPython does not survive a finalizer that sets a ContextVar in the middle of this one. */
+    int gc_was_enabled = hs_pause_gc();
+    /* Threads would contend for the bottom frame's reference count. */
+    PyObject *token =
+        PyContextVar_Set(frames, frame == (PyObject *)hs_bottom_frame ? Py_None : frame);
+    hs_resume_gc(gc_was_enabled);
+    if (token == NULL) {
         return -1;
     }
+    Py_DECREF(token);
     if (HS_UNLIKELY(thread->news != 0)) {
         hs_announce_news(thread);
     }

@@ -8,7 +8,6 @@
 #define HS_CONTEXT_H
 
 #include "context/head.h"
-#include "context/holder.h"
 #include "store/thread.h"
 
 /* How each frame begins. */
@@ -38,8 +37,7 @@ HS_INTERNAL int hs_context_commit(hs_thread *thread, PyObject *top, PyObject *fr
 
 /* Under the GIL a ContextVar remembers its last value. Looking at that here makes a read about a
  * fifth faster than PyContextVar_Get does. The layout is private to CPython, so it is used only
- * on versions where it is known, and only if it passes the self-test in context.c.
- * These builds also keep the frame in a holder. */
+ * on versions where it is known, and only if it passes the self-test in context.c. */
 #if !defined(Py_GIL_DISABLED) && PY_VERSION_HEX < 0x03100000 && !defined(HS_PUBLIC_API_ONLY)
 #  define HS_PEEKS_AT_CACHE 1
 
@@ -62,34 +60,30 @@ hs_cached_value(const hs_contextvar *cache)
     return HS_LIKELY(is_valid) ? cache->value : NULL;
 }
 
-static inline hs_frame *
-hs_frame_in(PyObject *value)
+/* The cache borrows its value, and still passes for valid while an ending thread frees its
+ * context. So a frame that is freed while it is in there outdates the cache. */
+static inline void
+hs_uncache_frame(PyObject *frame)
 {
-    return Py_IS_TYPE(value, hs_holder_type) ? (hs_frame *)((hs_holder *)value)->frame
-                                             : hs_bottom_frame;
+    if (HS_UNLIKELY(hs_frames_cache->value == frame) && hs_cached_value(hs_frames_cache) == frame
+        && hs_outdate_contextvar_caches() < 0) {
+        PyErr_WriteUnraisable(NULL);
+    }
 }
 #else
 #  define hs_cached_value(cache) NULL
-
-static inline hs_frame *
-hs_frame_in(PyObject *value)
-{
-    return Py_IS_TYPE(value, hs_frame_type) ? (hs_frame *)value : hs_bottom_frame;
-}
+#  define hs_uncache_frame(frame) ((void)0)
 #endif
 
 /* Borrowed from the context. Other code can reach the ContextVar, and put anything in it. */
-static inline PyObject *
-hs_contextvar_value(void)
-{
-    PyObject *found = hs_cached_value(hs_frames_cache);
-    return HS_LIKELY(found != NULL) ? found : hs_look_up_frames();
-}
-
 static inline hs_frame *
 hs_top_frame(void)
 {
-    return hs_frame_in(hs_contextvar_value());
+    PyObject *found = hs_cached_value(hs_frames_cache);
+    if (HS_UNLIKELY(found == NULL)) {
+        found = hs_look_up_frames();
+    }
+    return Py_IS_TYPE(found, hs_frame_type) ? (hs_frame *)found : hs_bottom_frame;
 }
 
 /* The top frame if it is known to be quiet, else NULL. */

@@ -41,7 +41,7 @@
  * Each header declares what the file of its name defines, and includes only those before it:
  *
  *   store/    compat, variable, binding, state, memo, chain, scope, set, thread, store
- *   context/  head, holder, context
+ *   context/  head, context
  *   cache/    keys, table, eviction, index, cached_call
  *   glue/     method, reader, c_api, sigterm
  *

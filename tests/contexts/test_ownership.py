@@ -368,6 +368,33 @@ def test_a_finalizer_may_set_one_at_shutdown():
     assert run_python(code).stdout == "set"
 
 
+@pytest.mark.parametrize("is_bound", [False, True])
+def test_a_scope_or_a_miss_leaves_the_very_value_that_it_found(var, is_bound):
+    """pytest-asyncio undoes what seems to have changed in a fixture, and all that came after."""
+
+    def ours():
+        (value,) = [x for v, x in contextvars.copy_context().items() if v.name == "hotscope"]
+        return value
+
+    def check():
+        var.scope(0)(var.get)()
+        if is_bound:
+            var.set(1)
+        before = ours()
+        for work in var.scope(2)(var.get), hotscope.trace_cache(var.get):
+            assert in_child(lambda work=work: (work(), ours()))[1] is before
+
+    contextvars.Context().run(check)
+
+
+def test_an_older_copy_does_not_report_to_a_miss(var, other):
+    var.set(0)
+    older = contextvars.copy_context()
+    cached = hotscope.trace_cache(lambda: older.run(other.get))
+    assert cached() == other.scope(1)(cached)() == "default"
+    assert cached.cache_info().misses == 1
+
+
 def test_a_cycle_through_a_context_is_collected(var):
     value = Value()
     value.context = contextvars.Context()

@@ -197,6 +197,7 @@ cdef extern from "context/context.h":
     int hs_context_keep(hs_thread *thread, object thing) except -1
     int hs_context_commit(hs_thread *thread, object top, object frame, bint keeps) except -1
     hs_frame *hs_top_frame()
+    void hs_uncache_frame(PyObject *frame)
     hs_frame *hs_quiet_frame()
 
 

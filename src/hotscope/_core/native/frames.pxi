@@ -52,6 +52,9 @@ cdef class Frame:
     cdef readonly Py_ssize_t depth
     cdef public Py_ssize_t compact_at
 
+    def __dealloc__(self):
+        hs_uncache_frame(<PyObject *>self)
+
 
 hs_context_init(Frame())
 if not hs_knows_tstate:
