@@ -35,6 +35,9 @@ def prepare_contexts() -> None:
     """Call before a variable comes to belong to contexts."""
     if sys.version_info < (3, 12) and core.collection_callback not in gc.callbacks:
         gc.callbacks.append(core.collection_callback)
+    # A scope cannot leave the ContextVar unset, so the first one would look like a lasting change.
+    if not (top := core.top_frame()).depth:
+        core.commit_frame(top, top)
 
 
 def is_open_here(entry: core.ContextEntry) -> bool:
