@@ -8,7 +8,15 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import bench_carrying
-from harness import Case, Measurement, OtherProcess, Target, context_vars_set, has_gil
+from harness import (
+    Case,
+    Measurement,
+    OtherProcess,
+    Target,
+    context_vars_set,
+    has_gil,
+    in_new_context,
+)
 
 import hotscope
 
@@ -24,10 +32,6 @@ def bound(variables):
 
 def set_(variables):
     return functools.partial(context_vars_set, *variables)
-
-
-def in_new_context(case):
-    return Measurement(case.name, lambda: contextvars.Context().run(case.sample))
 
 
 def read_targets():

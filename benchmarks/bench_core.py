@@ -15,6 +15,7 @@ from harness import (
     Target,
     context_vars_set,
     import_pure_copy,
+    in_new_context,
     nested,
     optional,
     timed,
@@ -94,7 +95,7 @@ def read_targets():
 
 def scope_targets():
     set_and_reset = Case("`ContextVar` set and reset", "v.reset(v.set(1))", {"v": context_var})
-    yield Target(scope, set_and_reset, at_most=1)
+    yield Target(scope, in_new_context(set_and_reset), at_most=1)
     if tf_context:
         peer = save_scope("TensorFlow `save_context`", tf_context)
         yield Target(save_scope("`with save_context(o)`", hotscope), peer)

@@ -1,6 +1,7 @@
 """Times statements in interleaved rounds, and holds them against targets."""
 
 import contextlib
+import contextvars
 import dataclasses
 import functools
 import importlib
@@ -197,6 +198,11 @@ def context_vars_set(*variables):
     yield
     for token in tokens:
         token.var.reset(token)
+
+
+def in_new_context(case):
+    """A `ContextVar`'s `set` costs more once others are set, as importing a framework does."""
+    return Measurement(case.name, lambda: contextvars.Context().run(case.sample))
 
 
 def nested(*scopes):

@@ -143,13 +143,6 @@ hs_refers_to(PyObject *reference, PyObject *object)
 #  define hs_is_callers(object) 1
 #endif
 
-/* Whether the caller's reference is the only one. */
-#if defined(Py_GIL_DISABLED) && PY_VERSION_HEX >= 0x030E0000
-#  define hs_is_unique(object) PyUnstable_Object_IsUniquelyReferenced(object)
-#else
-#  define hs_is_unique(object) (hs_is_callers(object) && Py_REFCNT(object) == 1)
-#endif
-
 /* Spares threads from contending for the reference count of an object that is never freed. */
 static inline void
 hs_defer_refcount(PyObject *object)

@@ -94,7 +94,6 @@ typedef struct hs_thread {
     uint64_t memo_attempts;
     PyObject *current_context; /* what hs_current_context last returned */
     PyObject *kept;          /* a list for hs_context_keep, or NULL */
-    PyObject *spare_flight;  /* a blank Flight for the next miss, or NULL */
     char displaced_another;  /* TSS pointed at the state of another PyThreadState before */
     struct hs_thread *next, **link_to_it;  /* among the states that have slots */
 } hs_thread;

@@ -19,7 +19,6 @@ cdef extern from "store/store.h":
     int hs_init(object unset) except -1
     bint hs_is_finalizing()
     bint hs_is_callers(object)
-    bint hs_is_unique(PyObject *object)
     bint hs_refers_to(object reference, object thing)
     int hs_enter_recursion(const char *where) except -1
     void hs_leave_recursion()
@@ -109,7 +108,6 @@ cdef extern from "store/store.h":
         hs_tracking tracking
         uint64_t era
         uint64_t exposures
-        PyObject *spare_flight
         uint64_t news
 
     ctypedef void (*hs_announcer)(uint64_t news) noexcept
@@ -117,7 +115,6 @@ cdef extern from "store/store.h":
     hs_announcer hs_announce
     uint64_t HS_OBSERVED_BIT
     bint hs_is_bound_elsewhere(hs_thread *caller, hs_var *var)
-    hs_thread hs_blank_thread
     hs_thread *hs_thread_for_reading()
     hs_thread *hs_thread_for_opening() except NULL
     hs_thread *hs_thread_for_closing()

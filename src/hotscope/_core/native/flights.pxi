@@ -25,7 +25,8 @@ cdef class Flight:
 
     def __cinit__(self):
         self.recording = Recording.__new__(Recording)
-        note_departure(self)
+        self.thread = PyThread_get_thread_ident()
+        self.forks = HS_LOAD(fork_count)
 
     def call_when_finished(self, waker, /):
         cdef list wakers = []
@@ -36,35 +37,6 @@ cdef class Flight:
                 self.wakers.append(waker)
                 return
         waker()
-
-
-cdef inline void note_departure(Flight flight) noexcept:
-    flight.thread = PyThread_get_thread_ident()
-    flight.forks = HS_LOAD(fork_count)
-
-
-cdef inline Flight new_flight():
-    cdef hs_thread *thread = hs_thread_for_closing()
-    if thread.spare_flight == NULL:
-        return Flight.__new__(Flight)
-    cdef Flight flight = <Flight>thread.spare_flight
-    thread.spare_flight = NULL
-    Py_DECREF(flight)
-    note_departure(flight)
-    return flight
-
-
-cdef inline void recycle(Flight flight) noexcept:
-    """Keeps a finished flight for the thread's next miss, unless a waiter or a snapshot has it."""
-    if not (hs_is_unique(<PyObject *>flight) and hs_is_unique(<PyObject *>flight.recording)):
-        return
-    flight.recording.reset()
-    flight.is_finished = flight.is_given_up = False
-    flight.cache = flight.arguments = flight.handle = flight.reason = None
-    cdef hs_thread *thread = hs_thread_for_closing()
-    if thread.spare_flight == NULL and thread != &hs_blank_thread:
-        Py_INCREF(flight)
-        thread.spare_flight = <PyObject *>flight
 
 
 cdef inline bint may_finish(Flight flight) noexcept:

@@ -148,7 +148,7 @@ cdef object begin_miss(
         if entry is not None:
             return entry.result
 
-    cdef Flight flight = new_flight()
+    cdef Flight flight = Flight.__new__(Flight)
     flight.cache = cache
     if cached.handles is not None:
         flight.handle = <object>call.values[0]
@@ -162,7 +162,7 @@ cdef object begin_miss(
                 for dependency in cache.dependencies:
                     dependency._depend()
     except BaseException:
-        end_miss(flight, NULL)
+        end_call(flight, NULL)
         raise
     if entry is not None:
         cache.finish(flight)
@@ -172,12 +172,6 @@ cdef object begin_miss(
 
 
 cdef int end_call(Flight flight, PyObject *result) except -1:
-    end_miss(flight, result)
-    recycle(flight)
-    return 0
-
-
-cdef inline int end_miss(Flight flight, PyObject *result) except -1:
     cdef Recording recording = flight.recording
     try:
         end_listening(recording, &flight.ticket)

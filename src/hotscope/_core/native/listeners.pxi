@@ -3,7 +3,6 @@
 @cython.no_gc_clear
 @cython.trashcan(True)
 cdef class Recording:
-    # A miss reuses its thread's last one, so a new field may need a place in `reset`.
     cdef readonly Py_ssize_t level
     cdef readonly bint is_running
     cdef str first_flaw
@@ -84,11 +83,6 @@ cdef class Recording:
             calls = self.getter_calls
             self.first_read = self.other_reads = self.effects_seen = self.getter_calls = None
         del first, others, effects, calls
-
-    cdef inline void reset(self) noexcept:
-        """Clears what `finish_recording` and `forget` leave, and `start_recording` may not set."""
-        self.is_interleaved = self.is_in_context = self.is_observing = False
-        self.first_flaw = self.outer_audience = None
 
     cdef inline bint keep(self, Read read) except -1:
         """Returns False if the outer recordings must be told instead."""
