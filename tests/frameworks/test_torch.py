@@ -228,8 +228,7 @@ def test_a_compiled_module_follows_a_default_wherever_it_holds_the_variable(held
 @pytest.mark.thorough
 def test_nothing_is_stale_without_install():
     result = run(sys.executable, "-m", "pytest", "-q", __file__, env={"WITHOUT_INSTALL": "1"})
-    passed = int(result.stdout.partition(" passed")[0].split()[-1])
-    assert passed >= 2 * len(READERS | UNTRACEABLE)
+    assert f"{2 * len(READERS | UNTRACEABLE) + 4} passed" in result.stdout
 
 
 @needs_install
