@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections import OrderedDict
 
 from .._core import core
-from .._core.shared.equality import TUPLE, comparison_of
+from .._core.shared.equality import SCALARS, TUPLE, comparison_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
-
-_PLAIN = frozenset(map(id, (type(None), bool, int, float, str)))
 
 
 class Frozen(tuple):  # type: ignore[type-arg]
@@ -56,7 +54,7 @@ class Unhashable:
 
 
 def frozen(answer: object) -> object:
-    if id(type(answer)) in _PLAIN:
+    if id(type(answer)) in SCALARS:
         return answer
     try:
         core.hash_value(copy := _copied(answer))
@@ -68,11 +66,11 @@ def frozen(answer: object) -> object:
 def _copied(value: Any) -> Any:
     """It reads through the base class, since a subclass's own methods may be tracked getters."""
     cls = type(value)
-    if id(cls) in _PLAIN:
+    if id(cls) in SCALARS:
         return value
     if issubclass(cls, list):
         items = list.copy(value)
-        is_flat = _PLAIN.issuperset(map(id, map(type, items)))  # as most are, and much quicker
+        is_flat = SCALARS.issuperset(map(id, map(type, items)))  # as most are, and much quicker
         return Frozen((cls, *(items if is_flat else map(_copied, items))))
     if issubclass(cls, dict):
         pairs = OrderedDict.items(value) if issubclass(cls, OrderedDict) else dict.items(value)

@@ -180,14 +180,17 @@ class GetterCall:
         count = len(given) - len(self._keywords)
         return given[:count], dict(zip(self._keywords, given[count:], strict=True))
 
+    def _under_conditions(self) -> core.Scope:
+        steps = tuple((variable, _given(held), False) for variable, held in self._conditions or ())
+        return core.computed_scope(None, None, steps)
+
     def _peek(self) -> object:
         if any(_is_weak(held) and held.get() is None for held in self._arguments):
             return Unhashable(None)
         if self._conditions is None:
             return self._ask_here()
-        steps = tuple((variable, _given(value), False) for variable, value in self._conditions)
         with untracked(), (inner := core.Recording()):
-            with scope_of(inner), core.computed_scope(None, None, steps):
+            with scope_of(inner), self._under_conditions():
                 answer = self._ask_here()
             return Unhashable(answer) if _variables_read(inner) else answer
 
@@ -207,8 +210,7 @@ class GetterCall:
         if self._conditions is None and core.getter_calls() is not None:
             core.report(self, answer)
         elif type(answer) is not Unhashable:
-            steps = tuple((v, _given(value), False) for v, value in self._conditions or ())
-            with core.computed_scope(None, None, steps):
+            with self._under_conditions():
                 try:
                     self._getter.call_and_report(*self._call())
                 except Exception:

@@ -9,6 +9,9 @@ if TYPE_CHECKING:
 # csrc/cache/keys.h has the same numbers.
 PLAIN, TUPLE, REAL, COMPLEX = range(4)
 
+# The types whose values cannot change and hold nothing. By `id`, since a metaclass may have `==`.
+SCALARS = frozenset(map(id, (type(None), bool, int, float, str)))
+
 
 def comparison_of(cls: type) -> int:
     """A named tuple is a TUPLE, unless it has an `__eq__` of its own.

@@ -9,6 +9,7 @@ import sys
 
 from .. import core
 from . import UNSET
+from .equality import SCALARS
 from .keys import are_same_tokens
 
 TYPE_CHECKING = False
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 _DEBUG = 10
-_PLAIN = frozenset(map(id, (bool, int, float, str)))
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 120
 
@@ -106,7 +106,7 @@ class _Gone:
 
 
 def outline(value: Any, depth: int = 4) -> object:
-    if value is None or value is UNSET or id(type(value)) in _PLAIN:
+    if value is UNSET or id(type(value)) in SCALARS:
         return value
     if depth and (type(value) is tuple or type(value) is list):
         return type(value)([outline(item, depth - 1) for item in value[:64]])
