@@ -46,7 +46,7 @@ except Exception as error:
 with PreemptionGuard(save, agree=agree) as guard:
     for step in itertools.count():
         if step == 20:
-            kept = jax._src.distributed.global_state.client.key_value_dir_get("hotscope")
+            kept = jax._src.distributed.global_state.client.key_value_dir_get("hotscope/0/")
             print(len(kept) <= 6, bool(jax._src.xla_bridge._backends), flush=True)
         time.sleep(0.005 * (1 + worker.rank))
         guard.step(step)
