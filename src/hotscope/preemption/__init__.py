@@ -16,5 +16,13 @@ __all__ = [
 ]
 
 # So that no pickle names a private module.
-for _name in __all__:
-    globals()[_name].__module__ = __name__
+for _public in (
+    PreemptionGuard,
+    ignore_notices,
+    jax_agreement,
+    on_gcp,
+    support_on_demand_checkpoint_callback,
+    tensorflow_agreement,
+    torch_agreement,
+):
+    _public.__module__ = __name__
