@@ -164,7 +164,7 @@ def test_an_expired_aws_token_is_refreshed(aws, caplog):
     assert "stop at 2030-01-01" in caplog.text
 
 
-@pytest.mark.parametrize("status", [403, 404, 405])
+@pytest.mark.parametrize("status", [400, 403, 404, 405, 500, 502, 503])
 def test_aws_is_asked_without_a_token_where_it_gives_none(aws, status):
     aws.token_status, aws.action = status, "hibernate"
     with guard_on("aws") as guard:
@@ -178,6 +178,58 @@ def test_aws_is_asked_without_a_token_when_that_request_times_out(aws, monkeypat
     with guard_on("aws") as guard:
         await_notice(guard)
     assert aws.tokens_sent[-1] is None
+
+
+@pytest.mark.parametrize("fault", [DROP, CUT])
+def test_aws_is_asked_without_a_token_when_that_request_is_hung_up_on(aws, fault):
+    aws.faults, aws.token_status, aws.action = [fault], 500, "stop"
+    (watcher,) = _aws.watchers()
+    assert watcher.poll().startswith("stop") and aws.tokens_sent == [None]
+
+
+def test_a_token_is_asked_for_again_once_aws_wants_one(aws):
+    aws.token_status = 502
+    (watcher,) = _aws.watchers()
+    assert watcher.poll() is None
+    aws.token_status, aws.action = 200, "stop"
+    assert watcher.poll().startswith("stop") and aws.tokens_sent[-2:] == [None, "first"]
+
+
+def pauses_until_notice(watcher, give_notice):
+    """Run a watcher with no real waits, and give notice in its eighth."""
+    pauses, notices = [], []
+
+    def wait(seconds):
+        pauses.append(seconds)
+        if len(pauses) == 8:
+            give_notice()
+
+    watcher.client.closed = SimpleNamespace(wait=wait, is_set=lambda: len(pauses) > 20)
+    watcher.start(notices.append)
+    watcher.join(60)
+    assert len(notices) == 1
+    return pauses
+
+
+def test_a_key_that_google_hides_is_asked_for_less_often_but_in_time(google, monkeypatch):
+    monkeypatch.setattr(_metadata, "RETRY_SECONDS", 1)
+    del google.values["preempted"]
+    pauses = pauses_until_notice(_gcp.watchers()[0], lambda: google.set("preempted", "TRUE"))
+    assert pauses == [1, 2, 4, 8, 15, 15, 15, 15]
+
+
+@pytest.mark.parametrize(
+    ("token_status", "instance_id", "expected"),
+    [(200, None, [5] * 8), (404, "i-1", [5] * 8), (404, None, [5, 4, 5, 8, 5, 16, 5, 25])],
+)
+def test_only_a_service_that_is_not_awss_is_asked_less_often(
+    aws, monkeypatch, token_status, instance_id, expected
+):
+    monkeypatch.setattr(_metadata, "RETRY_SECONDS", 4)
+    monkeypatch.setattr(_aws, "POLL_SECONDS", 5)
+    aws.token_status, aws.instance_id = token_status, instance_id
+    pauses = pauses_until_notice(*_aws.watchers(), lambda: setattr(aws, "action", "stop"))
+    assert pauses == expected
 
 
 def test_awss_endpoint_mode_picks_the_default_address(aws, monkeypatch):

@@ -85,7 +85,7 @@ class Aws(Service):
     def __init__(self):
         self.headers = {}
         self.token_status, self.token, self.action = 200, "first", None
-        self.tokens_sent = []
+        self.instance_id, self.tokens_sent = "i-1", []
         super().__init__()
 
     def answer(self, request):
@@ -95,6 +95,8 @@ class Aws(Service):
         self.tokens_sent.append(request.headers["X-aws-ec2-metadata-token"])
         if self.token_status == 200 and self.tokens_sent[-1] != self.token:
             return 401, {}, ""
+        if request.path == "/latest/meta-data/instance-id" and self.instance_id:
+            return 200, {}, self.instance_id
         if request.path != "/latest/meta-data/spot/instance-action" or self.action is None:
             return 404, {}, ""
         return 200, {}, json.dumps({"action": self.action, "time": "2030-01-01T00:00:00Z"})

@@ -29,37 +29,42 @@ def is_evident() -> bool | None:
 
 class _SpotWatcher(Watcher):
     name = "AWS's spot/instance-action"
+    longest_pause = 25.0  # With POLL_SECONDS, a quarter of the two minutes that a notice leaves.
     _headers: dict[str, str] | None = None
+    _is_aws = False
 
     def poll(self) -> str | None:
-        response = self._ask()
-        if response.status == 401:
-            self._headers = None
-            response = self._ask()
+        response = self._get("spot/instance-action")
         if response.status == 200:
             notice = json.loads(response.text)
             return f"{notice['action']} at {notice.get('time')}"
         if response.status != 404:
             raise http.client.HTTPException(f"status {response.status}")
+        # AWS says 404 for "no notice", but so does a server that knows nothing of AWS.
+        self._is_aws = self._is_aws or bool(self._headers) or self._get("instance-id").status != 404
         self.client.closed.wait(POLL_SECONDS)
+        if not self._is_aws:
+            raise _metadata.NotFoundError("the service has no token and no instance-id")
         return None
 
-    def _ask(self) -> Response:
-        if self._headers is None:
-            self._headers = self._authenticate()
-        return self.client.request("GET", "/latest/meta-data/spot/instance-action", self._headers)
+    def _get(self, key: str) -> Response:
+        for _ in range(2):
+            if self._headers is None:
+                self._headers = self._authenticate()
+            response = self.client.request("GET", f"/latest/meta-data/{key}", self._headers)
+            if response.status != 401:
+                break
+            self._headers = None
+        return response
 
     def _authenticate(self) -> dict[str, str]:
+        """Go on without a token if none comes, as past a container's hop limit or a proxy."""
         headers = {"X-aws-ec2-metadata-token-ttl-seconds": "21600"}
         try:
             response = self.client.request("PUT", "/latest/api/token", headers)
-        except TimeoutError:  # The answer does not get past a container's hop limit.
+        except (OSError, http.client.HTTPException):
             return {}
-        if response.status in (403, 404, 405):
-            return {}
-        if response.status != 200:
-            raise http.client.HTTPException(f"status {response.status} for a token")
-        return {"X-aws-ec2-metadata-token": response.text}
+        return {"X-aws-ec2-metadata-token": response.text} if response.status == 200 else {}
 
 
 def endpoint() -> _metadata.Endpoint:

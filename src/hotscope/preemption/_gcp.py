@@ -24,6 +24,8 @@ STANDING_NOTICE_SECONDS = 300.0
 def _get(client: Client, path: str, wait: float = 0) -> Response:
     headers = {"Metadata-Flavor": "Google"}
     response = client.request("GET", f"/computeMetadata/v1/instance/{path}", headers, wait)
+    if response.status == 404:
+        raise _metadata.NotFoundError("status 404")
     if response.status != 200:
         raise http.client.HTTPException(f"status {response.status}")
     if response.headers.get("Metadata-Flavor") != "Google":
@@ -71,6 +73,8 @@ def support_on_demand_checkpoint_callback(strategy: object) -> bool:
 
 
 class _KeyWatcher(Watcher):
+    longest_pause = 15.0  # of the 30 seconds that a preemption leaves
+
     def __init__(self, where: Endpoint, key: str, notice: str) -> None:
         super().__init__(where)
         self.name = f"Google Cloud's instance/{key}"

@@ -66,6 +66,10 @@ class Response(NamedTuple):
     text: str
 
 
+class NotFoundError(http.client.HTTPException):
+    """The service lacks what is watched, which seldom changes."""
+
+
 class Client:
     """Makes one request at a time. `close` ends it from any thread."""
 
@@ -113,6 +117,8 @@ class Watcher:
     """A thread that calls `poll` until that gives a notice, whatever goes wrong on the way."""
 
     name: str
+    # The longest wait after a `NotFoundError`. It must leave time to act on a notice.
+    longest_pause: float
 
     def __init__(self, where: Endpoint) -> None:
         self.client = Client(where)
@@ -132,15 +138,19 @@ class Watcher:
             self._thread.join(seconds)
 
     def _run(self, notify: Callable[[str], None]) -> None:
-        is_failing = False
+        is_failing, pause = False, RETRY_SECONDS
         while not self.client.closed.is_set():
             try:
-                notice, is_failing = self.poll(), False
+                notice, is_failing, pause = self.poll(), False, RETRY_SECONDS
             except Exception as error:
                 if not is_failing and not self.client.closed.is_set():
                     _logger.warning("cannot watch %s, and will keep trying: %r", self.name, error)
                 is_failing = True
-                self.client.closed.wait(RETRY_SECONDS)
+                if isinstance(error, NotFoundError):
+                    self.client.closed.wait(pause)
+                    pause = min(2 * pause, self.longest_pause)
+                else:
+                    self.client.closed.wait(RETRY_SECONDS)
             else:
                 if notice is not None:
                     notify(f"{self.name} is {notice}")
