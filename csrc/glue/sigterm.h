@@ -4,7 +4,7 @@
 
 #include "store/compat.h"
 
-/* Exits at once, with 0, on a SIGTERM from that process, and ignores any other. */
-HS_INTERNAL int hs_obey_sigterm_only_from(long sender);
+/* Exits at once on a SIGTERM from that process, and ignores any other. Unblocks SIGTERM. */
+HS_INTERNAL int hs_obey_sigterm_only_from(long sender, int exit_code);
 
 #endif /* HS_SIGTERM_H */

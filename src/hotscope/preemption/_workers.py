@@ -1,34 +1,66 @@
-"""Keeping a job's helper processes alive until it has saved."""
+"""What a helper process does to outlive a notice, so that its job can save."""
 
 from __future__ import annotations
 
+import functools
 import multiprocessing
 import os
 import signal
 import sys
 import threading
 import time
+from collections.abc import Callable, Set
 
 from .._core import core
+from .._frameworks import torch_loaders
 
-_OTHER_NOTICES = "SIGHUP", "SIGINT", "SIGQUIT", "SIGUSR1", "SIGUSR2"
+_NOTICES = "SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2"
 _WATCH_SECONDS = 0.5
 
 
 def ignore_notices(*_: object) -> None:
-    """Make this process outlive a signal to the whole job. It is for a `worker_init_fn`.
+    """Make this process outlive a signal to the whole job, if its guard does not see to that.
 
     It still obeys a SIGTERM from its parent, and ends when that does. It must be called on the
     main thread, or else raises `ValueError`.
     """
-    if sys.platform == "win32":
-        return
-    for name in _OTHER_NOTICES:
+    if sys.platform != "win32":
+        outlive({getattr(signal, name) for name in _NOTICES})
+
+
+def outlive(signals: Set[int], exit_code: int = 0) -> None:
+    """Ignore `signals`, but exit with `exit_code` on a SIGTERM from the parent."""
+    if threading.current_thread() is not threading.main_thread():
+        raise ValueError("only the main thread can ignore signals")
+    # The thread that is started below inherits this, and so never takes one of them.
+    signal.pthread_sigmask(signal.SIG_BLOCK, signals)
+    parent = _watch_parent(os.getpid())
+    for number in signals - {signal.SIGTERM}:
         # Not SIG_IGN, which the programs that this one starts would inherit.
-        signal.signal(getattr(signal, name), lambda *_: None)
+        signal.signal(number, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    if signal.SIGTERM in signals:
+        core.obey_sigterm_only_from(parent, exit_code)
+
+
+def run_protected(run: Callable[[], object], signals: Set[int]) -> None:
+    """Stand in for `Process.run`, in a process that was started with `signals` blocked."""
+    outlive(signals, 128 + signal.SIGTERM)
+
+    def keep_ours(set_handlers: Callable[[], object]) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signals)
+        set_handlers()
+        outlive(signals)  # A loader takes any exit code but 0 for a crash.
+
+    torch_loaders.wrap_setting_of_handlers(keep_ours)
+    run()
+
+
+@functools.cache
+def _watch_parent(process: int) -> int:
+    """End this process when its parent ends, and return the parent's id."""
     # Under a fork server, the process that made this one is not its parent to the system.
     creator, parent = multiprocessing.parent_process(), os.getppid()
-    core.obey_sigterm_only_from((creator and creator.pid) or parent)
 
     def end_with_parent() -> None:
         while os.getppid() == parent and (creator is None or creator.is_alive()):
@@ -36,3 +68,4 @@ def ignore_notices(*_: object) -> None:
         os._exit(0)
 
     threading.Thread(target=end_with_parent, name="hotscope: the parent", daemon=True).start()
+    return (creator and creator.pid) or parent

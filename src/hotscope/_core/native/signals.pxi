@@ -1,6 +1,6 @@
 cdef extern from "glue/sigterm.h":
-    int hs_obey_sigterm_only_from(long sender) except -1
+    int hs_obey_sigterm_only_from(long sender, int exit_code) except -1
 
 
-def obey_sigterm_only_from(long sender, /):
-    hs_obey_sigterm_only_from(sender)
+def obey_sigterm_only_from(long sender, int exit_code, /):
+    hs_obey_sigterm_only_from(sender, exit_code)
