@@ -3,9 +3,11 @@
     torchrun --nproc-per-node 2 --master-addr 127.0.0.1 examples/torchrun_job.py out
 
 Send SIGTERM to torchrun, which passes it to each rank and its loader's workers. Then run it again.
+SIGUSR1 does the same if torchrun has --signals-to-handle=SIGTERM,SIGINT,SIGHUP,SIGQUIT,SIGUSR1.
 """
 
 import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -17,7 +19,7 @@ from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_di
 from torch.utils.data import DataLoader
 
 from hotscope.distributed import atomic_write, current_worker
-from hotscope.preemption import PreemptionGuard, ignore_notices, torch_agreement
+from hotscope.preemption import PreemptionGuard, torch_agreement
 
 STEPS = 150
 
@@ -52,10 +54,8 @@ def main(checkpoint):
         start = state["step"] + 1
 
     seeds = [step * worker.world_size + worker.rank for step in range(start, STEPS)]
-    loader = DataLoader(
-        Batches(), None, sampler=seeds, num_workers=2, worker_init_fn=ignore_notices
-    )
-    with PreemptionGuard(save, agree=agree) as guard:
+    loader = DataLoader(Batches(), None, sampler=seeds, num_workers=2)
+    with PreemptionGuard(save, agree=agree, signals=[signal.SIGTERM, signal.SIGUSR1]) as guard:
         for step, (x, y) in enumerate(loader, start):
             optimizer.zero_grad()
             torch.nn.functional.mse_loss(model(x), y).backward()

@@ -2,25 +2,14 @@ import os
 import re
 import signal
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import on_new_thread, run_python
 
 import hotscope
-from hotscope.preemption import PreemptionGuard, _guard
+from hotscope.preemption import PreemptionGuard
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-
-
-@pytest.fixture
-def delivered():
-    """The SIGTERMs that reach the handler beneath the guard's."""
-    numbers = []
-    previous = signal.signal(signal.SIGTERM, lambda number, frame: numbers.append(number))
-    yield numbers
-    signal.signal(signal.SIGTERM, previous)
 
 
 def terminate():
@@ -167,79 +156,57 @@ def test_several_workers_must_say_how_they_agree(monkeypatch):
         assert guard.step(0) is False
 
 
-class Job:
-    """Three workers on threads, with an agreement of the documented form."""
+@pytest.mark.parametrize("leave", ["end", "break", "return"])
+def test_a_notice_after_the_last_step_saves_that_step(delivered, leave):
+    saved = []
 
-    def __init__(self):
-        self.barrier, self.numbers = threading.Barrier(3, timeout=30), [None] * 3
-        self.conferences, self.saved = 0, []
+    def train():
+        with PreemptionGuard(saved.append) as guard:
+            for step in range(3):
+                guard.step(step)
+                if step == 2:
+                    terminate()
+                    if leave == "break":
+                        break
+                    if leave == "return":
+                        return
 
-    def agree(self, rank, numbers):
-        self.numbers[rank] = numbers
-        self.conferences += self.barrier.wait() == 0
-        largest = list(map(max, *self.numbers))
-        self.barrier.wait()
-        return largest
-
-    def work(self, rank, save, notice_at):
-        options = {"agree": lambda numbers: self.agree(rank, numbers), "signals": ()}
-        with PreemptionGuard(lambda step: save(rank, step), **options, exit_code=None) as guard:
-            for step in range(1000):
-                if (rank, step) == (1, notice_at):
-                    guard.request()
-                if guard.step(step):
-                    return step, len(self.saved)
-        return None
-
-    def run(self, save, notice_at=100):
-        with ThreadPoolExecutor(3) as pool:
-            return [pool.submit(self.work, rank, save, notice_at) for rank in range(3)]
+    with pytest.raises(SystemExit, match="143"):
+        train()
+    assert (saved, delivered) == ([2], [])
 
 
-def test_all_save_the_same_step_and_none_goes_on_before_all_have():
-    job = Job()
-    (outcome,) = {future.result() for future in job.run(lambda *saved: job.saved.append(saved))}
-    step, saved_by_then = outcome
-    assert 100 <= step < 100 + _guard.MAX_STEPS_BETWEEN
-    assert (sorted(job.saved), saved_by_then) == ([(rank, step) for rank in range(3)], 3)
+def test_without_an_exit_code_the_program_goes_on_after_a_save_at_the_end(delivered):
+    saved = []
+    with PreemptionGuard(saved.append, exit_code=None) as guard:
+        guard.step(None), terminate()
+    assert (saved, delivered) == ([None], [])
 
 
-def test_workers_with_long_steps_confer_at_each(monkeypatch):
-    monkeypatch.setattr(_guard, "CONFER_SECONDS", 0)
-    assert {future.result()[0] for future in Job().run(max, notice_at=7)} == {7}
+def test_a_save_at_the_end_that_raises_is_not_swallowed(delivered):
+    with pytest.raises(ZeroDivisionError), PreemptionGuard(lambda step: 1 / step) as guard:
+        guard.step(0), terminate()
+    terminate()
+    assert delivered == [signal.SIGTERM]
 
 
-def test_one_failed_save_fails_every_worker():
-    errors = [future.exception() for future in Job().run(lambda rank, step: 1 / rank)]
-    assert [type(error) for error in errors] == [ZeroDivisionError, RuntimeError, RuntimeError]
+def test_a_step_that_raised_is_not_saved(delivered, caplog):
+    with pytest.raises(KeyError), PreemptionGuard(pytest.fail) as guard:
+        guard.step(0), terminate()
+        raise KeyError
+    assert delivered == [signal.SIGTERM]
+    assert "nothing was saved for SIGTERM, since the job raised KeyError" in caplog.text
 
 
 @posix_only
-@pytest.mark.parametrize("when", ["before", "inside", "inside, after the last step"])
-def test_a_handler_that_c_code_installed_is_back_afterwards(when):
-    code = f"""
-        import faulthandler, signal, sys
+def test_a_forked_child_that_leaves_the_block_saves_nothing():
+    result = run_python("""
+        import os
         from hotscope.preemption import PreemptionGuard
 
-        def install(when):
-            if when == {when!r}:
-                faulthandler.register(signal.SIGTERM, sys.stdout)
-
-        install("before")
-        with PreemptionGuard(lambda step: print("saved", flush=True), exit_code=None) as guard:
-            install("inside")
-            guard.step(0), signal.raise_signal(signal.SIGTERM), guard.step(1)
-            install("inside, after the last step")
-        signal.raise_signal(signal.SIGTERM)
-    """
-    result = run_python(code)
-    assert result.stdout.startswith("saved\n") and result.stdout.count("most recent call") == 1
-    assert ("took over SIGTERM" in result.stderr) is (when != "before")
-
-
-@posix_only
-def test_a_handler_that_python_code_installs_inside_the_guard_is_left_in_place(delivered, caplog):
-    with PreemptionGuard(pytest.fail) as guard:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        guard.step(0), terminate(), guard.step(1)
-    assert (delivered, caplog.text) == ([], "")
+        with PreemptionGuard(lambda step: print("saved", child > 0), exit_code=None) as guard:
+            guard.step(0), guard.request()
+            if child := os.fork():
+                os.waitpid(child, 0)
+    """)
+    assert result.stdout == "saved True\n"

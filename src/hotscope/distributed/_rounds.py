@@ -32,7 +32,9 @@ class Phase(enum.IntEnum):
     STAGED = 3
     FOUND = 4
     WRITTEN = 5
-    COMMITTED = 6
+    SYNCED = 6
+    COMMITTED = 7
+    GUARD_ENDS = 8
 
 
 class Rounds:
@@ -71,10 +73,14 @@ class Rounds:
         try:
             yield
         except BaseException:
-            phases, self._phases = self._phases, []
-            if phases and os.getpid() == self._process and self._agree not in _broken:
-                _report(self._agree, phases[0])
+            self.report_failure()
             raise
+
+    def report_failure(self) -> None:
+        """Tell the others, in their next round, that this worker has failed."""
+        phases, self._phases = self._phases, []
+        if phases and os.getpid() == self._process and self._agree not in _broken:
+            _report(self._agree, phases[0])
 
 
 def _take_round(agree: Agreement, phase: Phase, *numbers: int) -> tuple[bool, int, int, int]:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import importlib
 import itertools
 import json
+from collections.abc import Callable
 from typing import Any
 
 from .._frameworks import jax
@@ -14,27 +17,42 @@ _JAX_TIMEOUT_MS = 30 * 60 * 1000  # as for a process group of PyTorch
 _jax_agreements = itertools.count()
 
 
+@dataclasses.dataclass(eq=False)
+class EngineAgreement:
+    """An agreement on a framework's engine, with what a guard needs to know of that."""
+
+    agree: Agreement
+    # Another, which a thread may use whatever the job is doing. A guard borrows it.
+    spare: Agreement | None
+    is_running: Callable[[], bool]
+
+    def __call__(self, numbers: list[int]) -> list[int]:
+        return self.agree(numbers)
+
+
 def torch_agreement(group: Any = None) -> Agreement:
     """Return an agreement over `torch.distributed`. Every rank must call this, once it is set up.
 
-    By default it makes a gloo group of all ranks, apart from the job's own collectives. A `group`
-    that you pass must take CPU tensors.
+    By default it makes gloo groups of all ranks, apart from the job's own collectives. A `group`
+    that you pass must take CPU tensors, and a guard then confers at every step.
 
     Raises `RuntimeError` if `torch.distributed` is not set up yet.
     """
     torch = importlib.import_module("torch")
     if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
         raise RuntimeError("call torch.distributed.init_process_group() before torch_agreement()")
-    if group is None:
-        group = torch.distributed.new_group(backend="gloo")
 
-    def agree(numbers: list[int]) -> list[int]:
+    def agree(group: Any, numbers: list[int]) -> list[int]:
         tensor = torch.tensor(numbers, dtype=torch.int64, device="cpu")
         torch.distributed.all_reduce(tensor, torch.distributed.ReduceOp.MAX, group)
         largest: list[int] = tensor.tolist()
         return largest
 
-    return agree
+    spare = None
+    if group is None:
+        group = torch.distributed.new_group(backend="gloo")
+        spare = functools.partial(agree, torch.distributed.new_group(backend="gloo"))
+    return EngineAgreement(functools.partial(agree, group), spare, torch.distributed.is_initialized)
 
 
 def jax_agreement() -> Agreement:
@@ -46,6 +64,14 @@ def jax_agreement() -> Agreement:
     """
     if (client := jax.coordination_client()) is None:
         raise RuntimeError("call jax.distributed.initialize() before jax_agreement()")
+    return EngineAgreement(
+        _new_jax_agreement(client),
+        _new_jax_agreement(client),
+        lambda: jax.coordination_client() is client,
+    )
+
+
+def _new_jax_agreement(client: Any) -> Agreement:
     rank, _ = jax.place_in_job()
     name, rounds = f"hotscope/{next(_jax_agreements)}", itertools.count()
 

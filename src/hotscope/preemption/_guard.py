@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 import signal
@@ -13,15 +14,15 @@ from ..distributed._launchers import launched_worker, member_of_group
 from ..distributed._rounds import Agreement, Phase, Rounds
 from ..saving import preemption_save_context
 from . import _aws, _gcp
-from ._metadata import Watcher, stop_all
+from ._helpers import protecting_helpers
+from ._metadata import stop_all
+from ._schedule import Schedule
 from ._signals import SignalTrap
 
-# Workers confer about this often, which keeps the cost low for short steps.
-CONFER_SECONDS = 0.5
-MAX_STEPS_BETWEEN = 64
-# How often `step` looks whether the signal handlers, and the lack of a process group, still hold.
+# How often `step` looks for a handler that C code has installed, and for a new process group.
 INSPECT_SECONDS = 0.05
 
+_NO_STEP = object()
 _CLOUDS = {"gcp": _gcp, "aws": _aws}
 _NEEDS_AGREEMENT = (
     "this job has {} workers, which must save the same step: pass agree=torch_agreement(), "
@@ -36,7 +37,8 @@ class PreemptionGuard:
     A notice is one of `signals`, a call of `request()`, or word from the metadata service of
     `cloud` ("gcp", "aws" or "auto"). `agree` is `torch_agreement()`, `jax_agreement()`,
     `tensorflow_agreement(...)`, or `False` for workers that are independent. With `exit_code=None`,
-    `step` returns `True` instead of raising `SystemExit`.
+    `step` returns `True` instead of raising `SystemExit`. A notice after the last `step` saves that
+    step as the block ends.
     """
 
     def __init__(
@@ -61,38 +63,42 @@ class PreemptionGuard:
         self._save, self._cloud, self._exit_code = save, cloud, exit_code
         self._agree = agree or None
         self._trap = SignalTrap(signals, self._notify)
-        self._watchers: list[Watcher] = []
+        self._cleanup = contextlib.ExitStack()
+        self._schedule: Schedule | None = None
         self._notice: str | None = None
         self._process: int | None = None
+        self._last_step: Any = _NO_STEP
         self._own_exit: BaseException | None = None
         self._is_open = self._has_logged_notice = self._has_begun_saving = self._has_saved = False
         # With the clock, all that `step` looks at in a lone process with no notice.
         self._needs_attention, self._next_inspection = True, 0.0
-        self._steps_between = self._steps_to_go = 1
-        self._last_conferred = 0.0
         self._presumes_to_be_alone = agree is None
-        self._warn_of_group()
+        self._refuse_group()
 
     def __enter__(self) -> PreemptionGuard:
         if self._process is not None:
             raise RuntimeError("a PreemptionGuard can be entered only once")
-        self._watchers = [
+        self._refuse_group()
+        watchers = [
             watcher
             for name, cloud in _CLOUDS.items()
             if self._cloud == name or (self._cloud == "auto" and cloud.is_evident() is not False)
             for watcher in cloud.watchers()
         ]
-        self._trap.open()
-        self._process, self._is_open, self._last_conferred = os.getpid(), True, monotonic()
+        with contextlib.ExitStack() as cleanup:
+            self._trap.open()
+            cleanup.callback(self._trap.close)
+            cleanup.enter_context(protecting_helpers(self._trap.signals))
+            cleanup.callback(stop_all, watchers)
+            for watcher in watchers:
+                watcher.start(self._notify)
+            self._cleanup = cleanup.pop_all()
+        if self._agree is not None:
+            self._schedule = Schedule(self._agree)
+        self._process, self._is_open = os.getpid(), True
         self._needs_attention = self._agree is not None
         if self._notice is not None:
             self._needs_attention = True
-        try:
-            for watcher in self._watchers:
-                watcher.start(self._notify)
-        except BaseException:
-            self.__exit__(None, None, None)
-            raise
         return self
 
     def __exit__(self, exc_type: object, error: BaseException | None, traceback: object) -> None:
@@ -100,19 +106,19 @@ class PreemptionGuard:
         if os.getpid() != self._process:
             return
         try:
-            stop_all(self._watchers)
+            if self._schedule is not None:
+                self._schedule.close()
+            if not self._has_begun_saving:
+                self._end(error)
+        except BaseException as raised:
+            error = raised
+            raise
         finally:
-            if (
-                self._notice is not None
-                and isinstance(error, Exception)
-                and not self._has_begun_saving
-            ):
-                _log_why_unsaved(self._notice, error)
             if error is not None and error is self._own_exit:
                 self._trap.pending.clear()  # The signal has had its effect.
             elif self._trap.pending and isinstance(error, Exception):
                 _logger.error("a pending signal may end the process", exc_info=error)
-            self._trap.close()
+            self._cleanup.close()
 
     def request(self) -> None:
         """Give notice. Any thread, and any signal handler, may call this."""
@@ -125,69 +131,84 @@ class PreemptionGuard:
 
     def step(self, step: Any) -> bool:
         """Mark the end of `step`. Workers that agree must all call this equally often."""
+        self._last_step = step
         if monotonic() > self._next_inspection:
-            self._next_inspection = monotonic() + INSPECT_SECONDS
             self._trap.reclaim()
-            self._warn_of_group()
-        return self._needs_attention and self._attend(step)
+            self._refuse_group()
+            self._next_inspection = monotonic() + INSPECT_SECONDS
+        return self._needs_attention and self._attend()
 
-    def _warn_of_group(self) -> None:
+    def _refuse_group(self) -> None:
         if self._presumes_to_be_alone and (member := member_of_group()):
-            self._presumes_to_be_alone = False
-            _logger.warning(_NEEDS_AGREEMENT.format(member.world_size))
+            raise ValueError(_NEEDS_AGREEMENT.format(member.world_size))
 
-    def _attend(self, step: Any) -> bool:
+    def _attend(self) -> bool:
         if not self._is_open:
+            self._last_step = _NO_STEP
             raise RuntimeError("call step() inside `with PreemptionGuard(...) as guard:`")
         if os.getpid() != self._process:
             return False
         if self._has_begun_saving:
             return self._has_saved
-        if self._notice is not None and not self._has_logged_notice:
-            self._has_logged_notice = True
-            _logger.warning("preemption notice at step %s: %s", step, self._notice)
-        if self._agree is not None and not self._any_worker_has_notice(self._agree):
-            return False
+        self._log_notice()
+        if self._schedule is None:
+            self._save_on_notice(Phase.NOTICE)
+        elif self._schedule.count_step():
+            self._save_on_notice(Phase.NOTICE)
+            if not self._has_begun_saving:
+                self._schedule.plan_next()
+        return self._has_saved
 
+    def _end(self, error: BaseException | None) -> None:
+        can_confer = self._schedule is None or self._schedule.can_confer()
+        if error is None and can_confer:
+            self._log_notice()
+            self._save_on_notice(Phase.GUARD_ENDS)
+            return
+        # A step that raised is half done, so its state is not worth saving.
+        if self._notice is not None and (error is None or isinstance(error, Exception)):
+            reason = f"raised {error!r}" if error else "shut its process group down"
+            _logger.error("nothing was saved for %s, since the job %s", self._notice, reason)
+        if self._agree is not None and can_confer:
+            Rounds(self._agree, "go on", Phase.GUARD_ENDS).report_failure()
+
+    def _log_notice(self) -> None:
+        if self._notice and self._last_step is not _NO_STEP and not self._has_logged_notice:
+            self._has_logged_notice = True
+            _logger.warning("preemption notice at step %s: %s", self._last_step, self._notice)
+
+    def _save_on_notice(self, phase: Phase) -> None:
+        has_notice = int(self._notice is not None)
+        steps = most_steps = 0 if self._schedule is None else self._schedule.steps
+        if self._agree is not None:
+            has_notice, most_steps = Rounds(self._agree, "go on", phase).confer(has_notice, steps)
+        if not has_notice or (self._last_step is _NO_STEP and not most_steps):
+            return
+        self._refuse_group()
         try:
-            self._save_together(step)
+            self._save_together(self._last_step, is_behind=steps < most_steps)
             if self._exit_code is not None:
                 raise SystemExit(self._exit_code)
         except BaseException as error:
             self._own_exit = error
             raise
-        return True
 
-    def _any_worker_has_notice(self, agree: Agreement) -> bool:
-        self._steps_to_go -= 1
-        if self._steps_to_go > 0:
-            return False
-        elapsed = monotonic() - self._last_conferred
-        has_notice, slowest_step_microseconds = Rounds(agree, "go on", Phase.NOTICE).confer(
-            int(self._notice is not None), int(elapsed / self._steps_between * 1e6)
-        )
-        # All get the same numbers, and so pick the same step to confer at next.
-        steps = int(CONFER_SECONDS * 1e6) // max(slowest_step_microseconds, 1)
-        # One quick step says little about the next, so the gap at most doubles.
-        steps = min(max(steps, 1), 2 * self._steps_between, MAX_STEPS_BETWEEN)
-        self._steps_between = self._steps_to_go = steps
-        self._last_conferred = monotonic()
-        return bool(has_notice)
-
-    def _save_together(self, step: Any) -> None:
+    def _save_together(self, step: Any, *, is_behind: bool) -> None:
         self._has_begun_saving = True
-        _logger.warning("saving step %s for %s", step, self._notice or "another worker's notice")
         if self._agree is None:
             self._save_alone(step)
         else:
             rounds = Rounds(self._agree, f"save step {step}", Phase.SAVED)
             with rounds.reporting_failure():
+                if is_behind:
+                    raise RuntimeError("cannot save: all workers must call step() equally often")
                 self._save_alone(step)
             rounds.confer()
-        self._trap.pending.clear()
         self._has_saved = True
+        self._trap.finish_pending()
 
     def _save_alone(self, step: Any) -> None:
+        _logger.warning("saving step %s for %s", step, self._notice or "another worker's notice")
         started = monotonic()
         try:
             with preemption_save_context():
@@ -196,10 +217,3 @@ class PreemptionGuard:
             _logger.error("saving step %s failed after %.3f s", step, monotonic() - started)
             raise
         _logger.warning("saved step %s in %.3f s", step, monotonic() - started)
-
-
-def _log_why_unsaved(notice: str, error: Exception) -> None:
-    advice = ""
-    if "DataLoader worker" in str(error):
-        advice = ". Give the DataLoader worker_init_fn=hotscope.preemption.ignore_notices"
-    _logger.error("nothing was saved for %s, since the job raised %r%s", notice, error, advice)

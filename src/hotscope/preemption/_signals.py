@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import importlib
 import logging
 import os
 import signal
 import threading
 from collections.abc import Callable, Iterable
-from typing import Any
+from types import FrameType
+from typing import Any, NamedTuple
+
+from ._wrapping import wrapping
+
+# `signal.signal` and `signal.getsignal` call this module's, however they were imported.
+_signal = importlib.import_module("_signal")
+_set_handler, _get_handler = _signal.signal, _signal.getsignal
 
 _open_traps: list[SignalTrap] = []
 _libc = ctypes.CDLL(None) if os.name == "posix" else None
@@ -32,65 +41,129 @@ class _Action:
             _libc.sigaction(self._number, self._struct, None)
 
 
+class _Handler(NamedTuple):
+    in_python: Any
+    in_system: _Action | None = None
+
+    def install(self, number: int) -> None:
+        _set_handler(number, _signal.SIG_DFL if self.in_python is None else self.in_python)
+        if self.in_system is not None:
+            self.in_system.put_back()
+
+
 class SignalTrap:
-    """Catches signals between `open` and `close`, and passes on those that nobody dealt with."""
+    """Catches signals between `open` and `close`, and passes on those that nobody dealt with.
+
+    A handler that other code installs meanwhile is displaced: it takes effect only at `close`.
+    One from Python is never in force before then. One from C is, until the next `reclaim`.
+    """
 
     def __init__(self, signals: Iterable[int] | int, on_signal: Callable[[str], None]) -> None:
         numbers = [signals] if isinstance(signals, (int, str)) else signals
         try:
-            self._signals = list(dict.fromkeys(map(signal.Signals, numbers)))
+            self.signals = frozenset(map(signal.Signals, numbers))
         except (TypeError, ValueError) as error:
             raise ValueError(f"signals must be members of signal.Signals: {error}") from None
         self._on_signal = on_signal
-        self._previous: dict[signal.Signals, Any] = {}
-        self._ours: dict[signal.Signals, _Action] = {}
-        self._theirs: dict[signal.Signals, _Action] = {}
-        self.pending: dict[int, None] = {}
+        self._before: dict[int, _Handler] = {}
+        self._ours: dict[int, _Action] = {}
+        self._after: dict[int, _Handler] = {}
+        self._wrappers = contextlib.ExitStack()
+        self.pending: dict[int, FrameType | None] = {}
 
     def open(self) -> None:
-        if self._signals and threading.current_thread() is not threading.main_thread():
+        if not self.signals:
+            return
+        if threading.current_thread() is not threading.main_thread():
             raise RuntimeError("only the main thread can catch signals; on others pass signals=()")
         _open_traps.append(self)
-        for number in self._signals:
+        for number in self.signals:
             try:
-                self._theirs[number] = _Action(number)
-                self._previous[number] = signal.signal(number, self._handle)
-                self._ours[number] = _Action(number)
+                action = _Action(number)
+                previous = _set_handler(number, self._handle)
             except (OSError, ValueError) as error:
                 self.close()
                 raise ValueError(f"{number.name} cannot be caught: {error}") from None
+            self._before[number] = self._after[number] = _Handler(previous, action)
+            self._ours[number] = _Action(number)
+        self._wrappers.enter_context(wrapping(_signal, "signal", self._displace))
+        self._wrappers.enter_context(wrapping(_signal, "getsignal", self._apparent_handler))
 
-    def _handle(self, number: int, frame: object) -> None:
-        self.pending[number] = None
-        self._on_signal(signal.Signals(number).name)
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        if self in _open_traps:
+            self.pending[number] = frame
+            self._on_signal(signal.Signals(number).name)
+        # Code that took the signal over has kept this handler, and has put it back or chains to it.
+        elif _get_handler(number) == self._handle:
+            self._before[number].install(number)
+            signal.raise_signal(number)
+        elif callable(previous := self._before[number].in_python):
+            previous(number, frame)
+
+    def _apparent_handler(self, getsignal: Callable[[int], Any], number: int) -> Any:
+        if number not in self._after:
+            return getsignal(number)
+        handler = self._after[number].in_python
+        return self._handle if handler is self._before[number].in_python else handler
+
+    def _displace(self, install: Callable[[int, Any], Any], number: int, handler: Any) -> Any:
+        is_valid = callable(handler) or handler in (signal.SIG_DFL, signal.SIG_IGN)
+        is_allowed = threading.current_thread() is threading.main_thread()
+        if not (number in self._after and is_valid and is_allowed):
+            return install(number, handler)
+        previous = self._apparent_handler(_get_handler, number)
+        self._after[number] = self._before[number] if handler == self._handle else _Handler(handler)
+        return previous
 
     def reclaim(self) -> None:
-        """Take each signal back from a handler that C code has installed since, until `close`."""
+        """Take each signal back from a handler that C code has installed since."""
         for number, ours in self._ours.items():
             now = _Action(number)
-            if now.handler != ours.handler and signal.getsignal(number) == self._handle:
+            if now.handler != ours.handler and _get_handler(number) == self._handle:
                 ours.put_back()
-                self._theirs[number] = now
+                self._after[number] = self._after[number]._replace(in_system=now)
                 _logger.error(
                     "C code, such as jax.distributed.initialize, took over %s inside the "
                     "PreemptionGuard, which has missed any that came since. The guard has taken "
                     "it back; to leave no gap, enter the guard after that code",
-                    number.name,
+                    signal.Signals(number).name,
                 )
+
+    def finish_pending(self) -> None:
+        """Give the signals that came to the displaced Python handlers, and to nobody else."""
+        try:
+            for number, frame in list(self.pending.items()):
+                handler = self._apparent_handler(_get_handler, number)
+                if callable(handler) and handler != self._handle:
+                    handler(number, frame)
+        finally:
+            self.pending.clear()  # Only now, since a handler may chain to ours.
 
     def close(self) -> None:
         self.reclaim()
         self._ours.clear()
+        self._wrappers.close()
+        while self._after:
+            number, after = self._after.popitem()
+            before = self._before[number]
+            _Handler(before.in_python, after.in_system).install(number)
+            if after.in_python is not before.in_python:
+                # Through the module, so that a trap around this one displaces it in turn.
+                _signal.signal(number, after.in_python)
+                if after.in_system is not None:
+                    after.in_system.put_back()
         if self in _open_traps:
             _open_traps.remove(self)
-        while self._previous:
-            number, handler = self._previous.popitem()
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
-            if number in self._theirs:
-                self._theirs.pop(number).put_back()
         pending, self.pending = self.pending, {}
-        for pending_number in pending:
-            signal.raise_signal(pending_number)
+        for number in pending:
+            signal.raise_signal(number)
+
+    def close_in_child(self) -> None:
+        # A handler from C may need threads that the child does not have, as JAX's does.
+        self._after = {number: _Handler(after.in_python) for number, after in self._after.items()}
+        self._ours.clear()
+        self.pending.clear()
+        self.close()
 
 
 _forking = threading.local()
@@ -98,7 +171,7 @@ _forking = threading.local()
 
 def _block_for_fork() -> None:
     """Python drops a signal that reaches a child before its fork handlers have run."""
-    trapped = [number for trap in _open_traps for number in trap._signals]
+    trapped = [number for trap in _open_traps for number in trap.signals]
     _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, trapped) if trapped else None
 
 
@@ -108,13 +181,9 @@ def _unblock() -> None:
 
 
 def _release_child() -> None:
-    """A forked child, such as a pool's worker, must still die when it is told to."""
+    """A forked child must still die when it is told to."""
     for trap in _open_traps[::-1]:
-        # A handler from C may need threads that the child does not have, as JAX's does.
-        trap._ours.clear()
-        trap._theirs.clear()
-        trap.pending.clear()
-        trap.close()
+        trap.close_in_child()
     _unblock()
 
 
