@@ -20,7 +20,7 @@ CLANG := $(CURDIR)/build/clang
 SANITIZED := $(CURDIR)/build/sanitize
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
-.PHONY: docs check-site test-slow test-versions test-version test-clang test-windows test-arm build-macos
+.PHONY: docs check-site test-slow test-mpi test-versions test-version test-clang test-windows test-arm build-macos
 .PHONY: demo test test-all test-subinterpreter test-frameworks sanitize lint bench bench-summary clean
 
 demo: $(VENV)/.built
@@ -47,6 +47,13 @@ test-subinterpreter: $(VENV)/.built $(VENV)/.group-test
 test-frameworks: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-frameworks
 	set -e; for core in $(CORES); do \
 	    HOTSCOPE_BACKEND=$$core $(PYTEST) tests/frameworks -m "$(ONLY)" $(TESTS); \
+	done
+
+test-mpi: $(VENV)/.built $(VENV)/.group-test
+	set -e; for mpi in openmpi mpich; do \
+	    prefix=$(CURDIR)/.interpreters/$$mpi; \
+	    [ -d $$prefix ] || micromamba create -qy -p $$prefix --override-channels -c conda-forge $$mpi; \
+	    PATH="$$prefix/bin:$$PATH" $(PYTEST) tests/distributed tests/preemption -k mpi; \
 	done
 
 # The environments of one CPython share the extension that is built for it.

@@ -12,7 +12,16 @@ from pathlib import Path
 
 from harness import Case, Measurement, Target, is_installed, optional
 
-from hotscope.distributed import Worker, _atomic_local, _background, _open_files, atomic_write
+from hotscope.distributed import (
+    Worker,
+    _atomic,
+    _atomic_local,
+    _formats,
+    _open_files,
+    _processes,
+    _replacing,
+    atomic_write,
+)
 from hotscope.preemption import PreemptionGuard
 
 cleanup = contextlib.ExitStack()
@@ -33,7 +42,7 @@ def guard_target():
     )
 
 
-def agreement_targets(engine, at_most):
+def agreement_targets(engine):
     command = [sys.executable, Path(__file__).with_name("agreement_job.py")]
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -52,7 +61,7 @@ def agreement_targets(engine, at_most):
     yield Target(
         Measurement(f"10 ms step, `{engine}_agreement()`", lambda: ask("guarded")),
         Measurement("the step alone", lambda: ask("bare")),
-        at_most=at_most,
+        at_most=1.1,
         max_rounds=9,
     )
     yield Target(
@@ -101,14 +110,21 @@ def checks_target():
     (staging := folder / "many").mkdir()
     for number in range(100):
         (staging / str(number)).write_text("part")
-    staged = _atomic_local._sync_tree(str(staging))
+    staged = _atomic_local._list_tree(str(staging))
+
+    earlier = _processes.running()
 
     def checks():
-        with _background.waiting_for_saves():
+        with _atomic._running_body("", "prefix") as block:
             pass
+        _processes.check(block, earlier)
+        _atomic_local._check_size_limit("", staged)
+        counterparts = _replacing._counterparts(str(staging))
+        for _ in ("before the swap", "after it"):
+            _replacing._other_entries(str(staging), counterparts)
         _atomic_local._check_room(str(folder / "probe"), "")
-        _open_files.flush_those_open("", staged)
-        _background.check_finished("", staged, bytes)
+        _open_files.check_closed("", staged)
+        _formats.check_finished("", staged, bytes)
 
     @contextlib.contextmanager
     def large_heap():
@@ -123,8 +139,8 @@ def checks_target():
 def targets():
     yield guard_target()
     if optional("torch"):
-        yield from agreement_targets("torch", None)
+        yield from agreement_targets("torch")
         if is_installed("jax"):
-            yield from agreement_targets("jax", 1.05)
+            yield from agreement_targets("jax")
     yield write_target()
     yield checks_target()

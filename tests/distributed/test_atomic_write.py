@@ -1,13 +1,13 @@
 import ctypes
 import errno
 import os
-import shutil
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from support import run, run_python, tree
+from support.jobs import in_a_mount_namespace
 
 from hotscope.distributed import Worker, _syscalls, atomic_write
 
@@ -33,7 +33,7 @@ def fill(path, kind, text):
 
 
 def write(path, kind, text, worker=None):
-    with atomic_write(path, worker) as staging:
+    with atomic_write(path, worker, agree=False) as staging:
         fill(staging, kind, text)
 
 
@@ -73,12 +73,12 @@ def test_the_chiefs_write_replaces_the_old_one_at_the_end(path, kind):
 
 @each_kind
 def test_a_slow_workers_staging_is_left_alone_and_then_discarded(kind):
-    with atomic_write("ckpt", ONE) as slow:
+    with atomic_write("ckpt", ONE, agree=False) as slow:
         fill(slow, kind, "worker's")
         write("ckpt", kind, "chief's")
         write("ckpt", kind, "chief's")
         assert "worker's" in contents()
-    with atomic_write("ckpt", ONE):
+    with atomic_write("ckpt", ONE, agree=False):
         pass
     assert (os.listdir(), contents()) == (["ckpt"], ["chief's"])
 
@@ -93,12 +93,8 @@ def test_a_slow_workers_staging_is_left_alone_and_then_discarded(kind):
         (lambda staging, kind: fill(staging, kind, ""), FileNotFoundError),
         (lambda staging, kind: os.mkdir(staging), FileNotFoundError),
         (lambda staging, kind: fill(staging + ".npz", kind, "misplaced"), FileNotFoundError),
-        (
-            lambda staging, kind: fill(staging, "file" if kind != "file" else "directory", "x"),
-            OSError,
-        ),
     ],
-    ids=["raises", "exits", "nothing", "empty", "empty directory", "added a suffix", "other kind"],
+    ids=["raises", "exits", "nothing", "empty", "empty directory", "added a suffix"],
 )
 def test_a_failed_write_leaves_the_old_one(kind, body, error):
     write("ckpt", kind, "old")
@@ -256,7 +252,7 @@ def test_each_worker_sweeps_only_its_own_dead_leftovers():
         import os
         from hotscope.distributed import Worker, atomic_write
         worker = Worker("worker", 1, 1, 2, False)
-        with atomic_write("a", Worker()) as chief, atomic_write("a", worker) as one:
+        with atomic_write("a", Worker()) as chief, atomic_write("a", worker, agree=False) as one:
             open(chief, "w").write("chief's")
             open(one, "w").write("worker's")
             os._exit(0)
@@ -333,8 +329,6 @@ assert (os.listdir("disk"), path.read_text()) == (["ckpt"], "old")
 """
 
 
-def test_a_full_disk_and_a_read_only_one_leave_the_old_checkpoint():
-    if not shutil.which("unshare") or run("unshare", "-rm", "true", check=False).returncode:
-        pytest.skip("needs a mount namespace")
+def test_a_full_disk_and_a_read_only_one_leave_the_old_checkpoint(tmp_path):
     os.mkdir("disk")
-    run("unshare", "-rm", sys.executable, "-c", ON_A_SMALL_DISK)
+    in_a_mount_namespace(ON_A_SMALL_DISK, tmp_path)

@@ -201,3 +201,21 @@ def test_pals_has_one_chief_with_no_size_and_inside_a_slurm_job(worker_under):
     assert worker_under(PALS_RANKID="1", SLURM_PROCID="1", SLURM_STEP_NUM_TASKS="8") == ranked(1, 8)
     with pytest.raises(ValueError, match="PALS_RANKID"):
         worker_under(PALS_RANKID="first")
+
+
+@pytest.mark.parametrize("outer", [{}, {"SLURM_PROCID": "0", "SLURM_NTASKS": "2"}])
+@pytest.mark.parametrize(
+    ("rank", "others"), [("PMIX_RANK", {}), ("PMI_ID", {"PMI_PORT": "127.0.0.1:1"})]
+)
+def test_a_launcher_that_gives_only_a_rank_has_one_chief(worker_under, outer, rank, others):
+    for shared in ({}, {"TF_CONFIG": tf_config(WORKERS, "worker", 0)}):
+        workers = [worker_under(**outer, **others, **shared, **{rank: r}) for r in "012"]
+        assert [(w.rank, w.is_chief) for w in workers] == [(0, True), (1, False), (2, False)]
+    with pytest.raises(ValueError, match=rank):
+        worker_under(**others, **{rank: "first"})
+
+
+def test_other_variables_give_such_a_launchers_size(worker_under):
+    assert worker_under(PMI_PORT="host:1", PMI_ID="0", MPI_LOCALNRANKS="4") == ranked(0, 4)
+    assert worker_under(PMIX_RANK="1", SLURM_PROCID="1", SLURM_STEP_NUM_TASKS="8") == ranked(1, 8)
+    assert worker_under(PMI_ID="1") == Worker()

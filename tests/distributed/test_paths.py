@@ -9,6 +9,7 @@ from support import not_under_wine, tree
 from hotscope.distributed import (
     Worker,
     atomic_write,
+    current_worker,
     remove_temp_dir_with_filepath,
     remove_temp_dirpath,
     write_dirpath,
@@ -22,6 +23,10 @@ ONE = Worker("worker", 1, 1, 2, False)
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+def begin(*args, **options):
+    atomic_write(*args, **options).__enter__()
 
 
 def strategy(role, index, is_chief, multi_worker=True):
@@ -49,8 +54,9 @@ def strategy(role, index, is_chief, multi_worker=True):
 )
 @pytest.mark.parametrize("kind", [str, Path])
 def test_only_the_chief_writes_at_the_path_itself(who, expected, kind, monkeypatch):
-    monkeypatch.setenv("RANK", "1")  # never consulted unasked
-    monkeypatch.setenv("WORLD_SIZE", "2")
+    if who is not None:  # which then counts for more than the launcher
+        monkeypatch.setenv("RANK", "1")
+        monkeypatch.setenv("WORLD_SIZE", "2")
     assert write_dirpath(kind("out"), who) == kind(os.path.normpath(expected))
     assert os.path.isdir(expected)
     assert Path(write_filepath(kind("out/f.pt"), who)) == Path(expected, "f.pt")
@@ -126,7 +132,7 @@ def test_links_are_not_followed():
 
 @pytest.mark.parametrize(
     "use",
-    [write_dirpath, write_filepath, remove_temp_dirpath, lambda *a: atomic_write(*a).__enter__()],
+    [write_dirpath, write_filepath, remove_temp_dirpath, lambda *args: begin(*args, agree=False)],
 )
 @pytest.mark.parametrize(
     ("path", "error", "complaint"),
@@ -149,3 +155,43 @@ def test_a_url_is_never_a_local_folder(monkeypatch, use, path, error, complaint)
 def test_what_is_no_strategy_is_refused():
     with pytest.raises(TypeError, match="strategy"):
         write_dirpath("out", 1)
+
+
+LAUNCHED = [
+    {"RANK": "0", "WORLD_SIZE": "2"},
+    {"RANK": "1", "WORLD_SIZE": "2"},
+    {"PMIX_RANK": "0"},  # which does not say whether there are others
+    {"TF_CONFIG": '{"task": {"type": "evaluator"}}'},
+]
+
+
+@pytest.fixture(params=LAUNCHED, ids=lambda variables: ",".join(variables.values())[:9])
+def launched(request, monkeypatch):
+    for name, value in request.param.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [write_dirpath, write_filepath, remove_temp_dirpath, remove_temp_dir_with_filepath, begin],
+)
+def test_in_a_job_of_several_the_writer_must_be_named(launched, use):
+    with pytest.raises(ValueError, match=r"current_worker\(\).*Worker\(\)"):
+        use("out/ckpt")
+    assert os.listdir() == []
+
+
+def test_a_worker_of_several_must_say_whether_the_chiefs_copy_is_whole(launched):
+    with pytest.raises(ValueError, match=r"agree=False.*Worker\(\)"):
+        begin("out/ckpt", current_worker())
+    assert os.listdir() == []
+
+
+def test_each_remedy_for_an_unnamed_writer_works(launched):
+    worker = current_worker()
+    with atomic_write(Path("own"), Worker()) as own:
+        own.write_text("own")
+    with atomic_write(Path("common"), worker, agree=False) as common:
+        common.write_text("common")
+    assert sorted(tree(".").values()) == ["common"] * worker.is_chief + ["own"]
+    assert (write_filepath("common", worker) == "common") is worker.is_chief

@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from support import tree
+from support import run, tree
 from support.jobs import Team
 
 from hotscope.distributed import Worker, _rounds, _syscalls, atomic_write
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="cannot replace 
 def with_an_old_checkpoint(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     os.mkdir("ckpt")
-    Path("ckpt/old").write_text("old")
+    Path("ckpt/7").write_text("old")
 
 
 def is_untouched():
@@ -84,7 +84,7 @@ def test_all_raise_if_the_chief_cannot_begin_or_commit():
 
     for work, error in [
         (write_nothing, FileNotFoundError),
-        (lambda w, agree: save(w, agree, "ckpt/old"), NotADirectoryError),
+        (lambda w, agree: save(w, agree, "ckpt/7"), NotADirectoryError),
         (lambda w, agree: save(w, agree, "ckpt" if w.rank else ".."), ValueError),
     ]:
         assert list(map(type, Team().run(work))) == [error, RuntimeError, RuntimeError]
@@ -182,3 +182,29 @@ def test_agree_must_be_an_agreement_or_off():
     with atomic_write("file", agree=False) as staging:
         Path(staging).write_text("alone")
     assert Path("file").read_text() == "alone"
+
+
+@pytest.fixture
+def views(tmp_path):
+    """Two views of one folder, each of which remembers failed look-ups, as NFS does."""
+    if not shutil.which("bindfs") or not os.access("/dev/fuse", os.W_OK):
+        pytest.skip("needs bindfs")
+    (tmp_path / "server").mkdir()
+    with contextlib.ExitStack() as mounted:
+        for view in (views := [tmp_path / "a", tmp_path / "b"]):
+            view.mkdir()
+            run(
+                "bindfs", "--no-allow-other", "-o", "negative_timeout=60", tmp_path / "server", view
+            )
+            mounted.callback(run, "fusermount", "-u", view)
+        yield views
+
+
+def test_a_shared_save_into_a_new_folder_succeeds_where_failed_look_ups_are_cached(views):
+    def work(worker, agree):
+        with atomic_write(views[worker.rank] / "runs/1/ckpt", worker, agree=agree) as staging:
+            (staging / str(worker.rank)).write_text("new")
+
+    assert not (views[1] / "runs").exists()
+    assert Team(2).run(work) == [None, None]
+    assert sorted(os.listdir(Path(views[0], "runs/1/ckpt"))) == ["0", "1"]

@@ -1,27 +1,36 @@
-"""`atomic_write` when the body leaves a file open, or a thread running."""
+"""`atomic_write` when the body leaves a file open, or cannot close it."""
 
 import bz2
 import contextlib
+import errno
+import gc
 import gzip
+import io
 import lzma
 import mmap
 import os
-import shutil
 import sys
 import tarfile
-import threading
-import time
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
-from support import run
-from support.jobs import Team
+from support import run_python
+from support.jobs import Team, in_a_mount_namespace, refused
 
 from hotscope.distributed import atomic_write
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="cannot rename what is open")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+each_archive = pytest.mark.parametrize(
+    "opener",
+    [
+        gzip.open,
+        bz2.open,
+        lzma.open,
+        zipfile.ZipFile,
+        lambda file, _: tarfile.open(fileobj=file, mode="w|gz"),  # noqa: SIM115
+    ],
+)
 
 
 @pytest.fixture
@@ -32,95 +41,111 @@ def path(tmp_path):
 
 @posix_only
 @pytest.mark.parametrize(("mode", "tail"), [("w", "tail"), ("wb", b"tail"), ("a+b", b"tail")])
-def test_an_open_file_is_committed_with_its_buffered_tail_and_a_warning(path, mode, tail, caplog):
-    with contextlib.ExitStack() as later:
-        with atomic_write(path) as staging:
-            later.enter_context(open(staging, mode)).write(tail)
-        assert path.read_text() == "tail" and f"{staging} is still open" in caplog.text
+def test_an_open_file_is_refused_until_it_is_closed_inside_the_block(path, mode, tail):
+    with contextlib.ExitStack() as later, refused(path, "still open.*Close it inside") as staging:
+        later.enter_context(open(staging, mode)).write(tail)
+    with atomic_write(path) as staging, open(staging, mode) as file:
+        file.write(tail)
+    assert path.read_text() == "tail"
 
 
 @posix_only
-def test_each_worker_of_a_shared_save_has_its_open_file_flushed(tmp_path):
+def test_one_workers_open_file_fails_a_shared_save(tmp_path):
     def work(worker, agree):
-        with contextlib.ExitStack() as later:
-            with atomic_write(tmp_path / "ckpt", worker, agree=agree) as staging:
-                later.enter_context(open(staging / str(worker.rank), "w")).write("tail")
-            assert [file.read_text() for file in (tmp_path / "ckpt").iterdir()] == ["tail"] * 2
+        with atomic_write(tmp_path / "ckpt", worker, agree=agree) as staging:
+            (staging / str(worker.rank)).write_text("head")
+            if worker.rank:
+                later.enter_context((staging / "more").open("w"))
 
-    assert Team(2).run(work) == [None, None]
+    with contextlib.ExitStack() as later:
+        assert "still open" in str(Team(2).run(work)[1])
+    assert os.listdir(tmp_path) == []
 
 
 @posix_only
-def test_a_memory_map_that_is_left_open_commits(path):
-    with atomic_write(path) as staging, open(staging, "w+b") as file:
+@pytest.mark.filterwarnings("ignore")
+def test_a_file_that_only_a_reference_cycle_holds_is_refused(path):
+    """The collector would close the raw file first, and so lose what is buffered."""
+    gc.collect()
+    with refused(path, "still open") as staging:
+        cycle = [open(staging, "wb")]  # noqa: SIM115
+        cycle.append(cycle)
+        del cycle
+    gc.collect()
+
+
+@linux_only
+def test_a_memory_map_that_is_left_open_commits_but_hides_no_open_file(path):
+    def mapped(file):
         file.truncate(3)
-        view = mmap.mmap(file.fileno(), 3)
-        view[:] = b"new"
-    with view:
+        later.enter_context(mmap.mmap(file.fileno(), 3))[:] = b"new"
+
+    with contextlib.ExitStack() as later:
+        with refused(path, "still open") as staging:
+            mapped(later.enter_context(open(staging, "w+b")))
+        with atomic_write(path) as staging, open(staging, "w+b") as file:
+            mapped(file)
         assert path.read_text() == "new"
 
 
 @posix_only
-def test_readers_and_other_files_are_left_alone(path, caplog):
+def test_readers_and_other_files_are_left_alone(path):
     with contextlib.ExitStack() as later:
         with atomic_write(path) as staging:
-            staging.write_text("new")
+            staging.write_bytes(gzip.compress(b"new"))
             later.enter_context(open(staging))
+            later.enter_context(gzip.open(staging))
             later.enter_context(open(path.with_name("log"), "w")).write("buffered")
-        assert (path.read_text(), path.with_name("log").read_text(), caplog.text) == ("new", "", "")
+            later.enter_context(gzip.open(path.with_name("log.gz"), "w"))
+            later.enter_context(zipfile.ZipFile(io.BytesIO(), "w"))
+        assert gzip.decompress(path.read_bytes()) == b"new"
+        assert path.with_name("log").read_text() == ""
 
 
-@posix_only
-@pytest.mark.parametrize(
-    "opener",
-    [gzip.open, bz2.open, lzma.open, zipfile.ZipFile, lambda f, _: tarfile.open(str(f), "w|gz")],  # noqa: SIM115
-)
-def test_an_open_archive_is_refused_until_it_is_closed_inside_the_block(path, opener):
-    with contextlib.ExitStack() as later:
-        with (
-            pytest.raises(OSError, match="Close it inside") as raised,
-            atomic_write(path) as staging,
-        ):
-            later.enter_context(opener(staging, "w"))
-    assert staging.name in str(raised.value) and path.read_text() == "old"
-    with atomic_write(path) as staging, opener(staging, "w"):
+@each_archive
+def test_an_open_archive_is_refused_even_over_a_closed_file(path, opener):
+    with refused(path, "archive.*still open.*Close it inside") as staging:
+        with open(staging, "wb") as file:
+            archive = opener(file, "w")
+    with pytest.raises(ValueError, match="closed file"):
+        archive.close()
+    with atomic_write(path) as staging, open(staging, "wb") as file, opener(file, "w"):
         pass
     assert path.read_bytes() != b"old"
 
 
-def test_idle_pools_unrelated_threads_and_earlier_saves_are_not_waited_for(path):
-    release = threading.Event()
-    earlier = threading.Thread(target=release.wait, args=(60,), name="async_save")
-    unrelated = threading.Thread(target=release.wait, args=(60,))
-    earlier.start()
-    with ThreadPoolExecutor(1) as pool:
-        with atomic_write(path) as staging:
-            unrelated.start()
-            pool.submit(staging.write_text, "new").result()
-        assert (path.read_text(), earlier.is_alive(), unrelated.is_alive()) == ("new", True, True)
-    release.set()
+@each_archive
+@pytest.mark.filterwarnings("ignore")
+def test_an_archive_whose_finalizer_cannot_end_it_is_refused(path, opener):
+    def save(staging):
+        with open(staging, "wb") as file:
+            file.write(b"head")
+            archive = opener(file, "w")  # noqa: F841
+
+    with refused(path, "archive.*failed with ValueError.*Close it inside") as staging:
+        save(staging)
+    with atomic_write(path) as staging:
+        save(staging)
+        with open(staging, "wb") as file, opener(file, "w"):  # A second attempt counts.
+            pass
 
 
-def test_a_saves_own_thread_may_end_the_block(path):
-    def save():
-        ready.wait()
-        time.sleep(0.01)
-        staging.write_text("new")
-        block.close()
+@posix_only
+def test_a_file_that_reaches_the_size_limit_is_refused_until_that_is_raised(path):
+    code = """
+        import pickle, resource, sys
+        from hotscope.distributed import atomic_write
 
-    block, ready = contextlib.ExitStack(), threading.Event()
-    staging = block.enter_context(atomic_write(path))
-    saver = threading.Thread(target=save, name="async_save", daemon=True)
-    saver.start()
-    finalizer = threading.Thread(target=saver.join, name="save_finalize", daemon=True)
-    finalizer.start(), ready.set(), finalizer.join(30)
-    assert path.read_text() == "new"
-
-
-def in_a_mount_namespace(code, folder):
-    if not shutil.which("unshare") or run("unshare", "-rm", "true", check=False).returncode:
-        pytest.skip("needs a mount namespace")
-    return run("unshare", "-rm", sys.executable, "-c", code, cwd=folder).stdout
+        for limit in (1024, 4096):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (limit, 4096))
+            try:
+                with atomic_write("ckpt") as staging:
+                    pickle.dump("x" * 2000, open(staging, "wb"))
+                print(len(pickle.load(open("ckpt", "rb"))))
+            except OSError as error:
+                print(error.errno, open("ckpt").read())
+    """
+    assert run_python(code, "-B", cwd=path.parent).stdout == f"{errno.EFBIG} old\n2000\n"
 
 
 FLUSH_ON_A_FULL_DISK = """
@@ -132,50 +157,20 @@ sys.unraisablehook = lambda _: None
 os.mkdir("disk")
 subprocess.check_call("mount -t tmpfs -o size=64k tmpfs disk".split())
 path, outcomes = Path("disk/ckpt"), set()
-for keep in (False, True):
-    for size in range(5000, 8000, 50):
-        path.write_text('"old"')
-        data, files = ["sixsix"] * size, []
-        try:
-            with atomic_write(path) as staging:
-                files.append(open(staging, "w"))
-                json.dump(data, files[0])
-                keep or files.clear()
-        except OSError as error:
-            assert error.errno == errno.ENOSPC
-            data = "old"
-        assert json.loads(path.read_text()) == data
-        outcomes.add((keep, data == "old"))
-        files.clear()
+for size in range(5000, 8000, 50):
+    path.write_text('"old"')
+    data = ["sixsix"] * size
+    try:
+        with atomic_write(path) as staging:
+            json.dump(data, open(staging, "w"))
+    except OSError as error:
+        assert error.errno == errno.ENOSPC
+        data = "old"
+    assert json.loads(path.read_text()) == data
+    outcomes.add(data == "old")
 print(len(outcomes))
 """
 
 
 def test_a_last_flush_that_fails_on_a_full_disk_leaves_the_old_checkpoint(tmp_path):
-    assert in_a_mount_namespace(FLUSH_ON_A_FULL_DISK, tmp_path) == "4\n"
-
-
-@pytest.fixture
-def views(tmp_path):
-    """Two views of one folder, each of which remembers failed look-ups, as NFS does."""
-    if not shutil.which("bindfs") or not os.access("/dev/fuse", os.W_OK):
-        pytest.skip("needs bindfs")
-    (tmp_path / "server").mkdir()
-    with contextlib.ExitStack() as mounted:
-        for view in (views := [tmp_path / "a", tmp_path / "b"]):
-            view.mkdir()
-            run(
-                "bindfs", "--no-allow-other", "-o", "negative_timeout=60", tmp_path / "server", view
-            )
-            mounted.callback(run, "fusermount", "-u", view)
-        yield views
-
-
-def test_a_shared_save_into_a_new_folder_succeeds_where_failed_look_ups_are_cached(views):
-    def work(worker, agree):
-        with atomic_write(views[worker.rank] / "runs/1/ckpt", worker, agree=agree) as staging:
-            (staging / str(worker.rank)).write_text("new")
-
-    assert not (views[1] / "runs").exists()
-    assert Team(2).run(work) == [None, None]
-    assert sorted(os.listdir(Path(views[0], "runs/1/ckpt"))) == ["0", "1"]
+    assert in_a_mount_namespace(FLUSH_ON_A_FULL_DISK, tmp_path) == "2\n"

@@ -121,7 +121,9 @@ def fail_in_orbax(path_class):
 )
 def test_a_save_that_fails_in_the_background_leaves_the_old_checkpoint(fail, tmp_path):
     write(tmp_path / "ckpt", save_by_dcp, 1.0)
-    with pytest.raises(OSError, match=r"/m.* has not finished.*Wait for that save inside"):
+    own_error = "failed with CheckpointException.*not this one.*Handle that error inside"
+    marks = "/m.* has not finished.*Wait for that save inside"
+    with pytest.raises(OSError, match=own_error if fail is fail_in_dcp else marks):
         write(tmp_path / "ckpt", fail, 2.0)
     assert (load_by_dcp(tmp_path / "ckpt"), os.listdir(tmp_path)) == ([1], ["ckpt"])
 

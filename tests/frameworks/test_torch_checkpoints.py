@@ -52,7 +52,7 @@ torch.set_num_threads(1)
 def test_a_sharded_save_is_whole_with_an_agreement_and_refused_without(tmp_path):
     code = """
 print(wait(start(lambda worker, agree: save(worker, agree, 1.0))), load(), flush=True)
-print(wait(start(lambda worker, agree: save(worker, None, 2.0))), load(), os.listdir("out"))
+print(wait(start(lambda worker, agree: save(worker, False, 2.0))), load(), os.listdir("out"))
 """
     first, error, last = run(sys.executable, "-c", PRELUDE + code, cwd=tmp_path).stdout.splitlines()
     assert (first, last) == ("[0, 0] 1.0", "[1, 0] 1.0 ['ckpt']")
@@ -100,7 +100,7 @@ from hotscope.distributed import atomic_write, current_worker
 fabric = Fabric(accelerator="cpu", devices=2, strategy="ddp")
 fabric.launch()
 worker = current_worker()
-with atomic_write("ckpt", worker) as staging, open(staging, "w") as file:
+with atomic_write("ckpt", worker, agree=False) as staging, open(staging, "w") as file:
     file.write(str(fabric.global_rank))
 print(json.dumps(dataclasses.astuple(worker)) + "\\n", end="", flush=True)
 fabric.barrier()
@@ -115,12 +115,16 @@ def test_lightnings_own_launcher_gives_one_chief(tmp_path):
     assert (tmp_path / "ckpt").read_text() == "0"
 
 
-def test_a_group_wins_over_a_launcher_with_no_more_ranks_and_a_missing_agree_is_logged(tmp_path):
+def test_a_group_wins_over_a_launcher_with_no_more_ranks_and_needs_an_agreement(tmp_path):
     code = """
+import pytest
 from hotscope.preemption import PreemptionGuard
 
 def work(worker, agree):
-    PreemptionGuard(print), PreemptionGuard(print, agree=False)
+    for unsafe in (lambda: PreemptionGuard(print), lambda: save(None, None, 1.0)):
+        with pytest.raises(ValueError, match="agree="):
+            unsafe()
+    PreemptionGuard(print, agree=False)
     seen = []
     for tasks in "123":
         os.environ.update(SLURM_PROCID="0", SLURM_STEP_NUM_TASKS=tasks)
@@ -130,5 +134,4 @@ def work(worker, agree):
 
 print(wait(start(work)))
 """
-    result = run(sys.executable, "-c", PRELUDE + code, cwd=tmp_path)
-    assert (result.stdout, result.stderr.count("this job has 2 workers")) == ("[0, 0]\n", 2)
+    assert run(sys.executable, "-c", PRELUDE + code, cwd=tmp_path).stdout == "[0, 0]\n"

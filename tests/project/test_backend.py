@@ -107,3 +107,19 @@ def test_the_first_set_may_come_from_a_finalizer_at_shutdown():
         late.cached = hotscope.trace_cache(lambda var=var: var.set(b"set"))
     """
     assert run_python(code).stdout == "set"
+
+
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="needs lazy imports")
+def test_each_public_module_works_under_lazy_imports():
+    code = """
+        import importlib
+        for name in ". .concurrent .distributed .external .preemption .saving .tracing".split():
+            module = importlib.import_module(name, "hotscope")
+            for public in module.__all__:
+                getattr(module, public)
+        from hotscope.distributed import Worker
+        from hotscope.preemption import PreemptionGuard
+        print(Worker.__module__, PreemptionGuard.__module__)
+    """
+    output = run_python(code, "-X", "lazy_imports=all").stdout
+    assert output == "hotscope.distributed hotscope.preemption\n"

@@ -1,14 +1,35 @@
-"""Workers on threads, with an agreement of the documented form."""
+"""Workers on threads, with an agreement of the documented form, and other helpers for saves."""
 
+import contextlib
 import functools
+import shutil
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from hotscope.distributed import Worker
+import pytest
+
+from hotscope.distributed import Worker, atomic_write
+
+from . import run
 
 
 def ranked(rank, size):
     return Worker("worker", rank, rank, size, rank == 0)
+
+
+@contextlib.contextmanager
+def refused(path, complaint):
+    """A save to the file `path` that must fail, and leave that as it was."""
+    with pytest.raises(OSError, match=complaint), atomic_write(path) as staging:
+        yield staging
+    assert (path.read_text(), list(path.parent.glob(".*"))) == ("old", [])
+
+
+def in_a_mount_namespace(code, folder):
+    if not shutil.which("unshare") or run("unshare", "-rm", "true", check=False).returncode:
+        pytest.skip("needs a mount namespace")
+    return run("unshare", "-rm", sys.executable, "-c", code, cwd=folder).stdout
 
 
 class Team:

@@ -25,5 +25,13 @@ __all__ = [
 ]
 
 # So that no pickle names a private module.
-for _name in __all__:
-    globals()[_name].__module__ = __name__
+for _public in (
+    Worker,
+    atomic_write,
+    current_worker,
+    remove_temp_dir_with_filepath,
+    remove_temp_dirpath,
+    write_dirpath,
+    write_filepath,
+):
+    _public.__module__ = __name__

@@ -8,13 +8,14 @@ import pathlib
 from collections.abc import Iterator
 from typing import Any, Literal, TypeVar, overload
 
-from . import _staging
+from . import _background, _open_files, _processes, _staging
 from ._atomic_local import LocalTarget
 from ._atomic_remote import RemoteTarget
-from ._background import waiting_for_saves
+from ._blocks import Block
 from ._rounds import Agreement, Phase, Rounds
 from ._storage import RemoteStorage, StrPath, as_text, is_url, like, split
-from ._worker import Worker, worker_of
+from ._worker import Worker
+from ._writers import worker_of
 
 P = TypeVar("P", bound=pathlib.PurePath)
 Agree = Agreement | Literal[False] | None
@@ -38,21 +39,29 @@ def atomic_write(
     """Return a context manager that gives a staging path, at which to create a file or directory.
 
     That path lies beside `path` and keeps its suffix. On success the chief's is synced and put in
-    place, and other workers' are discarded. First it waits for the background saves of
-    `torch.distributed.checkpoint` and Orbax that began in the block, and flushes open files.
+    place, and other workers' are discarded. The block waits for the background saves of
+    `torch.distributed.checkpoint` and Orbax that began in it. All other work must have ended.
 
     Args:
         path: A local path or a URL.
         strategy: Who is writing, as for `write_dirpath`.
-        agree: An agreement, such as `torch_agreement()`, for a checkpoint that all workers write
-            parts of. They then get one staging directory, which the chief commits once all have
-            succeeded. If one fails before that, all raise.
+        agree: For a `Worker` of several. `False` says that the chief's copy is whole. If all
+            write parts, pass an agreement such as `torch_agreement()`. They then get one staging
+            directory, which the chief commits once all have succeeded. If one fails, all raise.
 
     Raises:
-        OSError: The storage cannot take the checkpoint, or what was written is incomplete.
-        ValueError: `path` has no name, or workers that agree do not have exactly one chief.
+        OSError: The storage cannot take the checkpoint, or the body left it incomplete.
+        ValueError: `path` has no name, a job of several workers gave no `strategy` or no `agree`,
+            or workers that agree do not have exactly one chief.
         RuntimeError: Another worker failed.
     """
+    if agree is None and isinstance(strategy, Worker) and strategy._may_have_peers:
+        raise ValueError(
+            f"{strategy.role} {strategy.index} is one of several workers, and only the chief's "
+            f"copy of {str(path)!r} would be kept. Pass agree=False if that copy is whole, or an "
+            "agreement such as agree=torch_agreement() if each writes a part. If no other process "
+            "writes this path, pass Worker()"
+        )
     if agree is None or agree is False:
         return _write_alone(path, strategy)
     if not callable(agree):
@@ -74,15 +83,32 @@ def _target_of(path: StrPath) -> LocalTarget | RemoteTarget:
 
 
 @contextlib.contextmanager
+def _running_body(path: StrPath, prefix: str) -> Iterator[Block]:
+    """Raise at the end if work that the body began in this process is unfinished."""
+    _background.install()
+    _open_files.install()
+    block = Block(str(path), prefix)
+    with contextlib.closing(block):
+        with _background.noting_tasks(block):
+            yield block
+        if block.is_open:
+            block.finish()
+
+
+@contextlib.contextmanager
 def _write_alone(path: StrPath, strategy: Any) -> Iterator[Any]:
-    target = _target_of(path)
-    with target.write(worker_of(strategy)) as prefix, waiting_for_saves():
-        yield like(path, target.staging(prefix))
+    worker, target, process = worker_of(strategy), _target_of(path), os.getpid()
+    with target.write(worker) as prefix:
+        earlier = _processes.running()
+        with _running_body(path, prefix) as block:
+            yield like(path, target.staging(prefix))
+        if os.getpid() == process:
+            _processes.check(block, earlier)
 
 
 @contextlib.contextmanager
 def _write_together(path: StrPath, strategy: Any, agree: Agreement) -> Iterator[Any]:
-    phases = Phase.STAGED, Phase.FOUND, Phase.WRITTEN, Phase.COMMITTED
+    phases = Phase.STAGED, Phase.FOUND, Phase.WRITTEN, Phase.SYNCED, Phase.COMMITTED
     rounds, process = Rounds(agree, f"write {str(path)!r}", *phases), os.getpid()
     with rounds.reporting_failure(), contextlib.ExitStack() as commit:
         target, token = _target_of(path), None
@@ -97,11 +123,15 @@ def _write_together(path: StrPath, strategy: Any, agree: Agreement) -> Iterator[
                     f"this worker cannot see the chief's staging directory for {str(path)!r}; "
                     "with agree=, all must write one path on storage that they share"
                 )
+            earlier = _processes.running()
             rounds.confer()
-            with waiting_for_saves():
+            with _running_body(path, prefix) as block:
                 yield like(path, target.staging(prefix))
             if os.getpid() != process:  # A child that was forked in the body leaves the rest to us.
                 return
+            # Workers cannot tell their own files and processes from each other's, so all first end.
+            rounds.confer()
+            _processes.check(block, earlier)
             target.sync(prefix)
             rounds.confer()
         commit.close()

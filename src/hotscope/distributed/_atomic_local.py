@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import logging
 import os
-import shutil
 import stat
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from . import _background, _open_files, _staging, _syscalls
-from ._storage import is_real_directory, remove_local
+from . import _formats, _open_files, _replacing, _staging, _syscalls
+from ._storage import remove_local
 from ._worker import Worker
 
 _logger = logging.getLogger("hotscope")
@@ -38,15 +38,15 @@ class LocalTarget:
             os.makedirs(self._folder)
         return os.path.isdir(self.staging(prefix))
 
-    def sync(self, prefix: str) -> None:
-        """A worker cannot tell its own files from the others', which may come and go meanwhile."""
-        self._flush(prefix, is_changing=True)
-
-    def _flush(self, prefix: str, is_changing: bool = False) -> dict[str, os.stat_result]:
+    def sync(self, prefix: str) -> dict[str, os.stat_result]:
+        """Flush what is staged, and return the status of each entry. Raise if one may be short."""
         staging = self.staging(prefix)
-        staged = _sync_tree(staging, is_changing) if os.path.lexists(staging) else {}
-        if _open_files.flush_those_open(self._path, staged):
-            return _sync_tree(staging, is_changing)
+        staged = _list_tree(staging) if os.path.lexists(staging) else {}
+        _open_files.check_closed(self._path, staged)
+        _check_size_limit(self._path, staged)
+        for entry, status in reversed(staged.items()):
+            if stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode):
+                _syscalls.sync(entry)
         return staged
 
     @contextlib.contextmanager
@@ -61,7 +61,7 @@ class LocalTarget:
             except OSError as error:
                 raise OSError(error.errno, f"cannot write here ({error.strerror})", path) from error
             if worker.is_chief:
-                _check_replaceable(os.path.join(folder, prefix), path)
+                _replacing.check_replaceable(os.path.join(folder, prefix), path)
             if is_shared:
                 if os.path.isfile(path):
                     raise _staging.wrong_kind(path, is_directory=False)
@@ -75,16 +75,16 @@ class LocalTarget:
 
     def _commit(self, worker: Worker, prefix: str) -> None:
         path, staging = self._path, self.staging(prefix)
+        staged = self.sync(prefix)
         _check_room(os.path.join(self._folder, f"{prefix}-probe1"), path)
-        staged = self._flush(prefix)
         if not any(stat.S_ISREG(status.st_mode) and status.st_size for status in staged.values()):
             raise _staging.nothing_written(path, staging)
         names = set(_own_names(self._folder, worker, prefix))
         if f"{prefix}.lock" not in names:
             raise OSError(f"another job swept {staging!r} away, so {path!r} is unchanged")
         _staging.check_no_companions(path, os.path.basename(staging), names - {f"{prefix}.lock"})
-        _background.check_finished(path, [e for e in staged if e != staging], _read_if_file)
-        _put_in_place(staging, path)
+        _formats.check_finished(path, [e for e in staged if e != staging], _read_if_file)
+        _replacing.put_in_place(staging, path)
         if self._on_commit is not None:
             self._on_commit(os.path.join(self._given_folder, self._name))
 
@@ -154,38 +154,6 @@ def _sweep(folder: str, name: str, worker: Worker) -> None:
             continue  # another user's, or a live writer's
 
 
-def _needs_exchange(path: str) -> bool:
-    return os.path.isdir(path) and (os.path.islink(path) or bool(os.listdir(path)))
-
-
-def _check_replaceable(prefix: str, path: str) -> None:
-    if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
-        raise OSError(f"{path!r} is neither a file nor a directory")
-    if _needs_exchange(path):
-        _probe(prefix, os.mkdir, _syscalls.exchange, _staging.cannot_replace_directory(path))
-    else:
-        # Some mounts of object stores have no rename.
-        problem = f"the file system of {path!r} cannot rename; for an object store, pass its URL"
-        _probe(prefix, lambda probe: open(probe, "xb").close(), os.replace, OSError(problem))
-
-
-def _probe(
-    prefix: str, make: Callable[[str], None], move: Callable[[str, str], None], refusal: OSError
-) -> None:
-    probes = f"{prefix}-probe1", f"{prefix}-probe2"
-    for probe in probes:
-        make(probe)
-    try:
-        move(*probes)
-    except OSError as error:
-        if error.errno in _syscalls.UNSUPPORTED:
-            raise refusal from error
-        raise
-    finally:
-        for probe in probes:
-            remove_local(probe)
-
-
 def _check_room(probe: str, path: str) -> None:
     """If a finalizer closes a file, nobody is told that its last flush has failed."""
     try:
@@ -200,39 +168,24 @@ def _check_room(probe: str, path: str) -> None:
         raise OSError(error.errno, problem, path) from error
 
 
+def _check_size_limit(path: str, staged: dict[str, os.stat_result]) -> None:
+    if sys.platform != "win32":
+        import resource
+
+        limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+        for entry, status in staged.items():
+            if status.st_size == limit and stat.S_ISREG(status.st_mode):
+                problem = f"{entry!r} has reached the limit of `ulimit -f`, so it may be cut short"
+                raise OSError(errno.EFBIG, f"{problem}. Raise that limit; this is unchanged", path)
+
+
 def _read_if_file(path: str) -> bytes:
     return Path(path).read_bytes() if os.path.isfile(path) else b""
 
 
-def _sync_tree(path: str, is_changing: bool = False) -> dict[str, os.stat_result]:
-    """Flush everything at and below `path`, and return the status of each. It follows no link."""
-    found = {}
-    try:
-        found[path] = os.lstat(path)
-        is_directory = stat.S_ISDIR(found[path].st_mode)
-        for name in os.listdir(path) if is_directory else ():
-            found.update(_sync_tree(os.path.join(path, name), is_changing))
-        if is_directory or stat.S_ISREG(found[path].st_mode):
-            _syscalls.sync(path)
-    except FileNotFoundError as error:
-        # An error with no file name is from fsync itself, and not from finding the file.
-        if not is_changing or error.filename is None:
-            raise
+def _list_tree(path: str) -> dict[str, os.stat_result]:
+    """Return the status of everything at and below `path`, parents first. It follows no link."""
+    found = {path: os.lstat(path)}
+    for name in os.listdir(path) if stat.S_ISDIR(found[path].st_mode) else ():
+        found.update(_list_tree(os.path.join(path, name)))
     return found
-
-
-def _put_in_place(staging: str, path: str) -> None:
-    is_directory = os.path.isdir(staging)
-    if os.path.exists(path):
-        if os.path.isdir(path) != is_directory:
-            raise _staging.wrong_kind(path, os.path.isdir(path))
-        with contextlib.suppress(OSError):
-            shutil.copymode(path, staging)
-    if is_directory and (os.path.islink(path) or _needs_exchange(path)):
-        _syscalls.exchange(staging, path)
-    else:
-        if sys.platform == "win32" and is_real_directory(path):
-            os.rmdir(path)  # It is empty, and Windows renames over no directory.
-        os.replace(staging, path)
-    # The old checkpoint may go only once the new name is on the disk.
-    _syscalls.sync(os.path.dirname(path))

@@ -6,10 +6,10 @@ import contextlib
 import logging
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import PurePosixPath
 
-from . import _background, _staging
+from . import _formats, _open_files, _staging
 from ._storage import RemoteStorage
 from ._worker import Worker
 
@@ -21,7 +21,7 @@ class RemoteTarget:
 
     def __init__(self, storage: RemoteStorage, folder: str, name: str) -> None:
         self._storage, self._folder, self._name = storage, folder, name
-        self._url = folder + name
+        self._url, self._must_keep_staging = folder + name, False
         self._path = storage.inner_path(self._url)
         if "//" in self._path:
             raise ValueError(f"{self._url!r} has a folder with no name, which cannot be listed")
@@ -33,7 +33,7 @@ class RemoteTarget:
 
     def has_shared_staging(self, prefix: str) -> bool:
         self._storage.fs.invalidate_cache()
-        return bool(self._storage.fs.exists(self._probes(prefix)[0]))
+        return bool(self._storage.fs.exists(self._beside(self._probe_names(prefix)[0])))
 
     def sync(self, prefix: str) -> None:
         """An object is stored once it is closed."""
@@ -42,99 +42,128 @@ class RemoteTarget:
     def write(self, worker: Worker, is_shared: bool = False) -> Iterator[str]:
         """Give the prefix of a staging path, which is committed if `worker` is the chief."""
         storage, path = self._storage, self._path
+        _open_files.watch_uploads()
+        if storage.fs._intrans:
+            raise OSError(
+                f"a transaction would hold the files of {self._url!r} back until after the commit; "
+                "begin it inside the block"
+            )
         storage.make_directory(self._folder)
-        existing = _files(storage, path) if worker.is_chief else {}
+        self._sweep(worker)
+        existing = storage.sizes(path) if worker.is_chief else {}
         if existing.keys() - {path}:
             raise _staging.cannot_replace_directory(self._url)
         if existing and is_shared:
             raise _staging.wrong_kind(self._url, is_directory=False)
-        # With no locks to tell dead writers by, only leftovers of this very path are ours to sweep.
-        for prefix, names in _own_names(storage, path, worker).items():
-            if {_staging.staging_name(prefix, self._name), *self._probe_names(prefix)} & {*names}:
-                _discard(storage, path, names)
 
         prefix = _staging.new_prefix(worker)
         process = os.getpid()  # A child that is forked in the body leaves the write to its parent.
         try:
-            if worker.is_chief:
-                self._check_copying(prefix)
+            self._probe(prefix, worker)
             if is_shared:
                 storage.make_directory(self.staging(prefix))
             yield prefix
             if worker.is_chief and os.getpid() == process:
-                names = _own_names(storage, path, worker).get(prefix, [])
-                written = [name for name in names if name not in self._probe_names(prefix)]
-                _commit(storage, self.staging(prefix), self._url, written)
-                storage.forget_copies(path)
+                self._commit(prefix, self._own_names(worker).get(prefix, []))
         finally:
             try:
-                if os.getpid() == process:
-                    _discard(storage, path, _own_names(storage, path, worker).get(prefix, []))
+                if os.getpid() == process and not self._must_keep_staging:
+                    self._discard(self._own_names(worker).get(prefix, []))
             except Exception as error:
                 _logger.warning("could not remove %s: %s", self.staging(prefix), error)
 
-    def _probes(self, prefix: str) -> list[str]:
-        staging = self._storage.inner_path(self.staging(prefix))
-        return [f"{staging}.probe", f"{staging}.probe2"]
+    def _beside(self, name: str) -> str:
+        return posixpath.join(posixpath.dirname(self._path), name)
 
     def _probe_names(self, prefix: str) -> list[str]:
-        return [posixpath.basename(probe) for probe in self._probes(prefix)]
+        staging = _staging.staging_name(prefix, self._name)
+        return [f"{staging}.probe", f"{staging}.probe2"]
 
-    def _check_copying(self, prefix: str) -> None:
-        first, second = self._probes(prefix)
+    def _probe(self, prefix: str, worker: Worker) -> None:
+        """On every worker, since a body that opens a file in a missing bucket may create that."""
+        first, second = map(self._beside, self._probe_names(prefix))
         self._storage.fs.pipe_file(first, b"probe")
         try:
-            self._storage.fs.cp_file(first, second)
+            if worker.is_chief:
+                self._storage.copy(first, second)
         except NotImplementedError:
             raise OSError(
                 f"the storage of {self._url!r} cannot copy on the server, so it cannot replace a "
                 "checkpoint in one step; write locally, and upload that"
             ) from None
 
+    def _own_names(self, worker: Worker) -> dict[str, list[str]]:
+        self._storage.fs.invalidate_cache()
+        try:
+            paths = self._storage.fs.ls(posixpath.dirname(self._path), detail=False)
+        except FileNotFoundError:
+            paths = []
+        return _staging.by_prefix(worker, (posixpath.basename(path.rstrip("/")) for path in paths))
 
-def _files(storage: RemoteStorage, path: str) -> dict[str, int]:
-    """Map each file at or below `path` to its size."""
-    storage.fs.invalidate_cache()
-    found = storage.fs.find(path, detail=True)
-    return {name: info["size"] for name, info in found.items() if not name.endswith("/")}
+    def _discard(self, names: list[str]) -> None:
+        for name in names:
+            self._storage.remove(self._beside(name))
 
+    def _sweep(self, worker: Worker) -> None:
+        """With no locks to tell dead writers by, only leftovers of this very path are ours."""
+        for prefix, names in self._own_names(worker).items():
+            staging = _staging.staging_name(prefix, self._name)
+            if {staging, *self._probe_names(prefix)} & {*names}:
+                if worker.is_chief:
+                    self._recover(self._beside(staging))
+                self._discard(names)
 
-def _own_names(storage: RemoteStorage, beside: str, worker: Worker) -> dict[str, list[str]]:
-    storage.fs.invalidate_cache()
-    try:
-        paths = storage.fs.ls(posixpath.dirname(beside), detail=False)
-    except FileNotFoundError:
-        paths = []
-    return _staging.by_prefix(worker, (posixpath.basename(path.rstrip("/")) for path in paths))
+    def _recover(self, staging: str) -> None:
+        """If a commit from `staging` was cut short, finish a file's, or undo a directory's."""
+        storage = self._storage
+        staged, copied = (
+            {name.removeprefix(root): size for name, size in storage.sizes(root).items()}
+            for root in (staging, self._path)
+        )
+        # Azure shows a copy that is pending, or has failed, as an empty file.
+        whole = {name: size for name, size in copied.items() if size or staged.get(name) == 0}
+        if copied and copied.keys() <= staged.keys() and whole.items() < staged.items():
+            if "" not in staged:
+                storage.remove(self._path)
+            elif storage.await_copy(self._path):
+                storage.copy(staging, self._path)
 
+    def _commit(self, prefix: str, names: list[str]) -> None:
+        storage, name = self._storage, _staging.staging_name(prefix, self._name)
+        staging = self._beside(name)
+        written = storage.sizes(staging)
+        if not any(written.values()):
+            raise _staging.nothing_written(self._url, self.staging(prefix))
+        _staging.check_no_companions(self._url, name, {*names} - {*self._probe_names(prefix)})
+        folders = {str(folder) for file in written for folder in PurePosixPath(file).parents}
+        inside = sorted(folder for folder in folders if folder.startswith(f"{staging}/"))
+        _formats.check_finished(self._url, [*inside, *written], storage.fs.cat_file)
+        try:
+            existing = storage.sizes(self._path)
+            if existing.keys() - {self._path}:
+                raise _staging.cannot_replace_directory(self._url)
+            if existing and staging not in written:
+                raise _staging.wrong_kind(self._url, is_directory=False)
+            self._copy(staging, written, self._path)
+        except Exception as error:
+            kept = _staging.new_kept_name(self._name)
+            try:
+                self._copy(staging, written, self._beside(kept))
+            except Exception:
+                kept, self._must_keep_staging = name, True
+            raise _staging.not_committed(self._url, self._folder + kept, error) from error
+        storage.forget_copies(self._path)
 
-def _discard(storage: RemoteStorage, beside: str, names: list[str]) -> None:
-    for name in names:
-        storage.remove(posixpath.join(posixpath.dirname(beside), name))
-
-
-def _commit(storage: RemoteStorage, staging_url: str, url: str, names: list[str]) -> None:
-    staging, path = storage.inner_path(staging_url), storage.inner_path(url)
-    written, existing = _files(storage, staging), _files(storage, path)
-    if not any(written.values()):
-        raise _staging.nothing_written(url, staging_url)
-    _staging.check_no_companions(url, posixpath.basename(staging), names)
-    folders = {str(folder) for file in written for folder in PurePosixPath(file).parents}
-    inside = sorted(folder for folder in folders if folder.startswith(f"{staging}/"))
-    _background.check_finished(url, [*inside, *written], storage.fs.cat_file)
-    if existing.keys() - {path}:
-        raise _staging.cannot_replace_directory(url)
-    if staging in written:
-        storage.fs.cp_file(staging, path)
-        return
-    if existing:
-        raise _staging.wrong_kind(url, is_directory=False)
-    try:
-        # Readers of `torch.distributed.checkpoint` take its index to mean that the rest is there.
-        for file in sorted(written, key=lambda file: file.endswith("/.metadata")):
-            target = path + file.removeprefix(staging)
-            storage.make_inner_directory(posixpath.dirname(target))
-            storage.fs.cp_file(file, target)
-    except BaseException:
-        storage.remove(path)
-        raise
+    def _copy(self, staging: str, files: Collection[str], target: str) -> None:
+        storage = self._storage
+        if staging in files:
+            storage.copy(staging, target)
+            return
+        try:
+            for file in _formats.markers_last(files):
+                copy = target + file.removeprefix(staging)
+                storage.make_inner_directory(posixpath.dirname(copy))
+                storage.copy(file, copy)
+        except BaseException:
+            storage.remove(target)
+            raise

@@ -1,93 +1,174 @@
-"""The background saves of `torch.distributed.checkpoint` and Orbax: waiting, and their marks."""
+"""Noting the threads, futures and processes that the body of an `atomic_write` begins."""
 
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import functools
 import gc
 import os
-import re
+import signal
+import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+import traceback
+from collections.abc import Callable, Iterator
 from concurrent import futures
+from multiprocessing.pool import ApplyResult
+from multiprocessing.process import BaseProcess
 from typing import Any
 
-_SAVE_THREAD = re.compile(r"AsyncCheckpointExecutor_\d+|async_save|save_finalize")
-# These two give their thread no name: its default one, and the module and class of its owner.
-_DCP_PROCESS_MODE = (
-    r"ThreadPoolExecutor-\d+_0",
-    "torch.distributed.checkpoint._async_process_executor",
-    "_ProcessBasedAsyncCheckpointExecutor",
-)
-_ORBAX_V1 = (
-    r"Thread-\d+ \(_run_loop\)",
-    "orbax.checkpoint.experimental.v1._src.synchronization.thread_utils",
-    "BackgroundThreadRunner",
-)
-_SHARD = re.compile(r"__[0-9]+_[0-9]+\.distcp")
-_INDEX = re.compile(r"(__[0-9]+)?\.metadata")
-_UNCOMMITTED = re.compile(rb'"commit_timestamp_nsecs":\s*null')
+from .._carry.handoffs import add_carrier, is_part_of_pool, wrap_method
+from ._blocks import Block, Work, open_blocks, run_for
+
+# What these hand to a thread or a pool ends by itself, so a block waits for it.
+_KNOWN_PACKAGES = "torch.distributed.checkpoint.", "orbax.", "fsspec.asyn"
+_IS_UNREAD = "_hotscope_is_unread"
+
+Function = Callable[..., Any]
+
+
+@functools.cache
+def install() -> None:
+    add_carrier(_carry_blocks)
+    wrap_method(futures.Future, "__init__", _note_future)
+    wrap_method(futures.Future, "result", _note_reading)
+    wrap_method(futures.Future, "exception", _note_reading)
+    wrap_method(ApplyResult, "__init__", _note_pools_result)
+    wrap_method(ApplyResult, "get", _note_reading)
+    wrap_method(ApplyResult, "successful", _note_reading)
+    wrap_method(BaseProcess, "start", _note_process)
+    wrap_method(subprocess.Popen, "__init__", _note_program)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=_note_fork)
+
+
+def _callers_are_known() -> list[bool]:
+    """For each frame outside this package, from the innermost."""
+    modules = (
+        str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    ours = f"{__name__.rsplit('.', 2)[0]}."
+    return [module.startswith(_KNOWN_PACKAGES) for module in modules if not module.startswith(ours)]
+
+
+def _blocks_awaiting(worker: Any) -> list[Block]:
+    """A daemon, such as a library's helper, counts only if it is given a staged path."""
+    arguments = [*getattr(worker, "_args", ()), *getattr(worker, "_kwargs", {}).values()]
+    arguments.append(getattr(getattr(worker, "_target", None), "__self__", None))
+    return [block for block in open_blocks() if not worker.daemon or block.is_named_by(*arguments)]
+
+
+def _carry_blocks(function: Function, thread: threading.Thread | None) -> Function:
+    if not (blocks := open_blocks()):
+        return function
+    if thread is None:
+        return functools.partial(run_for, blocks, function)
+    errors: list[BaseException] = []
+
+    def run() -> None:
+        try:
+            run_for(blocks, function)
+        except Exception as error:
+            errors.append(error)
+            raise
+
+    def is_running() -> bool:
+        is_cancelled = isinstance(thread, threading.Timer) and thread.finished.is_set()
+        return (thread.ident is None or thread.is_alive()) and not is_cancelled
+
+    wait = thread.join if any(_callers_are_known()) else None
+    work = Work(f"the thread {thread.name!r}", is_running, lambda: next(iter(errors), None), wait)
+    for block in _blocks_awaiting(thread):
+        block.add(thread, work)
+    return run
+
+
+def _note_future(initialize: Function, future: futures.Future[Any]) -> None:
+    initialize(future)
+    if not (blocks := open_blocks()):
+        return
+    is_known = _callers_are_known()
+    if is_known[0]:
+        return  # It is in no pool, so nothing says that it will ever be done.
+
+    setattr(future, _IS_UNREAD, True)
+
+    def lost_error() -> BaseException | None:
+        return getattr(future, "_exception", None) if getattr(future, _IS_UNREAD) else None
+
+    def wait() -> None:
+        done = threading.Event()
+        future.add_done_callback(lambda _: done.set())
+        done.wait()
+
+    work = Work("a future", lambda: not future.done(), lost_error, wait if any(is_known) else None)
+    for block in blocks:
+        block.add(future, work)
+
+
+def _note_pools_result(initialize: Function, result: Any, *args: Any, **kwargs: Any) -> None:
+    initialize(result, *args, **kwargs)
+
+    def lost_error() -> BaseException | None:
+        return result._value if getattr(result, _IS_UNREAD) and not result._success else None
+
+    for block in open_blocks():
+        setattr(result, _IS_UNREAD, True)
+        block.add(result, Work("a pool's task", lambda: not result.ready(), lost_error))
+
+
+def _note_reading(read: Function, future: Any, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return read(future, *args, **kwargs)
+    finally:
+        if hasattr(future, _IS_UNREAD):
+            is_done = future.ready() if isinstance(future, ApplyResult) else future.done()
+            setattr(future, _IS_UNREAD, not is_done)
+        del future  # as in wrap_method
+
+
+def _note_process(start: Function, process: Any) -> None:
+    blocks = [] if is_part_of_pool(process) else _blocks_awaiting(process)
+    start(process)
+    if not blocks:
+        return
+    child = process._popen  # which outlasts `close`
+
+    def lost_error() -> BaseException | None:
+        has_failed = child.poll() not in (0, -signal.SIGTERM)
+        return ChildProcessError(f"exit code {child.poll()}") if has_failed else None
+
+    work = Work(f"the process {process.name!r}", lambda: child.poll() is None, lost_error)
+    for block in blocks:
+        block.add(process, work)
+
+
+def _note_program(initialize: Function, child: Any, *args: Any, **kwargs: Any) -> None:
+    initialize(child, *args, **kwargs)
+    words = child.args if isinstance(child.args, (list, tuple)) else [child.args]
+    for block in open_blocks():
+        if block.is_named_by(*words, kwargs.get("cwd")):
+            block.add(child, Work(f"process {child.pid}", lambda: child.poll() is None))
+
+
+def _note_fork() -> None:
+    for block in open_blocks():
+        block.has_forked = True
+
+
+def _running_tasks() -> set[Any]:
+    asyncio = sys.modules.get("asyncio")
+    return asyncio.all_tasks() if asyncio and asyncio._get_running_loop() else set()
 
 
 @contextlib.contextmanager
-def waiting_for_saves() -> Iterator[None]:
-    """If the block succeeds, wait for the save threads that began in it."""
-    before = set(threading.enumerate())
+def noting_tasks(block: Block) -> Iterator[None]:
+    """Note the tasks of asyncio that the body leaves running. Each has a copy of its context."""
+    earlier = _running_tasks()
     yield
-    new = {thread for thread in threading.enumerate() if thread not in before and thread.is_alive()}
-    waits: dict[threading.Thread, Callable[[], object]]
-    waits = {thread: thread.join for thread in new if _SAVE_THREAD.fullmatch(thread.name)}
-    for owner in _owners(new, *_DCP_PROCESS_MODE):
-        threads = getattr(getattr(owner, "_executor", None), "_threads", ())
-        waits.update({thread: thread.join for thread in new.intersection(threads)})
-    for owner in _owners(new, *_ORBAX_V1):
-        thread: Any = getattr(getattr(owner, "_runner", None), "_thread", None)
-        if thread in new and hasattr(owner, "_future"):  # This thread outlives its save.
-            waits[thread] = functools.partial(futures.wait, [owner._future])
-    # A save's own callback may end the block, and the other threads would wait for that.
-    if threading.current_thread() not in waits:
-        for wait in waits.values():
-            wait()
-
-
-def _owners(threads: set[threading.Thread], pattern: str, module: str, name: str) -> list[Any]:
-    """Return the instances of a class, if one may have started any of `threads`. That is slow."""
-    cls = getattr(sys.modules.get(module), name, None)
-    if cls is None or not any(re.fullmatch(pattern, thread.name) for thread in threads):
-        return []
-    return [thing for thing in gc.get_referrers(cls) if type(thing) is cls]
-
-
-def check_finished(path: str, entries: Iterable[str], read: Callable[[str], bytes]) -> None:
-    """Raise if the staged files and folders in `entries` show a save that has not finished."""
-    shards, indices = {}, {}
-    for entry in entries:
-        folder, _, name = entry.replace(os.sep, "/").rpartition("/")
-        if _SHARD.fullmatch(name):
-            shards[folder, name] = entry
-        elif _INDEX.fullmatch(name):
-            indices[folder, name] = entry
-        is_uncommitted = name == "_CHECKPOINT_METADATA" and _UNCOMMITTED.search(read(entry))
-        if is_uncommitted or ".orbax-checkpoint-tmp" in name or name == ".metadata.tmp":
-            raise _unfinished(path, entry)
-    indexed = {folder for folder, _ in indices}
-    for (folder, _), entry in shards.items():
-        if folder not in indexed:
-            raise _unfinished(path, entry)
-    for (folder, name), entry in indices.items():
-        # The index is a pickle, which would run code if it were loaded.
-        for shard in _SHARD.findall(read(entry).decode("latin-1")) if name == ".metadata" else ():
-            if (folder, shard) not in shards:
-                raise FileNotFoundError(
-                    f"the checkpoint's .metadata names {shard!r}, which is not at the chief's "
-                    f"staging path, so {path!r} is unchanged. For a checkpoint that several "
-                    "workers write parts of, pass agree= on each"
-                )
-
-
-def _unfinished(path: str, entry: str) -> OSError:
-    return OSError(
-        f"{entry!r} belongs to a save that failed or has not finished, so {path!r} is unchanged. "
-        "Wait for that save inside the block, where its own error will show"
-    )
+    for task in _running_tasks() - earlier:
+        # Task.get_context is new in Python 3.12.
+        contexts = [it for it in gc.get_referents(task) if isinstance(it, contextvars.Context)]
+        if any(map(block.is_open_in, contexts)):
+            block.add(task, Work(f"the task {task.get_name()!r}", lambda: True))

@@ -18,9 +18,9 @@ def current_worker() -> Worker:
     """Return this process's `Worker`, from its process group, or from its launcher's variables.
 
     The group of `torch.distributed`, else of `jax.distributed`, wins if it has several ranks and at
-    least as many as the launcher. Else the innermost of `TF_CONFIG`, torchrun, Lightning, MPI, PALS
-    and SLURM wins, and a lone process is the chief. A malformed value is a `ValueError` that names
-    its variable.
+    least as many as the launcher. Else the innermost of `TF_CONFIG`, torchrun, Lightning, MPI,
+    PALS, PMIx and SLURM wins, and a lone process is the chief. A malformed value is a `ValueError`
+    that names its variable.
     """
     worker, member = launched_worker(), member_of_group()
     return member if member and member.world_size >= worker.world_size else worker
@@ -44,7 +44,7 @@ def launched_worker() -> Worker:
         or _from_tf_config()
         or _from_rank("RANK", "WORLD_SIZE")
         or _from_mpi()
-        or _from_pals()
+        or _from_rank_alone()
         or _from_slurm()
         or Worker()
     )
@@ -80,15 +80,22 @@ def _from_mpi() -> Worker | None:
     return open_mpi or _from_rank("PMI_RANK", "PMI_SIZE")
 
 
-def _from_pals() -> Worker | None:
-    """It gives no size, so `world_size` is the least that the job can have."""
-    if not _text("PALS_RANKID"):
+def _from_rank_alone() -> Worker | None:
+    """These launchers give no size, so `world_size` is the least that the job can have."""
+    if _text("PMI_PORT") and _text("PMI_ID"):  # Hydra's `mpiexec -pmi-port`
+        rank, local_size = _number("PMI_ID"), "MPI_LOCALNRANKS"
+    elif _text("PALS_RANKID"):
+        rank, local_size = _number("PALS_RANKID"), "PALS_LOCAL_SIZE"
+    elif _text("PMIX_RANK"):
+        rank, local_size = _number("PMIX_RANK"), None
+    else:
         return None
-    rank = _number("PALS_RANKID")
-    size = max(rank + 1, _number("PALS_LOCAL_SIZE") if _text("PALS_LOCAL_SIZE") else 1)
+    size = max(rank + 1, _number(local_size) if local_size and _text(local_size) else 1)
     if (slurm := _from_slurm()) and slurm.rank == rank and slurm.world_size >= size:
         return slurm  # srun sets these variables too.
-    return Worker("worker", rank, rank, size, rank == 0)
+    worker = Worker("worker", rank, rank, size, rank == 0)
+    object.__setattr__(worker, "_is_size_known", False)
+    return worker
 
 
 def _place_in_torch() -> tuple[int, int]:
@@ -142,15 +149,16 @@ def _from_tf_config() -> Worker | None:
 
 def _unless_shared_by_ranks(worker: Worker, cluster: dict[str, list[int]]) -> Worker:
     """Under MPI, TF_CONFIG counts only if it was evidently made for each rank."""
-    mpi = _from_mpi()
+    mpi, tasks = _from_mpi() or _from_rank_alone(), sum(map(len, cluster.values()))
     if mpi is None or mpi.world_size == 1:
         return worker
-    if sum(map(len, cluster.values())) != mpi.world_size:
+    size = mpi.world_size if mpi._is_size_known else max(mpi.world_size, tasks)
+    if tasks != size:
         if worker.role == "evaluator" and mpi.is_chief:
             raise ValueError("TF_CONFIG makes MPI's rank 0 an evaluator that its cluster lacks")
         return worker if worker.role == "evaluator" else mpi
     # MPI's rank 0 may be a task that never saves, such as a parameter server.
-    has_other_tasks = worker.world_size < mpi.world_size
+    has_other_tasks = worker.world_size < size
     return worker if has_other_tasks or worker.rank == mpi.rank else mpi
 
 

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 from ._storage import Storage, StrPath, as_text, join, like, split, storage_for
-from ._worker import scratch_name, worker_of
+from ._worker import scratch_name
+from ._writers import worker_of
 
 P = TypeVar("P", bound=pathlib.PurePath)
 FindStorage = Callable[[str], Storage]
@@ -56,8 +57,8 @@ def write_dirpath(dirpath: StrPath, strategy: Any = None) -> Any:
     """Return the directory that this worker should write in. It exists afterwards.
 
     That is `dirpath` for the chief, and a scratch directory inside it for the others. `strategy`
-    is a `tf.distribute` strategy, a `Worker`, or `None` for TensorFlow's current strategy if
-    TensorFlow is imported, and else a lone process.
+    is a `Worker` or a `tf.distribute` strategy. `None` means TensorFlow's current multi-worker
+    strategy, or else a lone process, and is a `ValueError` in any other job of several workers.
     """
     scratch = prepare(as_text(dirpath), strategy, storage_for)
     return dirpath if scratch is None else like(dirpath, scratch)

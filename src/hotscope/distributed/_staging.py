@@ -3,6 +3,7 @@
     .<scratch name>.<token>-<the checkpoint's name>     the staging path
     .<scratch name>.<token>.lock                        locked while its writer lives
     <the staging path>.probe, .probe2                   what a URL's storage is tried with
+    kept.<time>.<token>-<the checkpoint's name>         what a save must not delete; never swept
 
 A later release must go on recognizing these, or what a kill left behind would stay for good.
 """
@@ -13,6 +14,7 @@ import hashlib
 import os
 import re
 import secrets
+import time
 from collections.abc import Iterable
 
 from ._worker import Worker, scratch_name
@@ -43,6 +45,11 @@ def staging_name(prefix: str, name: str) -> str:
     return f"{prefix}-{digest}{tail}"
 
 
+def new_kept_name(name: str) -> str:
+    """It does not start as `name` does, so that a search for the latest checkpoint misses it."""
+    return staging_name(f"kept.{time.strftime('%Y%m%dT%H%M%S')}.{secrets.token_hex(4)}", name)
+
+
 def by_prefix(worker: Worker, names: Iterable[str]) -> dict[str, list[str]]:
     """Group those of `names` that are this worker's by the write that they belong to."""
     pattern = re.compile(rf"\.{re.escape(scratch_name(worker))}\.[0-9a-f]{{16}}(?=-|\.lock\Z)")
@@ -67,6 +74,14 @@ def check_no_companions(path: str, staging_name: str, names: Iterable[str]) -> N
             f"{companions[0]!r} was written beside the staging path, so {path!r} is unchanged. "
             "For a checkpoint of several files, make the staging path a directory"
         )
+
+
+def not_committed(path: str, kept: str, error: Exception) -> OSError:
+    reason = getattr(error, "strerror", None) or error
+    message = f"cannot put the checkpoint at {path!r} ({reason}). The new one is kept as {kept!r}"
+    if not isinstance(error, OSError):
+        return OSError(message)
+    return type(error)(message) if error.errno is None else OSError(error.errno, message)
 
 
 def cannot_replace_directory(path: str) -> OSError:

@@ -9,10 +9,12 @@ import pathlib
 import re
 import shutil
 import stat
+import time
 from typing import Any, Protocol
 
 StrPath = str | os.PathLike[str]
 
+_POLL_SECONDS = 0.1
 _SCHEME = r"[A-Za-z][A-Za-z0-9+.-]+:"
 # What pathlib, abspath or a stray space makes of a URL.
 _MANGLED_URL = re.compile(
@@ -21,6 +23,13 @@ _MANGLED_URL = re.compile(
 
 
 def as_text(path: StrPath) -> str:
+    # cloudpathlib's fspath is a local copy. Its URL lacks the object's endpoint and credentials.
+    has_client = not isinstance(path, (str, pathlib.PurePath)) or hasattr(path, "storage_options")
+    if has_client and is_url(url := str(path)) and not url.startswith("file://"):
+        raise TypeError(
+            f"a {type(path).__name__} is no local path. Pass str(path), and give its endpoint and "
+            "credentials to fsspec"
+        )
     text = os.fspath(path) if isinstance(path, (str, os.PathLike)) else None
     if not isinstance(text, str):
         raise TypeError(f"a path must be a str or a PathLike, not {path!r}")
@@ -125,10 +134,30 @@ class RemoteStorage:
         path: str = self._url_to_fs(url)[1]
         return path
 
+    def _speaks(self, protocol: str) -> bool:
+        own = self.fs.protocol
+        return protocol in ((own,) if isinstance(own, str) else own)
+
     @property
     def is_local(self) -> bool:
-        protocol = self.fs.protocol
-        return "file" in ((protocol,) if isinstance(protocol, str) else protocol)
+        return self._speaks("file")
+
+    def copy(self, source: str, target: str) -> None:
+        """Copy on the server, and return once the copy is whole."""
+        self.fs.cp_file(source, target)
+        if failure := self.await_copy(target):
+            raise OSError(f"the copy to {target!r} has {failure}")
+
+    def await_copy(self, target: str) -> str | None:
+        """Return why the last copy to `target` failed. adlfs returns while one is still pending."""
+        if not self._speaks("abfs"):
+            return None
+        blob = self.fs.service_client.get_blob_client(*self.fs.split_path(target)[:2])
+        run = importlib.import_module("fsspec.asyn").sync
+        while (copy := run(self.fs.loop, blob.get_blob_properties).copy).status == "pending":
+            time.sleep(_POLL_SECONDS)
+        has_failed = copy.status in ("failed", "aborted")
+        return f"{copy.status}: {copy.status_description}" if has_failed else None
 
     def forget_copies(self, inner: str) -> None:
         """Drop what this machine's caches hold of a checkpoint that was replaced."""
@@ -143,12 +172,9 @@ class RemoteStorage:
         self.make_inner_directory(self.inner_path(path))
 
     def make_inner_directory(self, inner: str) -> None:
-        try:
+        # An object store has no directories, and would make a bucket of a mistyped name.
+        if not hasattr(self.fs, "split_path"):
             self.fs.makedirs(inner, exist_ok=True)
-        except PermissionError:
-            # An object store needs none, and rights to a prefix do not reach the bucket.
-            if not hasattr(self.fs, "split_path"):
-                raise
 
     def is_link(self, path: str) -> bool:
         return self.is_local and os.path.islink(self.inner_path(path))
@@ -162,11 +188,20 @@ class RemoteStorage:
         if self.fs.isdir(inner):
             self.remove(inner)
 
-    def remove(self, inner: str) -> None:
+    def _find(self, inner: str, **options: bool) -> dict[str, dict[str, Any]]:
         self.fs.invalidate_cache()
-        found = {inner: {"type": "file"}}
-        if not self.fs.isfile(inner):
-            found = self.fs.find(inner, withdirs=True, detail=True)
+        if self.fs.isfile(inner):  # for which adlfs' `find` gives no details
+            return {inner: self.fs.info(inner)}
+        found: dict[str, dict[str, Any]] = self.fs.find(inner, detail=True, **options)
+        return found
+
+    def sizes(self, inner: str) -> dict[str, int]:
+        """Map each file at or below `inner` to its size."""
+        found = self._find(inner)
+        return {name: info["size"] for name, info in found.items() if not name.endswith("/")}
+
+    def remove(self, inner: str) -> None:
+        found = self._find(inner, withdirs=True)
         for name in sorted(found, reverse=True):
             if found[name]["type"] == "directory":
                 # On an object store it ceases to exist with its last file.

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-import sys
-from typing import Any
+from typing import ClassVar
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +23,8 @@ class Worker:
     rank: int | None = 0
     world_size: int = 1
     is_chief: bool = True
+    # Some launchers do not say how large the job is. `world_size` is then the least it can be.
+    _is_size_known: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         # Both become part of the name of a directory that gets deleted.
@@ -34,26 +35,11 @@ class Worker:
         if self.is_chief and self.index != 0:
             raise ValueError(f"{self.role} {self.index} cannot be the chief; pass is_chief=False")
 
+    @property
+    def _may_have_peers(self) -> bool:
+        return self.world_size > 1 or not self.is_chief or not self._is_size_known
+
 
 def scratch_name(worker: Worker) -> str:
     role = "" if worker.role == "worker" else f"{worker.role}_"
     return f"workertemp_{role}{worker.index}"
-
-
-def worker_of(strategy: Any) -> Worker:
-    """Return who is writing. Of a strategy's worker, only role, index and `is_chief` are known."""
-    if strategy is None and "tensorflow" in sys.modules:
-        strategy = sys.modules["tensorflow"].distribute.get_strategy()
-    if strategy is None:
-        return Worker()
-    if isinstance(strategy, Worker):
-        return strategy
-    extended = getattr(strategy, "extended", None)
-    if extended is None or not hasattr(extended, "_in_multi_worker_mode"):
-        raise TypeError(f"expected a tf.distribute strategy, a Worker or None, not {strategy!r}")
-
-    role = getattr(extended, "_task_type", None) or "worker"
-    # TensorFlow calls the evaluator a chief too, which would give two writers.
-    if role != "evaluator" and (not extended._in_multi_worker_mode() or extended.should_checkpoint):
-        return Worker()
-    return Worker(role, int(extended._task_id), rank=None, is_chief=False)

@@ -1,0 +1,69 @@
+"""The one hook on the standard library's ways to hand a function to another thread.
+
+Threads and pools tell nobody what they are given, so their methods are wrapped, at first need.
+"""
+
+import functools
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from threading import Thread
+    from typing import Any
+
+    Function = Callable[..., Any]
+    Carrier = Callable[[Function, Thread | None], Function]
+
+# Their threads run one task after another, for any caller.
+_POOL_MODULES = "concurrent.futures.", "loky.", "multiprocessing.managers"
+
+
+def wrap_method(cls: type, name: str, around: "Function") -> None:
+    """Have each call of a method go to `around(the method, self, *args, **kwargs)`."""
+    # A finalizer may call the method at shutdown, once the globals of our modules are gone.
+    method, is_finalizing = getattr(cls, name), sys.is_finalizing
+
+    @functools.wraps(method)
+    def wrapper(*args: "Any", **kwargs: "Any") -> "Any":
+        try:
+            return method(*args, **kwargs) if is_finalizing() else around(method, *args, **kwargs)
+        finally:
+            del args  # The traceback of a future's own error would keep it in a reference cycle.
+
+    setattr(cls, name, wrapper)
+
+
+def is_part_of_pool(worker: object) -> bool:
+    """Return whether a thread or process that has not started yet belongs to a pool."""
+    target = getattr(worker, "_target", None)
+    is_private = getattr(target, "__name__", "").startswith("_")  # unlike, say, a pool's `submit`
+    module = str(getattr(target if is_private else type(worker), "__module__", ""))
+    return any(name in module for name in _POOL_MODULES)
+
+
+def add_carrier(carrier: "Carrier") -> None:
+    """From now on, threads and thread pools run `carrier(function, thread)` for `function`.
+
+    `thread` is None for a pool's task. A carrier with nothing to add returns `function` itself.
+    """
+    import threading
+    from concurrent.futures import ThreadPoolExecutor
+
+    def submit(method: "Function", pool: object, fn: "Any", /, *args: "Any", **kw: "Any") -> "Any":
+        return method(pool, carrier(fn, None), *args, **kw)
+
+    def start(method: "Function", thread: "Any") -> None:
+        if thread.ident is None and not is_part_of_pool(thread):
+            run = thread.run
+            if (carried := carrier(run, thread)) is not run:
+                thread.run = functools.partial(_run_once, thread, carried)
+        method(thread)
+
+    wrap_method(ThreadPoolExecutor, "submit", submit)
+    wrap_method(threading.Thread, "start", start)
+
+
+def _run_once(thread: "Thread", run: "Function") -> None:
+    vars(thread).pop("run", None)  # which would keep the thread in a reference cycle
+    run()
