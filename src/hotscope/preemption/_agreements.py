@@ -15,6 +15,8 @@ from ..distributed._rounds import Agreement
 
 _JAX_TIMEOUT_MS = 30 * 60 * 1000  # as for a process group of PyTorch
 _jax_agreements = itertools.count()
+# TensorFlow counts the keys of its own collectives up from small numbers.
+_tensorflow_keys = itertools.count(2**30)
 
 
 @dataclasses.dataclass(eq=False)
@@ -99,20 +101,45 @@ def tensorflow_agreement(strategy: Any) -> Agreement:
     if not isinstance(strategy, tf.distribute.Strategy):
         raise TypeError(f"expected a tf.distribute strategy, not {strategy!r}")
 
-    def largest_of_all(numbers: Any) -> Any:
+    def gather(numbers: Any) -> Any:
         gathered = tf.distribute.get_replica_context().all_gather(numbers[None], axis=0)
         return tf.reduce_max(gathered, axis=0)
 
+    def largest_on_replicas(numbers: Any) -> Any:
+        return strategy.experimental_local_results(strategy.run(gather, [numbers]))[0]
+
+    agree = _trace(tf, largest_on_replicas)
+    if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
+        return agree
+    key = next(_tensorflow_keys)
+    workers = strategy.num_replicas_in_sync // len(strategy.extended.worker_devices)
+    host = tf.DeviceSpec.from_string(strategy.extended.worker_devices[0])
+
+    def largest_on_hosts(numbers: Any) -> Any:
+        # A ring of its own among the CPUs is safe beside the job's collectives, as NCCL is not.
+        with tf.device(host.replace(device_type="CPU", device_index=0).to_string()):
+            return tf.raw_ops.CollectiveReduceV2(
+                input=numbers,
+                group_size=workers,
+                group_key=key,
+                instance_key=key,
+                ordering_token=[],
+                merge_op="Max",
+                final_op="Id",
+                communication_hint="ring",
+            )
+
+    return EngineAgreement(agree, _trace(tf, largest_on_hosts), lambda: True)
+
+
+def _trace(tf: Any, largest_of_all: Callable[[Any], Any]) -> Agreement:
     # One trace, made now, fixes the collective's key while the workers are still in step.
-    collective = tf.function(
-        lambda numbers: strategy.experimental_local_results(
-            strategy.run(largest_of_all, [numbers])
-        ),
-        autograph=False,
-    ).get_concrete_function(tf.TensorSpec([None], tf.int64))
+    collective = tf.function(largest_of_all, autograph=False).get_concrete_function(
+        tf.TensorSpec([None], tf.int64)
+    )
 
     def agree(numbers: list[int]) -> list[int]:
-        largest: list[int] = collective(tf.constant(numbers, tf.int64))[0].numpy().tolist()
+        largest: list[int] = collective(tf.constant(numbers, tf.int64)).numpy().tolist()
         return largest
 
     return agree
