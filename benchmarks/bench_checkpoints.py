@@ -119,9 +119,9 @@ def checks_target():
             pass
         _processes.check(block, earlier)
         _atomic_local._check_size_limit("", staged)
-        counterparts = _replacing._counterparts(str(staging))
+        new = _replacing._series_in(str(staging))
         for _ in ("before the swap", "after it"):
-            _replacing._other_entries(str(staging), counterparts)
+            _replacing._split(str(staging), new)
         _atomic_local._check_room(str(folder / "probe"), "")
         _open_files.check_closed("", staged)
         _formats.check_finished("", staged, bytes)

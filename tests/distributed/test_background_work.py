@@ -11,7 +11,8 @@ import weakref
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
-from support import Value, run_python, wait_until
+import trio
+from support import Value, not_under_wine, run_python, wait_until
 from support.jobs import refused
 
 from hotscope.distributed import atomic_write
@@ -52,6 +53,7 @@ WAYS = {
     "thread": lambda pool, wait, _: started(wait),
     "thread with a known name": lambda pool, wait, _: started(wait, name="async_save"),
     "daemon with the path": lambda pool, wait, path: started(lambda _: wait(), path, daemon=True),
+    "daemon's closure": lambda pool, wait, path: started(lambda: wait() and path, daemon=True),
     "future": lambda pool, wait, _: pool.submit(wait),
     "a task's future": lambda pool, wait, _: pool.submit(pool.submit, wait).result(),
     "a thread's future": lambda pool, wait, _: started(pool.submit, wait, daemon=True).join(),
@@ -103,6 +105,65 @@ def test_a_thread_that_failed_is_refused(path):
     with refused(path, "thread.*failed with ValueError") as staging:
         staging.write_text("new")
         started(int, "shard").join()
+    with refused(path, "thread.*failed with SystemExit"):
+        started(sys.exit, 1).join()
+
+
+def test_a_thread_that_could_not_start_holds_nothing_back(path, monkeypatch):
+    def refuse(*args, **options):
+        raise RuntimeError("can't start new thread")
+
+    for name in ("_start_new_thread", "_start_joinable_thread"):
+        monkeypatch.setattr(threading, name, refuse, raising=False)
+    with atomic_write(path) as staging, pytest.raises(RuntimeError):
+        staging.write_text("new")
+        started(print)
+    assert path.read_text() == "new"
+
+
+def test_a_cancelled_future_is_refused_if_it_was_given_the_path(path, release):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(release.wait)
+        with refused(path, "CancelledError") as staging:
+            pool.submit(staging.write_text, "new").cancel()
+        with atomic_write(path) as staging:
+            pool.submit(print).cancel()
+            staging.write_text("new")
+        release.set()
+    assert path.read_text() == "new"
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_asyncio_work_that_failed_or_was_dropped_is_refused(path):
+    async def shard(file):
+        await asyncio.Event().wait()
+
+    async def fail():
+        await asyncio.wait([asyncio.create_task(asyncio.to_thread(int, "shard"))])
+
+    async def fail_on_a_pool():
+        await asyncio.wait([asyncio.get_running_loop().run_in_executor(None, int, "shard")])
+
+    async def drop():
+        return asyncio.create_task(shard(staging))
+
+    for main, error in [(fail, "ValueError"), (fail_on_a_pool, "ValueError"), (drop, "Cancelled")]:
+        with refused(path, f"a task failed with {error}") as staging:
+            asyncio.run(main())
+
+
+@not_under_wine
+def test_a_task_of_trio_must_end_inside_the_block(path):
+    async def main():
+        async with trio.open_nursery() as outer:
+            with refused(path, RUNNING):
+                outer.start_soon(trio.sleep, 0)
+        with atomic_write(path) as staging:
+            async with trio.open_nursery() as inner:
+                inner.start_soon(trio.to_thread.run_sync, staging.write_text, "new")
+
+    trio.run(main)
+    assert path.read_text() == "new"
 
 
 def test_the_tasks_of_a_multiprocessing_pool_count(path, release):
@@ -111,9 +172,16 @@ def test_the_tasks_of_a_multiprocessing_pool_count(path, release):
             pool.apply_async(release.wait)
         with refused(path, "failed with ValueError"):
             pool.map_async(int, ["shard"]).wait()
-        with atomic_write(path) as staging:
-            pool.apply(staging.write_text, ["new"])
+        with refused(path, RUNNING):
+            pool.imap(release.wait, [60])
         release.set()
+        with refused(path, "failed with ValueError"):
+            results = pool.imap_unordered(int, ["shard"])
+            wait_until(lambda: results._index == results._length)
+        with atomic_write(path) as staging:
+            assert list(pool.imap(int, "12")) == [1, 2]
+            pool.apply_async(int, ["shard"], error_callback=id).wait()
+            pool.apply(staging.write_text, ["new"])
     assert path.read_text() == "new"
 
 
@@ -198,7 +266,7 @@ def test_a_program_that_is_given_the_path_must_be_waited_for(path):
 
 
 CHILDREN = """
-import multiprocessing, os, subprocess, sys, threading, time
+import concurrent.futures, multiprocessing, os, subprocess, sys, threading, time
 from hotscope.distributed import atomic_write
 
 reader, writer = os.pipe()
@@ -212,6 +280,7 @@ def process(target):
     (child := multiprocessing.get_context("fork").Process(target=target)).start()
     return child
 
+pool = concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
 asked = threading.Event()
 (loader := threading.Thread(target=lambda: asked.wait() and fork(), daemon=True)).start()
 try:
@@ -233,7 +302,11 @@ os.close(writer)
         ("fork()", "still running"),
         ("process(lambda: time.sleep(1))", "still running"),
         ("process(lambda: os._exit(3)).join()", "exit code 3"),
+        ("process(lambda: os.kill(os.getpid(), 15)).join()", "exit code -15"),
         ("process(int).join()", None),
+        ("(child := process(lambda: os._exit(3))).join(), child.exitcode", None),
+        ("(child := process(lambda: time.sleep(9))).terminate(), child.join()", None),
+        ("pool.submit(int).result()", None),
         ("asked.set(), loader.join()", None),  # It has inherited the open file, and no more.
     ],
 )

@@ -58,6 +58,12 @@ def test_shards_that_are_numbered_anew_are_replaced(caplog):
     assert (list(tree(".").values()), caplog.text) == (["new"], "")
 
 
+def test_a_series_of_older_checkpoints_is_kept():
+    fill("run", ["epoch_9.pt", "epoch_10.pt", "optimizer_10.pt"], "old")
+    save("epoch_11.pt", "optimizer_11.pt")
+    assert sorted(below(kept())) == ["epoch_10.pt", "epoch_9.pt"]
+
+
 def test_an_entry_that_comes_just_before_the_swap_is_kept(monkeypatch):
     def swap(source, path):
         fill("run", ["late.log"], "late")

@@ -11,7 +11,7 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from orbax.checkpoint import v1
-from support import run
+from support import run, run_python
 
 from hotscope.distributed import atomic_write
 
@@ -172,3 +172,26 @@ def test_a_save_in_dcps_process_mode_that_nobody_awaits_is_whole(tmp_path):
     (script := tmp_path / "job.py").write_text(PROCESS_MODE)
     env = {"MASTER_ADDR": "127.0.0.1"}
     assert run(sys.executable, script, cwd=tmp_path, env=env).stdout.split() == ["[1.0]", "[2.0]"]
+
+
+def test_a_manager_that_deletes_in_the_background_is_closed_inside_the_block(tmp_path):
+    options = ocp.CheckpointManagerOptions(max_to_keep=1, enable_background_delete=True)
+    with atomic_write(tmp_path / "m") as staging:
+        with ocp.CheckpointManager(staging, options=options) as manager:
+            for step in range(2):
+                manager.save(step, args=ocp.args.StandardSave({"w": np.ones(3)}))
+    assert os.listdir(tmp_path / "m") == ["1"]
+
+
+def test_a_greenlet_of_gevent_must_end_inside_the_block(tmp_path):
+    code = """
+        import gevent, pathlib, pytest
+        from hotscope.distributed import atomic_write
+
+        with pytest.raises(OSError, match="a greenlet began"), atomic_write("ckpt"):
+            gevent.spawn(gevent.sleep, 60)
+        with atomic_write(pathlib.Path("ckpt")) as staging:
+            gevent.spawn(staging.write_text, "new").get()
+    """
+    run_python(code, cwd=tmp_path)
+    assert (tmp_path / "ckpt").read_text() == "new"

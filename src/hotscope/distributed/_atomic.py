@@ -8,7 +8,7 @@ import pathlib
 from collections.abc import Iterator
 from typing import Any, Literal, TypeVar, overload
 
-from . import _background, _open_files, _processes, _staging
+from . import _background, _open_files, _processes, _staging, _tasks
 from ._atomic_local import LocalTarget
 from ._atomic_remote import RemoteTarget
 from ._blocks import Block
@@ -87,10 +87,10 @@ def _running_body(path: StrPath, prefix: str) -> Iterator[Block]:
     """Raise at the end if work that the body began in this process is unfinished."""
     _background.install()
     _open_files.install()
+    _tasks.install()
     block = Block(str(path), prefix)
     with contextlib.closing(block):
-        with _background.noting_tasks(block):
-            yield block
+        yield block
         if block.is_open:
             block.finish()
 

@@ -41,12 +41,20 @@ class LocalTarget:
     def sync(self, prefix: str) -> dict[str, os.stat_result]:
         """Flush what is staged, and return the status of each entry. Raise if one may be short."""
         staging = self.staging(prefix)
-        staged = _list_tree(staging) if os.path.lexists(staging) else {}
-        _open_files.check_closed(self._path, staged)
-        _check_size_limit(self._path, staged)
-        for entry, status in reversed(staged.items()):
-            if stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode):
-                _syscalls.sync(entry)
+        try:
+            staged = _list_tree(staging) if os.path.lexists(staging) else {}
+            _open_files.check_closed(self._path, staged)
+            _check_size_limit(self._path, staged)
+            for entry, status in reversed(staged.items()):
+                if stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode):
+                    _syscalls.sync(entry)
+        except FileNotFoundError as error:
+            if error.filename is None:  # It is from fsync itself.
+                raise
+            raise OSError(
+                f"something is still deleting staged files, so {self._path!r} is unchanged. End "
+                "that inside the block, as by closing Orbax's CheckpointManager"
+            ) from error
         return staged
 
     @contextlib.contextmanager

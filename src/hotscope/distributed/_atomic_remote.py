@@ -49,7 +49,9 @@ class RemoteTarget:
                 "begin it inside the block"
             )
         storage.make_directory(self._folder)
-        self._sweep(worker)
+        leftovers = self._leftovers(worker)
+        for old in leftovers if worker.is_chief else ():
+            self._recover(self._beside(_staging.staging_name(old, self._name)))
         existing = storage.sizes(path) if worker.is_chief else {}
         if existing.keys() - {path}:
             raise _staging.cannot_replace_directory(self._url)
@@ -63,8 +65,13 @@ class RemoteTarget:
             if is_shared:
                 storage.make_directory(self.staging(prefix))
             yield prefix
-            if worker.is_chief and os.getpid() == process:
-                self._commit(prefix, self._own_names(worker).get(prefix, []))
+            if os.getpid() == process:
+                names = self._own_names(worker).get(prefix, [])
+                written = self._check(prefix, names) if worker.is_chief else None
+                # Only now, since a failed commit may have left the newest checkpoint among them.
+                self._discard([name for names in leftovers.values() for name in names])
+                if written:
+                    self._commit(prefix, written)
         finally:
             try:
                 if os.getpid() == process and not self._must_keep_staging:
@@ -104,14 +111,13 @@ class RemoteTarget:
         for name in names:
             self._storage.remove(self._beside(name))
 
-    def _sweep(self, worker: Worker) -> None:
+    def _leftovers(self, worker: Worker) -> dict[str, list[str]]:
         """With no locks to tell dead writers by, only leftovers of this very path are ours."""
-        for prefix, names in self._own_names(worker).items():
-            staging = _staging.staging_name(prefix, self._name)
-            if {staging, *self._probe_names(prefix)} & {*names}:
-                if worker.is_chief:
-                    self._recover(self._beside(staging))
-                self._discard(names)
+        return {
+            prefix: names
+            for prefix, names in self._own_names(worker).items()
+            if {_staging.staging_name(prefix, self._name), *self._probe_names(prefix)} & {*names}
+        }
 
     def _recover(self, staging: str) -> None:
         """If a commit from `staging` was cut short, finish a file's, or undo a directory's."""
@@ -128,7 +134,8 @@ class RemoteTarget:
             elif storage.await_copy(self._path):
                 storage.copy(staging, self._path)
 
-    def _commit(self, prefix: str, names: list[str]) -> None:
+    def _check(self, prefix: str, names: list[str]) -> dict[str, int]:
+        """Return the staged files, unless they are incomplete."""
         storage, name = self._storage, _staging.staging_name(prefix, self._name)
         staging = self._beside(name)
         written = storage.sizes(staging)
@@ -138,6 +145,11 @@ class RemoteTarget:
         folders = {str(folder) for file in written for folder in PurePosixPath(file).parents}
         inside = sorted(folder for folder in folders if folder.startswith(f"{staging}/"))
         _formats.check_finished(self._url, [*inside, *written], storage.fs.cat_file)
+        return written
+
+    def _commit(self, prefix: str, written: Collection[str]) -> None:
+        storage, name = self._storage, _staging.staging_name(prefix, self._name)
+        staging = self._beside(name)
         try:
             existing = storage.sizes(self._path)
             if existing.keys() - {self._path}:

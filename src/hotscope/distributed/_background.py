@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-import contextvars
 import functools
-import gc
 import os
-import signal
 import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent import futures
-from multiprocessing.pool import ApplyResult
+from multiprocessing.pool import ApplyResult, IMapIterator
 from multiprocessing.process import BaseProcess
 from typing import Any
 
@@ -23,7 +19,8 @@ from ._blocks import Block, Work, open_blocks, run_for
 
 # What these hand to a thread or a pool ends by itself, so a block waits for it.
 _KNOWN_PACKAGES = "torch.distributed.checkpoint.", "orbax.", "fsspec.asyn"
-_IS_UNREAD = "_hotscope_is_unread"
+# Attributes that are put on futures and processes.
+_IS_UNREAD, _HAS_PATH = "_hotscope_is_unread", "_hotscope_has_path"
 
 Function = Callable[..., Any]
 
@@ -31,13 +28,21 @@ Function = Callable[..., Any]
 @functools.cache
 def install() -> None:
     add_carrier(_carry_blocks)
+    wrap_method(futures.ThreadPoolExecutor, "submit", _note_submission)
+    wrap_method(futures.ProcessPoolExecutor, "submit", _note_submission)
+    wrap_method(threading.Thread, "start", _forget_unless_started)
     wrap_method(futures.Future, "__init__", _note_future)
     wrap_method(futures.Future, "result", _note_reading)
     wrap_method(futures.Future, "exception", _note_reading)
     wrap_method(ApplyResult, "__init__", _note_pools_result)
     wrap_method(ApplyResult, "get", _note_reading)
     wrap_method(ApplyResult, "successful", _note_reading)
+    wrap_method(IMapIterator, "__init__", _note_pools_results)
     wrap_method(BaseProcess, "start", _note_process)
+    for name in ("terminate", "kill"):
+        wrap_method(BaseProcess, name, _note_outcome_known)
+    exit_code = functools.partial(_note_outcome_known, vars(BaseProcess)["exitcode"].fget)
+    BaseProcess.exitcode = property(exit_code)  # type: ignore[assignment, method-assign]
     wrap_method(subprocess.Popen, "__init__", _note_program)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=_note_fork)
@@ -54,9 +59,8 @@ def _callers_are_known() -> list[bool]:
 
 def _blocks_awaiting(worker: Any) -> list[Block]:
     """A daemon, such as a library's helper, counts only if it is given a staged path."""
-    arguments = [*getattr(worker, "_args", ()), *getattr(worker, "_kwargs", {}).values()]
-    arguments.append(getattr(getattr(worker, "_target", None), "__self__", None))
-    return [block for block in open_blocks() if not worker.daemon or block.is_named_by(*arguments)]
+    given = vars(worker).values()
+    return [block for block in open_blocks() if not worker.daemon or block.is_given_to(*given)]
 
 
 def _carry_blocks(function: Function, thread: threading.Thread | None) -> Function:
@@ -69,8 +73,9 @@ def _carry_blocks(function: Function, thread: threading.Thread | None) -> Functi
     def run() -> None:
         try:
             run_for(blocks, function)
-        except Exception as error:
-            errors.append(error)
+        except BaseException as error:
+            if not isinstance(error, SystemExit) or error.code:
+                errors.append(error)
             raise
 
     def is_running() -> bool:
@@ -84,6 +89,21 @@ def _carry_blocks(function: Function, thread: threading.Thread | None) -> Functi
     return run
 
 
+def _forget_unless_started(start: Function, thread: threading.Thread) -> None:
+    try:
+        start(thread)
+    finally:
+        for block in open_blocks() if thread.ident is None else ():
+            block.forget(thread)
+
+
+def _note_submission(submit: Function, pool: object, /, *args: Any, **kwargs: Any) -> Any:
+    future = submit(pool, *args, **kwargs)
+    if any(block.is_given_to(*args, kwargs) for block in open_blocks()):
+        setattr(future, _HAS_PATH, True)
+    return future
+
+
 def _note_future(initialize: Function, future: futures.Future[Any]) -> None:
     initialize(future)
     if not (blocks := open_blocks()):
@@ -95,7 +115,10 @@ def _note_future(initialize: Function, future: futures.Future[Any]) -> None:
     setattr(future, _IS_UNREAD, True)
 
     def lost_error() -> BaseException | None:
-        return getattr(future, "_exception", None) if getattr(future, _IS_UNREAD) else None
+        if not getattr(future, _IS_UNREAD):
+            return None
+        is_dropped = future.cancelled() and hasattr(future, _HAS_PATH)
+        return futures.CancelledError() if is_dropped else getattr(future, "_exception", None)
 
     def wait() -> None:
         done = threading.Event()
@@ -114,8 +137,21 @@ def _note_pools_result(initialize: Function, result: Any, *args: Any, **kwargs: 
         return result._value if getattr(result, _IS_UNREAD) and not result._success else None
 
     for block in open_blocks():
-        setattr(result, _IS_UNREAD, True)
+        setattr(result, _IS_UNREAD, result._error_callback is None)
         block.add(result, Work("a pool's task", lambda: not result.ready(), lost_error))
+
+
+def _note_pools_results(initialize: Function, results: Any, *args: Any, **kwargs: Any) -> None:
+    initialize(results, *args, **kwargs)
+
+    def lost_error() -> BaseException | None:
+        return next(
+            (value for has_succeeded, value in [*results._items] if not has_succeeded), None
+        )
+
+    for block in open_blocks():
+        work = Work("a pool's task", lambda: results._index != results._length, lost_error)
+        block.add(results, work)
 
 
 def _note_reading(read: Function, future: Any, *args: Any, **kwargs: Any) -> Any:
@@ -130,18 +166,26 @@ def _note_reading(read: Function, future: Any, *args: Any, **kwargs: Any) -> Any
 
 def _note_process(start: Function, process: Any) -> None:
     blocks = [] if is_part_of_pool(process) else _blocks_awaiting(process)
-    start(process)
+    run_for((), start, process)  # It is judged here, and not as any other fork.
     if not blocks:
         return
     child = process._popen  # which outlasts `close`
+    setattr(process, _IS_UNREAD, True)
 
     def lost_error() -> BaseException | None:
-        has_failed = child.poll() not in (0, -signal.SIGTERM)
+        has_failed = child.poll() and getattr(process, _IS_UNREAD)
         return ChildProcessError(f"exit code {child.poll()}") if has_failed else None
 
     work = Work(f"the process {process.name!r}", lambda: child.poll() is None, lost_error)
     for block in blocks:
         block.add(process, work)
+
+
+def _note_outcome_known(method: Function, process: Any) -> Any:
+    answer = method(process)
+    if hasattr(process, _IS_UNREAD) and (answer or method.__name__ != "exitcode"):
+        setattr(process, _IS_UNREAD, False)
+    return answer
 
 
 def _note_program(initialize: Function, child: Any, *args: Any, **kwargs: Any) -> None:
@@ -155,20 +199,3 @@ def _note_program(initialize: Function, child: Any, *args: Any, **kwargs: Any) -
 def _note_fork() -> None:
     for block in open_blocks():
         block.has_forked = True
-
-
-def _running_tasks() -> set[Any]:
-    asyncio = sys.modules.get("asyncio")
-    return asyncio.all_tasks() if asyncio and asyncio._get_running_loop() else set()
-
-
-@contextlib.contextmanager
-def noting_tasks(block: Block) -> Iterator[None]:
-    """Note the tasks of asyncio that the body leaves running. Each has a copy of its context."""
-    earlier = _running_tasks()
-    yield
-    for task in _running_tasks() - earlier:
-        # Task.get_context is new in Python 3.12.
-        contexts = [it for it in gc.get_referents(task) if isinstance(it, contextvars.Context)]
-        if any(map(block.is_open_in, contexts)):
-            block.add(task, Work(f"the task {task.get_name()!r}", lambda: True))

@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import contextvars
 import dataclasses
+import functools
+import gc
+import itertools
 import os
 import threading
+import types
 from collections.abc import Callable
 from typing import Any
 
 # A ContextVar, so that a block does not count what other tasks of its event loop begin. It is
 # never reset, since a block may end in another context. Those that have ended are skipped.
 _blocks: contextvars.ContextVar[tuple[Block, ...]] = contextvars.ContextVar("hotscope.blocks")
+_HOLDERS = tuple, list, dict, functools.partial, types.CellType, types.MethodType
+_MAX_SEARCHED = 200
 
 
 @dataclasses.dataclass(eq=False)
@@ -32,7 +38,7 @@ class Block:
 
     def __init__(self, path: str, prefix: str) -> None:
         self.path, self.prefix = path, prefix
-        self.has_forked = False
+        self.thread, self.has_forked = threading.get_ident(), False
         self._process: int | None = os.getpid()
         self._work: dict[object, Work] = {}
         self._prune_at = 1
@@ -52,8 +58,19 @@ class Block:
         paths = (str(it) for it in arguments if isinstance(it, (str, bytes, os.PathLike)))
         return any(self.prefix in path for path in paths)
 
-    def is_open_in(self, context: contextvars.Context) -> bool:
-        return self in context.get(_blocks, ())
+    def is_given_to(self, *things: object) -> bool:
+        """Return whether a staged path lies near by, as among arguments or in a closure."""
+        near = list(things)
+        for thing in itertools.islice(near, _MAX_SEARCHED):  # which grows as we go
+            if self.is_named_by(thing):
+                return True
+            if isinstance(thing, types.FunctionType):  # but not its globals
+                near += thing.__closure__ or (), thing.__defaults__
+            elif isinstance(thing, types.CoroutineType):
+                near += thing.cr_frame.f_locals.values() if thing.cr_frame else ()
+            elif isinstance(thing, _HOLDERS):
+                near += gc.get_referents(thing)[:_MAX_SEARCHED]
+        return False
 
     def add(self, key: object, work: Work) -> None:
         """Note `work`, in place of any with that key."""
@@ -61,9 +78,12 @@ class Block:
         if len(self._work) >= self._prune_at:
             for old_key, old in self._work.copy().items():
                 if not (old.is_unfinished() or old.lost_error()):
-                    self._work.pop(old_key, None)
+                    self.forget(old_key)
             self._prune_at = 2 * len(self._work) + 1
         self._work[key] = work
+
+    def forget(self, key: object) -> None:
+        self._work.pop(key, None)
 
     def finish(self) -> None:
         """Wait for the saves that are known. Raise if other work is unfinished, or has failed."""

@@ -15,6 +15,9 @@ from pathlib import Path
 from . import _staging, _syscalls
 from ._storage import is_real_directory, remove_local
 
+Series = dict[str, list[str]]
+
+_NUMBER = re.compile("[0-9]+")
 _logger = logging.getLogger("hotscope")
 
 
@@ -76,8 +79,8 @@ def put_in_place(staging: str, path: str) -> None:
     folder, name = os.path.split(path)
     kept, source = os.path.join(folder, _staging.new_kept_name(name)), staging
     try:
-        counterparts = _counterparts(staging)
-        if _other_entries(path, counterparts):
+        new = _series_in(staging)
+        if _split(path, new)[1]:
             # The swap leaves the old directory under this name, where no sweep deletes it.
             os.rename(staging, kept)
             source = kept
@@ -88,12 +91,12 @@ def put_in_place(staging: str, path: str) -> None:
             os.rename(source, kept)
             source = kept
         raise _staging.not_committed(path, source, error) from error
-    if source == staging and _other_entries(staging, counterparts):  # They came since we looked.
+    if source == staging and _split(staging, new)[1]:  # They came since we looked.
         os.rename(staging, kept)
     # The old checkpoint may go only once the new name is on the disk.
     _syscalls.sync(folder)
     if is_real_directory(kept):
-        _remove_replaced(kept, counterparts, path)
+        _remove_replaced(kept, new, path)
 
 
 def _swap(source: str, path: str) -> None:
@@ -115,29 +118,40 @@ def _swap(source: str, path: str) -> None:
     _syscalls.exchange(source, path)
 
 
-def _pattern(folder: str, name: str) -> str:
-    """A save may number its shards anew, but a numbered folder is another checkpoint."""
-    return f"{name}/" if os.path.isdir(os.path.join(folder, name)) else re.sub("[0-9]+", "0", name)
+def _series_in(folder: str) -> Series:
+    """Group the entries by name. Files whose names differ only in numbers are one group."""
+    series: Series = {}
+    if is_real_directory(folder):
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                pattern = f"{entry.name}/" if entry.is_dir() else _NUMBER.sub("0", entry.name)
+                series.setdefault(pattern, []).append(entry.name)
+    return series
 
 
-def _entries(folder: str) -> list[str]:
-    return os.listdir(folder) if is_real_directory(folder) else []
+def _is_replaced(old: list[str], new: list[str]) -> bool:
+    """Shards may be numbered anew. But `epoch_3.pt` does not replace both of the two before it."""
+
+    def numbers(name: str) -> list[int]:
+        return list(map(int, _NUMBER.findall(name)))
+
+    return len(old) <= len(new) or (bool(new) and min(map(numbers, new)) <= max(map(numbers, old)))
 
 
-def _counterparts(folder: str) -> set[str]:
-    return {_pattern(folder, name) for name in _entries(folder)}
+def _split(folder: str, new: Series) -> tuple[list[str], list[str]]:
+    """Return the entries of the old `folder` that `new` replaces, and the others."""
+    replaced: list[str] = []
+    others: list[str] = []
+    for pattern, names in _series_in(folder).items():
+        (replaced if _is_replaced(names, new.get(pattern, [])) else others).extend(names)
+    return replaced, sorted(others)
 
 
-def _other_entries(folder: str, counterparts: set[str]) -> list[str]:
-    return sorted(name for name in _entries(folder) if _pattern(folder, name) not in counterparts)
-
-
-def _remove_replaced(old: str, counterparts: set[str], path: str) -> None:
-    others = _other_entries(old, counterparts)
+def _remove_replaced(old: str, new: Series, path: str) -> None:
+    replaced, others = _split(old, new)
     with contextlib.suppress(OSError):  # The save has succeeded, whatever is left over here.
-        for name in os.listdir(old):
-            if _pattern(old, name) in counterparts:
-                remove_local(os.path.join(old, name))
+        for name in replaced:
+            remove_local(os.path.join(old, name))
         os.rmdir(old)
     if others:
         _logger.warning("%r also held %r, which no save replaced: see %r", path, others, old)
