@@ -112,16 +112,16 @@ def checks_target():
         (staging / str(number)).write_text("part")
     staged = _atomic_local._list_tree(str(staging))
 
-    earlier = _processes.running()
+    earlier = set()
 
     def checks():
         with _atomic._running_body("", "prefix") as block:
             pass
         _processes.check(block, earlier)
         _atomic_local._check_size_limit("", staged)
-        new = _replacing._series_in(str(staging))
+        new = _replacing._entries(str(staging))
         for _ in ("before the swap", "after it"):
-            _replacing._split(str(staging), new)
+            _replacing._others(_replacing._entries(str(staging)), new)
         _atomic_local._check_room(str(folder / "probe"), "")
         _open_files.check_closed("", staged)
         _formats.check_finished("", staged, bytes)
@@ -129,6 +129,7 @@ def checks_target():
     @contextlib.contextmanager
     def large_heap():
         heap = [[] for _ in range(1_000_000)]
+        earlier.update(_processes.running())
         yield heap
 
     name = "the checks for unfinished writes, of 100 files, beside a million objects"

@@ -147,6 +147,12 @@ def test_misuse_is_refused():
         guard.__enter__()
 
 
+def test_a_launcher_that_gives_no_size_may_have_started_others(monkeypatch):
+    monkeypatch.setenv("PMIX_RANK", "0")
+    with pytest.raises(ValueError, match=r"other workers.*agree=False"):
+        PreemptionGuard(print)
+
+
 def test_several_workers_must_say_how_they_agree(monkeypatch):
     monkeypatch.setitem(os.environ, "RANK", "0")
     monkeypatch.setitem(os.environ, "WORLD_SIZE", "3")

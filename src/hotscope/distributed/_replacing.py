@@ -15,8 +15,6 @@ from pathlib import Path
 from . import _staging, _syscalls
 from ._storage import is_real_directory, remove_local
 
-Series = dict[str, list[str]]
-
 _NUMBER = re.compile("[0-9]+")
 _logger = logging.getLogger("hotscope")
 
@@ -79,8 +77,8 @@ def put_in_place(staging: str, path: str) -> None:
     folder, name = os.path.split(path)
     kept, source = os.path.join(folder, _staging.new_kept_name(name)), staging
     try:
-        new = _series_in(staging)
-        if _split(path, new)[1]:
+        new = _entries(staging)
+        if _others(_entries(path), new):
             # The swap leaves the old directory under this name, where no sweep deletes it.
             os.rename(staging, kept)
             source = kept
@@ -91,7 +89,7 @@ def put_in_place(staging: str, path: str) -> None:
             os.rename(source, kept)
             source = kept
         raise _staging.not_committed(path, source, error) from error
-    if source == staging and _split(staging, new)[1]:  # They came since we looked.
+    if source == staging and _others(_entries(staging), new):  # They came since we looked.
         os.rename(staging, kept)
     # The old checkpoint may go only once the new name is on the disk.
     _syscalls.sync(folder)
@@ -118,14 +116,19 @@ def _swap(source: str, path: str) -> None:
     _syscalls.exchange(source, path)
 
 
-def _series_in(folder: str) -> Series:
-    """Group the entries by name. Files whose names differ only in numbers are one group."""
-    series: Series = {}
-    if is_real_directory(folder):
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                pattern = f"{entry.name}/" if entry.is_dir() else _NUMBER.sub("0", entry.name)
-                series.setdefault(pattern, []).append(entry.name)
+def _entries(folder: str) -> set[str]:
+    """The name of a folder ends with a slash."""
+    if not is_real_directory(folder):
+        return set()
+    with os.scandir(folder) as entries:
+        return {f"{entry.name}/" if entry.is_dir() else entry.name for entry in entries}
+
+
+def _series(entries: set[str]) -> dict[str, list[str]]:
+    """Group the files whose names differ only in numbers."""
+    series: dict[str, list[str]] = {}
+    for name in entries:
+        series.setdefault(name if name.endswith("/") else _NUMBER.sub("0", name), []).append(name)
     return series
 
 
@@ -138,20 +141,25 @@ def _is_replaced(old: list[str], new: list[str]) -> bool:
     return len(old) <= len(new) or (bool(new) and min(map(numbers, new)) <= max(map(numbers, old)))
 
 
-def _split(folder: str, new: Series) -> tuple[list[str], list[str]]:
-    """Return the entries of the old `folder` that `new` replaces, and the others."""
-    replaced: list[str] = []
-    others: list[str] = []
-    for pattern, names in _series_in(folder).items():
-        (replaced if _is_replaced(names, new.get(pattern, [])) else others).extend(names)
-    return replaced, sorted(others)
+def _others(old: set[str], new: set[str]) -> set[str]:
+    """Return the entries of `old` that `new` does not replace."""
+    if old <= new:
+        return set()
+    counterparts = _series(new)
+    return {
+        name
+        for pattern, names in _series(old).items()
+        if not _is_replaced(names, counterparts.get(pattern, []))
+        for name in names
+    }
 
 
-def _remove_replaced(old: str, new: Series, path: str) -> None:
-    replaced, others = _split(old, new)
+def _remove_replaced(old: str, new: set[str], path: str) -> None:
+    others = _others(entries := _entries(old), new)
     with contextlib.suppress(OSError):  # The save has succeeded, whatever is left over here.
-        for name in replaced:
-            remove_local(os.path.join(old, name))
+        for name in entries - others:
+            remove_local(os.path.join(old, name.removesuffix("/")))
         os.rmdir(old)
     if others:
-        _logger.warning("%r also held %r, which no save replaced: see %r", path, others, old)
+        message = "%r also held %r, which no save replaced: see %r"
+        _logger.warning(message, path, sorted(others), old)

@@ -52,8 +52,9 @@ class PreemptionGuard:
     ) -> None:
         if not callable(save):
             raise TypeError(f"save must be a function of the step, not {save!r}")
-        if agree is None and (size := launched_worker().world_size) > 1:
-            raise ValueError(_NEEDS_AGREEMENT.format(size))
+        if agree is None and (worker := launched_worker())._may_have_peers:
+            size = worker.world_size
+            raise ValueError(_NEEDS_AGREEMENT.format(size if size > 1 else "other"))
         if not (agree is None or agree is False or callable(agree)):
             raise TypeError(f"agree must be an agreement or False, not {agree!r}")
         if cloud not in (None, "auto", *_CLOUDS):
