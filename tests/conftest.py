@@ -39,7 +39,7 @@ def pytest_collection_modifyitems(items):
 
     def needs_contexts(item):
         owner = getattr(getattr(item, "callspec", None), "params", {}).get("each_owner")
-        return owner == "context" or item.path.parent.name == "contexts"
+        return owner == "context" or item.path.parent.name in ("contexts", "requests")
 
     items.sort(key=needs_contexts)
 

@@ -140,11 +140,9 @@ hs_are_in_force_in(const hs_thread *thread, const hs_head *head, hs_var *const *
 {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(values); i++) {
         hs_var *var = vars[i];
-        const hs_binding *binding =
-            var->store == HS_IN_CONTEXT ? hs_head_find(head, var) : hs_binding_of(thread, var);
+        const hs_binding *binding = hs_binding_in_force(thread, head, var);
         PyObject *in_force = binding ? binding->quick_value : HS_LOAD_PTR(var->default_value);
-        if (in_force != PyTuple_GET_ITEM(values, i) || var->has_key_function
-            || var->store == HS_IN_BOTH) {
+        if (in_force != PyTuple_GET_ITEM(values, i) || var->has_key_function) {
             return 0;
         }
     }

@@ -94,11 +94,37 @@ hs_quiet_frame(void)
     return HS_LIKELY(HS_LOAD(frame->quiet_at) == HS_LOAD(hs_context_drops)) ? frame : NULL;
 }
 
-/* As hs_quick_value, for a variable that is HS_IN_CONTEXT. */
-static inline PyObject *
-hs_quick_context_value(const hs_frame *quiet_frame, hs_var *var)
+/* Whether `thread` has judged the current context, and `is_request` is the answer. */
+static inline int
+hs_is_context_judged(const hs_thread *thread)
 {
-    hs_binding *binding = hs_head_find(quiet_frame->head, var);
+    return thread->judged_context != NULL && hs_knows_tstate
+           && hs_refers_to(thread->judged_context, PyThreadState_Get()->context);
+}
+
+static inline void
+hs_judge_context(hs_thread *thread, PyObject *reference, int is_request)
+{
+    thread->is_request = (char)is_request;
+    Py_XSETREF(thread->judged_context, Py_NewRef(reference));
+}
+
+/* Whether some `Context.run` is running in `context`. */
+static inline int
+hs_is_entered(PyObject *context)
+{
+    if (PyContext_Enter(context) == 0) {
+        return PyContext_Exit(context);
+    }
+    PyErr_Clear();
+    return 1;
+}
+
+/* As hs_quick_value, for a variable that is not HS_ON_THREAD. */
+static inline PyObject *
+hs_quick_context_value(const hs_thread *quiet_thread, const hs_frame *quiet_frame, hs_var *var)
+{
+    hs_binding *binding = hs_binding_in_force(quiet_thread, quiet_frame->head, var);
     return binding ? binding->quick_value : (PyObject *)HS_LOAD_PTR(var->quick_context_default);
 }
 

@@ -8,7 +8,7 @@
 #ifndef HS_HEAD_H
 #define HS_HEAD_H
 
-#include "store/binding.h"
+#include "store/state.h"
 
 #define HS_TRIE_BITS 3
 #define HS_TRIE_WIDTH (1 << HS_TRIE_BITS)
@@ -46,6 +46,14 @@ hs_head_find(const hs_head *head, const hs_var *var)
         cell = ((const hs_trie_node *)(cell - 1))->cells[index % HS_TRIE_WIDTH];
     }
     return cell != 0 && ((hs_binding *)cell)->var == var ? (hs_binding *)cell : NULL;
+}
+
+/* The newest binding that a read finds, of a variable with any owner. */
+static inline hs_binding *
+hs_binding_in_force(const hs_thread *thread, const hs_head *head, const hs_var *var)
+{
+    hs_binding *binding = var->store == HS_ON_THREAD ? NULL : hs_head_find(head, var);
+    return binding != NULL || var->store == HS_IN_CONTEXT ? binding : hs_binding_of(thread, var);
 }
 
 #endif /* HS_HEAD_H */

@@ -8,9 +8,10 @@ hs_fastcall hs_get_slowly;
 static HS_NOINLINE PyObject *
 get_in_context(PyObject *self, PyObject *const *args, Py_ssize_t nargs)
 {
-    hs_frame *frame = HS_LIKELY(hs_quiet_thread() != NULL) ? hs_quiet_frame() : NULL;
+    hs_thread *thread = hs_quiet_thread();
+    hs_frame *frame = HS_LIKELY(thread != NULL) ? hs_quiet_frame() : NULL;
     if (HS_LIKELY(frame != NULL && nargs <= 1)) {
-        PyObject *value = hs_quick_context_value(frame, &((hs_variable_object *)self)->var);
+        PyObject *value = hs_quick_context_value(thread, frame, &((hs_variable_object *)self)->var);
         if (HS_LIKELY(value != NULL)) {
             return Py_NewRef(value);
         }
@@ -26,7 +27,7 @@ hs_get(PyObject *self, PyObject *const *args, Py_ssize_t nargs)
     if (HS_LIKELY(value != NULL && nargs <= 1)) {
         return Py_NewRef(value);
     }
-    return (var->store == HS_IN_CONTEXT ? get_in_context : hs_get_slowly)(self, args, nargs);
+    return (var->store == HS_ON_THREAD ? hs_get_slowly : get_in_context)(self, args, nargs);
 }
 
 static HS_NOINLINE int

@@ -93,6 +93,8 @@ typedef struct hs_thread {
     uint64_t news;           /* the follow bits of changes that hs_announce has yet to hear of */
     uint64_t memo_attempts;
     PyObject *current_context; /* what hs_current_context last returned */
+    PyObject *judged_context;  /* an earlier answer of it, which `is_request` is about; or NULL */
+    char is_request;
     PyObject *kept;          /* a list for hs_context_keep, or NULL */
     char displaced_another;  /* TSS pointed at the state of another PyThreadState before */
     struct hs_thread *next, **link_to_it;  /* among the states that have slots */

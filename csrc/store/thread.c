@@ -30,6 +30,7 @@ clear_thread(hs_thread *thread, int is_callers)
     hs_thread_free_slots(thread);
     PyMem_Free(thread->memos);
     Py_XDECREF(thread->current_context);
+    Py_XDECREF(thread->judged_context);
     *thread = hs_blank_thread;
     hs_forget_thread();
 }

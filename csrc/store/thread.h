@@ -110,7 +110,7 @@ hs_hot_read(hs_var *var, hs_last_read *last)
         HS_ASSUME(last->value != NULL);
         return last->value;
     }
-    int may_be_quick = var->store != HS_IN_CONTEXT && hs_last.quiet_tstate_id == id;
+    int may_be_quick = var->store == HS_ON_THREAD && hs_last.quiet_tstate_id == id;
     PyObject *value = may_be_quick ? hs_quick_value(hs_last.thread, var) : NULL;
     if (value != NULL) {
         *last = (hs_last_read){id, hs_last.epoch, value};

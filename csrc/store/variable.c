@@ -17,11 +17,15 @@ hs_var_init(hs_var *var, PyObject *object, int chain)
 }
 
 void
-hs_var_set_owner(hs_var *var, int is_context_owned, int store)
+hs_var_look_in_contexts(hs_var *var, int store)
 {
+    HS_LOCK(var->object);
     var->quick_index = SIZE_MAX;
+    HS_STORE_PTR(var->quick_default, NULL);
     var->store = store;
-    var->is_context_owned = is_context_owned;
+    HS_ADD(hs_defaults_version, 1);  /* which outdates the memos that did not look there */
+    hs_forget_read(var);
+    HS_UNLOCK();
 }
 
 /* Without the GIL, another thread could free a mortal default between a load and an incref. */

@@ -6,7 +6,7 @@
 
 enum { HS_CARRIED, HS_LOCAL };
 
-/* Where a variable's bindings are. One that has changed its owner may have some in each. */
+/* Where a variable's bindings are. With some in each, the context's hide the thread's. */
 enum { HS_ON_THREAD, HS_IN_CONTEXT, HS_IN_BOTH };
 
 /* Stands until a slot of its variable, the default or the epoch changes. */
@@ -26,6 +26,8 @@ typedef struct {
     PyObject *quick_context_default;  /* the same default, for the fast read of a context */
     int store;
     int is_context_owned;     /* new bindings go to the context */
+    int is_unowned;           /* those of a request do; see hotscope/_core/shared/requests.py */
+    int is_kept_on_thread;    /* but not if JAX follows it */
     size_t index;
     uint64_t follow_bit;      /* what a change adds to a thread's `news`; 0 if nobody follows it */
     PyObject *default_value;  /* hs_unset if there is none */
@@ -53,8 +55,8 @@ HS_INTERNAL uint64_t hs_var_count;
 HS_INTERNAL uint64_t hs_defaults_version;
 
 HS_INTERNAL void hs_var_init(hs_var *var, PyObject *object, int chain);
-/* Takes full effect with the next hs_var_swap_default. */
-HS_INTERNAL void hs_var_set_owner(hs_var *var, int is_context_owned, int store);
+/* `store` is not HS_ON_THREAD. */
+HS_INTERNAL void hs_var_look_in_contexts(hs_var *var, int store);
 HS_INTERNAL PyObject *hs_var_default(hs_var *var);
 /* Returns the previous default. */
 HS_INTERNAL PyObject *hs_var_swap_default(hs_var *var, PyObject *value);

@@ -119,7 +119,8 @@ def isolate_tasks(loop: asyncio.AbstractEventLoop | None = None) -> Isolation:
     """Make each new task start from its creator's state, and keep its scopes to itself.
 
     `loop` defaults to the running one. Tasks that already exist, those that are made by calling
-    `asyncio.Task`, and loop callbacks are not covered. `owner="context"` needs none of this.
+    `asyncio.Task`, and loop callbacks are not covered. Only variables that belong to the
+    thread need this.
     """
     import asyncio
 
@@ -137,8 +138,12 @@ class _GreenletState:
         with _PROBE.scope():
             self.is_store_shared = greenlet.greenlet(_PROBE._peek).switch()
 
+    @property
+    def is_isolating(self) -> bool:
+        return any(isolation._active for isolation in self.isolations)
+
     def switch_scopes(self, origin: Any, target: Any) -> None:
-        if any(isolation._active for isolation in self.isolations):
+        if self.is_isolating:
             layer = core.Layer()
             layer.park()
             if not origin.dead:

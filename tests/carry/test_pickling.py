@@ -95,10 +95,10 @@ def test_a_value_may_hold_its_own_snapshot(var):
 @pytest.mark.parametrize("what", ["snapshot", "variable"])
 def test_a_newer_format_fails_clearly(monkeypatch, var, what):
     with monkeypatch.context() as patch:
-        patch.setattr(pickles, "FORMAT", 3)
-        patch.setattr(pickles, "_VARIABLE_FORMAT", 3)
+        patch.setattr(pickles, "FORMAT", 9)
+        patch.setattr(pickles, "_VARIABLE_FORMAT", 9)
         data = pickle.dumps(snapshot() if what == "snapshot" else var)
-    with pytest.raises(pickle.UnpicklingError, match=r"format 3.*upgrade hotscope"):
+    with pytest.raises(pickle.UnpicklingError, match=r"format 9.*upgrade hotscope"):
         pickle.loads(data)
 
 

@@ -22,4 +22,4 @@ def stack():
 @pytest.fixture
 def threads():
     """A variable of the other owner."""
-    return hotscope.Var(unique_name("threads"), "default")
+    return hotscope.Var(unique_name("threads"), "default", owner="thread")

@@ -24,7 +24,8 @@ def in_child(function, *args):
 
 @pytest.mark.parametrize("kind", [hotscope.Var, hotscope.Flag, hotscope.Stack])
 def test_a_variable_says_who_owns_it_and_keeps_that_owner(kind):
-    assert kind(unique_name()).owner == "thread"
+    assert kind(unique_name()).owner is None
+    assert kind(unique_name(), propagate=False).owner == "thread"
     variable = kind(unique_name(), owner="context")
     with pytest.raises(ValueError, match="declared with owner='context'"):
         kind(variable.name)
@@ -34,8 +35,8 @@ def test_a_variable_says_who_owns_it_and_keeps_that_owner(kind):
 @pytest.mark.parametrize(
     ("keywords", "error", "message"),
     [
-        ({"owner": "task"}, ValueError, "'thread' or 'context', not 'task'"),
-        ({"owner": None}, TypeError, "'thread' or 'context', not None"),
+        ({"owner": "task"}, ValueError, "'thread', 'context' or None, not 'task'"),
+        ({"owner": 1}, TypeError, "'thread', 'context' or None, not 1"),
         ({"owner": "context", "propagate": False}, ValueError, "propagate=False"),
     ],
 )
@@ -460,8 +461,7 @@ def test_memory_stays_flat_when_each_task_starts_the_next(var, other, stack, way
     assert sizes[1] - sizes[0] < 150_000
 
 
-def test_only_a_context_owned_variable_needs_format_2(var, threads):
-    assert (threads.__reduce__()[1][0], var.__reduce__()[1][0]) == (1, 2)
+def test_a_pickled_snapshot_keeps_each_variables_owner(var, threads):
     with var.scope(1), threads.scope(2):
         loaded = pickle.loads(pickle.dumps(hotscope.snapshot()))
     assert loaded.run(lambda: (in_child(var.get), threads.get())) == (1, 2)
@@ -506,7 +506,7 @@ def test_a_declaration_takes_over_a_stand_in_with_its_bindings_and_caches(versio
 
     loaded = _pickling.load_snapshot(1, ((variable, ("stored",)),))
     assert read() == ()
-    assert loaded.run(task) == (("stored",) if owner == "context" else ("new",))
+    assert loaded.run(task) == (("stored",) if owner == "context" else ())
     assert (variable.owner, read(), loaded.run(read)) == (owner, (), ("stored",))
 
 

@@ -1,5 +1,6 @@
 """Drives the core and a naive model with the same random operations, on three threads."""
 
+import contextvars
 import dataclasses
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,12 +20,12 @@ from support.properties import SEEDED
 import hotscope
 from hotscope import UNSET
 
-pytestmark = [both_owners, pytest.mark.slow, pytest.mark.stress]
+pytestmark = [pytest.mark.slow, pytest.mark.stress]
 
 OWNER = globals().get("OWNER", "thread")
 NAME = unique_name("machine")
 PLAIN = hotscope.Var(f"{NAME}.plain", 0, owner=OWNER)
-BARE = hotscope.Var(f"{NAME}.bare")
+BARE = hotscope.Var(f"{NAME}.bare", owner="thread")
 LOCAL = hotscope.Var(f"{NAME}.local", 0, propagate=False)
 STACK = hotscope.Stack(f"{NAME}.stack", owner=OWNER)
 LOCAL_STACK = hotscope.Stack(f"{NAME}.local_stack", propagate=False)
@@ -124,6 +125,8 @@ class Machine(RuleBasedStateMachine):
     scopes = Bundle("scopes")
     snapshots = Bundle("snapshots")
     generators = Bundle("generators")
+    # What each thread works in: nothing, or a context, which makes it a request.
+    contexts = (None,) * THREADS
 
     def __init__(self):
         super().__init__()
@@ -146,6 +149,8 @@ class Machine(RuleBasedStateMachine):
             pool.shutdown()
 
     def on(self, thread, function, *args):
+        if self.contexts[thread] is not None:
+            function, args = self.contexts[thread].run, (function, *args)
         return self.pools[thread].submit(function, *args).result(timeout=60)
 
     def expected(self, scopes):
@@ -322,6 +327,21 @@ class Machine(RuleBasedStateMachine):
         return Snapshot(real, frozen(self.open[thread] + generator.scopes))
 
 
+@both_owners
 def test_the_core_and_the_model_agree(each_owner):
     limits = settings(SEEDED, max_examples=100, stateful_step_count=60)
     run_state_machine_as_test(loaded_for(__file__, each_owner)["Machine"], settings=limits)
+
+
+@pytest.mark.parametrize("in_requests", [True, False])
+def test_they_agree_on_variables_with_no_owner(in_requests):
+    """The requests come first, so that the plain threads find what requests have bound."""
+
+    class Unowned(loaded_for(__file__, None)["Machine"]):
+        def __init__(self):
+            if in_requests:
+                self.contexts = [contextvars.Context() for _ in range(THREADS)]
+            super().__init__()
+
+    limits = settings(SEEDED, max_examples=50, stateful_step_count=60)
+    run_state_machine_as_test(Unowned, settings=limits)

@@ -67,3 +67,23 @@ def add_carrier(carrier: "Carrier") -> None:
 def _run_once(thread: "Thread", run: "Function") -> None:
     vars(thread).pop("run", None)  # which would keep the thread in a reference cycle
     run()
+
+
+@functools.cache
+def hide_requests_from_threads() -> None:
+    """Have each new thread see the defaults, even where it gets a copy of its creator's context."""
+    if sys.version_info >= (3, 14):
+        import threading
+
+        from .._core.shared.requests import drop_inherited_requests
+
+        def start(method: "Function", thread: "Any") -> None:
+            def run(run: "Function" = thread.run) -> None:
+                drop_inherited_requests()
+                run()
+
+            if thread.ident is None:
+                thread.run = functools.partial(_run_once, thread, run)
+            method(thread)
+
+        wrap_method(threading.Thread, "start", start)

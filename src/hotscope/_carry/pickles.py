@@ -13,8 +13,8 @@ Format 1:
     load_external(1, name, declaring module)
     load_with_externals(1, ((external, value), ...), function)
 
-Format 2 is for context-owned variables alone, so that earlier releases still load the rest:
-    load_variable(2, the same five, owner)
+Format 2 adds the owner, which may be None from format 3 on. Format 1 stands for None:
+    load_variable(3, the same five, owner)
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ from .snapshots import bind_to_overlay, bind_to_snapshot
 from .trials import check_picklable
 
 FORMAT = 1
-_VARIABLE_FORMAT = 2
+_VARIABLE_FORMAT = 3
 # The default travels with every task that names its variable, and is seldom needed.
 _MAX_DEFAULT_BYTES = 4096
 _KINDS: dict[str, type[Var[Any]]] = {kind._kind: kind for kind in (Var, Flag, Stack)}
@@ -63,8 +63,6 @@ def _check_format(what: str, version: int, newest: int = FORMAT) -> None:
 
 def reduce_variable(variable: Var[Any]) -> tuple[Any, ...]:
     identity = variable.name, variable._module, variable._kind, variable.propagate
-    if variable.owner == "thread":
-        return load_variable, (FORMAT, *identity, _pickled_default(variable))
     return load_variable, (_VARIABLE_FORMAT, *identity, _pickled_default(variable), variable.owner)
 
 
@@ -84,7 +82,7 @@ def _pickled_default(variable: Var[Any]) -> bytes | None:
 def load_variable(version: int, *payload: Any) -> Var[Any]:
     _check_format("variable", version, _VARIABLE_FORMAT)
     name, module, kind, propagate, pickled_default = payload[:5]
-    owner = "thread" if version == 1 else payload[5]
+    owner = None if version == 1 else payload[5]
     variable: Var[Any] | None = _declared(name, module)
     if isinstance(variable, External):
         raise pickle.UnpicklingError(f"{name!r} was pickled as a {kind}, but is an External here")

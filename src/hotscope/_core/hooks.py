@@ -8,10 +8,12 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "ContextKey": "_caches.keys",
+    "Watch": "_carry.switches",
     "adopt": "_carry.snapshots",
     "announce_trace_state": "_caches.inner_caches",
     "decorate": "_carry.decorators",
     "describe_snapshot": "_carry.snapshots",
+    "hide_requests_from_threads": "_carry.handoffs",
     "list_snapshot": "_carry.snapshots",
     "options_of": "_state.config",
     "reason_not_to_cache": "_caches.tracers",

@@ -39,6 +39,7 @@ computed_scope = _pure.computed_scope
 current_context = _pure.current_context
 defaults_set = _pure.defaults_set
 externals = _pure.externals
+floors_on_thread = _pure.floors_on_thread
 frame_over = _pure.frame_over
 frame_to_build_on = _pure.frame_to_build_on
 getter_calls = _pure.getter_calls

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     T = TypeVar("T")
     V = TypeVar("V", bound="Var[Any]")
     Bindings = Mapping[Any, Any]
-    Owner = Literal["thread", "context"]
+    Owner = Literal["thread", "context"] | None
     Check = Callable[[Any], object] | None
 
 MAX_VARIABLES = 65_536
@@ -32,7 +32,7 @@ ScopeError = core.ScopeError
 
 
 class Var(core.Variable["T"]):
-    """A value that scopes bind per thread or per context, over a default that all threads share.
+    """A value that scopes bind per thread or per request, over a default that all threads share.
 
     Args:
         name: Identifies the variable in the whole process, so prefix it with your package's name.
@@ -40,8 +40,9 @@ class Var(core.Variable["T"]):
         validate: Called with each value before it is used. It raises to refuse.
         key: Maps a value to what cache keys compare in its place.
         propagate: Whether snapshots carry the variable to other threads and processes.
-        owner: What its bindings belong to. With `"context"` they follow `contextvars`, so that
-            each asyncio task has its own.
+        owner: What its bindings belong to. By default that is the request that made them, such as
+            an asyncio task, or else the thread. With `"thread"` all of a thread's requests share
+            them, and with `"context"` they follow `contextvars` everywhere.
         set_globally: Where no boundary is in force, `set` acts as `set_default`, and `reset`
             restores the declared default.
 
@@ -98,7 +99,7 @@ class Var(core.Variable["T"]):
         validate: "Callable[[T], object] | None" = None,
         key: "Callable[[T], object] | None" = None,
         propagate: bool = True,
-        owner: "Owner" = "thread",
+        owner: "Owner" = None,
         set_globally: bool = False,
     ) -> "Var[T]":
         module = _calling_module()
@@ -233,7 +234,7 @@ class Flag(core.FlagVariable, Var[bool]):
         validate: "Callable[[bool], object] | None" = None,
         key: "Callable[[bool], object] | None" = None,
         propagate: bool = True,
-        owner: "Owner" = "thread",
+        owner: "Owner" = None,
         set_globally: bool = False,
     ) -> "Flag":
         module = _calling_module()
@@ -266,7 +267,7 @@ class Stack(core.StackVariable["T"], Var["tuple[T, ...]"]):
         validate: "Callable[[T], object] | None" = None,
         key: "Callable[[T], object] | None" = None,
         propagate: bool = True,
-        owner: "Owner" = "thread",
+        owner: "Owner" = None,
         set_globally: bool = False,
     ) -> "Stack[T]":
         module = _calling_module()
@@ -297,8 +298,10 @@ core.own_methods(Stack, "value", "get", "scope", "set", "push", "top")
 
 
 def _has_boundary(variable: "Var[Any]") -> bool:
-    return core.has_boundary_on_thread(variable) or (
-        variable.owner == "context" and shared.context_edits.has_boundary_in_context(variable)
+    return core.has_boundary_on_thread(variable) or bool(
+        core.top_frame().depth
+        and variable.owner != "thread"
+        and shared.context_edits.has_boundary_in_context(variable)
     )
 
 
@@ -315,7 +318,7 @@ def plan_declaration(
     validate: "Callable[[Any], object] | None",
     key: "Callable[[Any], object] | None",
     propagate: bool,
-    owner: str,
+    owner: str | None,
     *,
     set_globally: bool = False,
     stand_in: bool = False,
@@ -330,6 +333,8 @@ def plan_declaration(
         if not isinstance(choice, bool):
             raise TypeError(f"{role} of {name!r} must be True or False, not {choice!r}")
     check_owner(name, owner, propagate)
+    if owner is None and (not propagate or module.startswith(f"{PACKAGE}.")):
+        owner = "thread"
 
     def is_ours_to_configure(declared: "V") -> bool:
         if declared._kind == "External":
@@ -343,7 +348,8 @@ def plan_declaration(
                 f"{declared._module} declared it first, as a {declared._kind} with "
                 f"propagate={declared.propagate}"
             )
-        if declared.owner != owner and (not declared._is_stand_in or declared._default_followers):
+        is_followed = declared._default_followers and owner == "context"
+        if declared.owner != owner and (not declared._is_stand_in or is_followed):
             reason = "JAX follows it" if declared._is_stand_in else "it was declared"
             raise ValueError(
                 f"cannot declare {name!r} with owner={owner!r}: {reason} with "
@@ -406,9 +412,9 @@ def check_name(name: object) -> None:
 
 
 def check_owner(name: str, owner: object, propagate: bool) -> None:
-    if owner not in ("thread", "context"):
+    if owner not in ("thread", "context", None):
         error = ValueError if isinstance(owner, str) else TypeError
-        raise error(f"owner of {name!r} must be 'thread' or 'context', not {owner!r}")
+        raise error(f"owner of {name!r} must be 'thread', 'context' or None, not {owner!r}")
     if owner == "context" and not propagate:
         raise ValueError(
             f"{name!r} cannot have both owner='context' and propagate=False: whatever copies a "

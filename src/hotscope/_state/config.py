@@ -127,7 +127,7 @@ class Config(_WithDict):
         *,
         name: str | None = None,
         propagate: bool = True,
-        owner: Literal["thread", "context"] = "thread",
+        owner: Literal["thread", "context"] | None = None,
         set_globally: bool = False,
         **others: Any,
     ) -> None:

@@ -42,13 +42,15 @@ cdef extern from "store/store.h":
         int chain
         int store
         bint is_context_owned
+        bint is_unowned
+        bint is_kept_on_thread
         bint has_key_function
         bint needs_key
         bint sets_globally
 
     uint64_t hs_defaults_version
     void hs_var_init(hs_var *var, object, int chain)
-    void hs_var_set_owner(hs_var *var, bint is_context_owned, int store)
+    void hs_var_look_in_contexts(hs_var *var, int store)
     object hs_var_default(hs_var *var)
     object hs_var_swap_default(hs_var *var, object value)
 
@@ -109,6 +111,8 @@ cdef extern from "store/store.h":
         uint64_t era
         uint64_t exposures
         uint64_t news
+        PyObject *judged_context
+        char is_request
 
     ctypedef void (*hs_announcer)(uint64_t news) noexcept
 
@@ -191,6 +195,9 @@ cdef extern from "context/context.h":
     uint64_t hs_context_drops
     int hs_context_init(object bottom_frame) except -1
     PyObject *hs_current_context(hs_thread *thread) except NULL
+    bint hs_is_context_judged(hs_thread *thread)
+    void hs_judge_context(hs_thread *thread, object reference, bint is_request)
+    int hs_is_entered(object context) except -1
     int hs_context_keep(hs_thread *thread, object thing) except -1
     int hs_context_commit(hs_thread *thread, object top, object frame, bint keeps) except -1
     hs_frame *hs_top_frame()

@@ -38,8 +38,10 @@ cdef void announce_news(uint64_t news) noexcept:
 hs_announce = announce_news
 
 
-def binding_of(variable, /):
+def binding_of(variable, bint in_context=False, /):
     cdef hs_var *var = &active_variable(variable).var
+    if in_context:
+        return hs_binding_share(hs_head_find(current_frame().table, var))
     return hs_binding_share(hs_binding_of(hs_thread_for_reading(), var))
 
 

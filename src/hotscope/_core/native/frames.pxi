@@ -284,3 +284,29 @@ cdef inline void close_all(tuple entries) noexcept:
     if entries is not None:
         for entry in entries:
             (<ContextEntry>entry).closed = True
+
+
+cdef inline bint is_in_request() except -1:
+    cdef hs_thread *thread = hs_thread_for_opening()
+    return thread.is_request if hs_is_context_judged(thread) else judge_context()
+
+
+cdef bint judge_context() except -1:
+    cdef bint is_request = False
+    context = current_context()
+    if hs_thread_for_opening().judged_context == <PyObject *>context:
+        return hs_thread_for_opening().is_request
+    if ("greenlet" in <dict>modules or hs_is_entered(context())) and not hs_is_finalizing():
+        is_request = shared.requests.is_request()
+    hs_judge_context(hs_thread_for_opening(), context, is_request)
+    return is_request
+
+
+cdef inline bint is_bound_in_context(hs_var *var) except -1:
+    return var.store == HS_IN_BOTH and hs_head_find(current_frame().table, var) != NULL
+
+
+cdef inline bint binds_in_context(hs_var *var, bint in_request) except -1:
+    if var.is_context_owned or (in_request and var.is_unowned and not var.is_kept_on_thread):
+        return True
+    return is_bound_in_context(var)

@@ -107,6 +107,14 @@ cdef class Layer:
         return 0
 
     cdef int resume_in_context(self) except -1:
+        cdef Scope scope = self.scope
+        if scope is not None and scope.ticket != NULL and scope.context_entry is None:
+            if scope.var == NULL and isinstance(scope.value, StoredSnapshot):
+                # It was entered before contexts were in use.
+                scope.context_entry = new_context_entry(context_half(scope.value))
+                self.context_entries = (scope.context_entry, *(self.context_entries or ()))
+        if hs_top_frame().head != NULL:
+            self.refuse_hidden_bindings()
         self.is_on_context_floor = not is_context_bare()
         if self.is_on_context_floor:
             if self.context_floor is None:
@@ -117,6 +125,19 @@ cdef class Layer:
         elif self.context_entries:
             lay_in_context(None, self.context_entries)
         self.context_entries = None
+        return 0
+
+    cdef int refuse_hidden_bindings(self) except -1:
+        cdef Frame frame = current_frame()
+        cdef hs_thread *thread = hs_thread_for_reading()
+        cdef hs_entry *entry
+        cdef Py_ssize_t i
+        for i in range(hs_index_of_scope(thread, self.floor) + 1, thread.entries.count):
+            entry = &thread.entries.items[i]
+            if entry.action == HS_SNAPSHOT:
+                break
+            if entry.action <= HS_PUSH and hs_head_find(frame.table, entry.var) != NULL:
+                raise shared.hidden_binding_error((<StoredVariable>entry.var.object).name)
         return 0
 
     cdef inline int suspend(self) except -1:

@@ -247,9 +247,12 @@ cdef int tell_each(tuple members, Read read) except -1:
     hs_enter_recursion(" while recording a read")
     try:
         for recording, hears in members:
-            if hears & read.kind:
+            if hears & read.kind == read.kind:
                 tell(recording, read)
-            elif hears & SHARED:
+                continue
+            if hears & read.kind:
+                tell(recording, side_of(read, hears & read.kind, (<Recording?>recording).level))
+            if hears & SHARED:
                 for default in defaults_in(read):
                     tell(recording, <Read>default)
     finally:

@@ -5,7 +5,7 @@ ctypedef object (*Compute)(object subject)
 
 cdef list free_memo_indices = []
 cdef object unused_memo_indices = iter(range(1 << 30))
-# Counts the declarations that took over a stand-in of the other owner.
+# Counts the variables that came to be bound in contexts after they were declared.
 cdef uint64_t owner_changes = 0
 
 

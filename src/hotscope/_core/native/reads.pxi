@@ -22,6 +22,8 @@ cdef class Read:
     cdef object default
     # What outer recordings need: a stack's binding, a derived value's reads, or a function.
     cdef object detail
+    # If a request could have bound the variable, the thread's binding. `detail` is the context's.
+    cdef object on_thread
 
 
 cdef inline Read new_read(source, value, Py_ssize_t level, int kind):
@@ -53,7 +55,8 @@ cdef Read read_of_variable(hs_var *var, hs_binding *binding, object default):
     detail = hs_binding_share(binding) if binding != NULL and binding.pushed else None
     value = resolve(binding, default)
     cdef int kind = CARRIED if var.chain == HS_CARRIED else LOCAL
-    read = new_read(<object>var.object, value, level, CONTEXT if var.is_context_owned else kind)
+    kind = kind if var.store == HS_ON_THREAD else CONTEXT
+    read = new_read(<object>var.object, value, level, kind)
     read.detail = detail
     if uses_default:
         read.uses_default = True
@@ -61,8 +64,45 @@ cdef Read read_of_variable(hs_var *var, hs_binding *binding, object default):
     return read
 
 
+cdef Read read_of_both(hs_var *var, hs_binding *in_context, hs_binding *on_thread, default):
+    cdef hs_binding *newest = on_thread if in_context == NULL else in_context
+    cdef Py_ssize_t level = 0 if newest == NULL else newest.level
+    pushes, beneath = hs_binding_share(in_context), hs_binding_share(on_thread)
+    value = resolve(in_context, resolve(on_thread, default))
+    read = new_read(<object>var.object, value, level, CARRIED | CONTEXT)
+    read.detail, read.on_thread, read.default = pushes, beneath, default
+    read.uses_default = beneath_pushes(on_thread, 0) == NULL
+    return read
+
+
+cdef inline hs_binding *as_binding(object shared_binding) noexcept:
+    return NULL if shared_binding is None else <hs_binding *><PyObject *>shared_binding
+
+
+cdef tuple both_outside(Read read, Py_ssize_t level):
+    cdef hs_binding *in_context = beneath_pushes(as_binding(read.detail), level)
+    cdef hs_binding *on_thread = as_binding(read.on_thread)
+    if in_context == NULL:
+        on_thread = beneath_pushes(on_thread, level)
+        if on_thread != NULL and on_thread.level >= level:
+            return ()
+    return (read_of_both(&(<StoredVariable>read.source).var, in_context, on_thread, read.default),)
+
+
+cdef Read side_of(Read read, int kind, Py_ssize_t level):
+    """For a recording that hears only the thread's share of such a read, or only the context's."""
+    side = shared.requests.side_of(read.source, kind)
+    outside = side.outside(read.detail if kind == CONTEXT else read.on_thread, read.default)
+    value, outer_level = outside(level)
+    part = new_read(side, value, outer_level, kind)
+    part.detail = outside
+    return part
+
+
 cdef tuple parts_outside(Read read, Py_ssize_t level):
     cdef hs_binding *binding
+    if read.kind == CARRIED | CONTEXT:
+        return both_outside(read, level)
     if read.detail is None:
         return ()
     if type(read.detail) is tuple:

@@ -2,6 +2,8 @@ cdef extern from "Python.h":
     int PyErr_ResourceWarning(PyObject *source, Py_ssize_t level, const char *format, ...) except -1
 
 cdef object ADOPTED = shared.ADOPTED
+cdef object ON_THREAD = shared.ON_THREAD
+cdef set kept_groups = shared.kept_groups
 
 cdef enum:
     STEPS_ON_C_STACK = 8
@@ -22,6 +24,7 @@ cdef class Scope:
     cdef object value      # that binding's; else the `argument` of computed_scope
     cdef object compute
     cdef object label
+    cdef object watch       # from `shared.requests.admit`
     cdef object open_steps  # what `compute` returned, for messages
 
     def __init__(self, *args, **kwargs):
@@ -73,16 +76,36 @@ cdef class Scope:
         cdef hs_entry entry
         cdef ContextEntry half
         if self.var == NULL:
-            return self.open_other(with_context and uses_contexts())
+            return self.open_other(with_context)
+        cdef bint in_request = self.var.is_unowned and is_in_request()
         if self.var.needs_key:
             require_key(<StoredVariable>self.var.object, self.value, self.action == HS_PUSH)
-        if self.var.is_context_owned and self.ticket == NULL:
+        if in_request and needs_admission(self.var):
+            self.admit(self.argument())
+        if binds_in_context(self.var, in_request) and self.ticket == NULL:
             half = new_context_entry(self.value)
             half.var, half.is_push = self.var, self.action == HS_PUSH
             return self.open_in_context(half)
+        if self.context_entry is not None:
+            raise shared.already_open_error(self)
         fill_entry(&entry, self.var, self.action, <PyObject *>self.value)
         entry.origin = place_of_caller()
         return self.check_opened(hs_open(thread_for_scope(), self, &self.ticket, &entry, 1))
+
+    cdef int admit(self, steps) except -1:
+        if self.ticket != NULL or self.context_entry is not None:
+            raise shared.already_open_error(self)
+        watch = shared.requests.admit(steps)
+        with cython.critical_section(self):
+            self.watch = watch
+        return 0
+
+    cdef int end_watch(self, error_type) except -1:
+        with cython.critical_section(self):
+            watch, self.watch = self.watch, None
+        if watch is not None:
+            watch.end(error_type)
+        return 0
 
     cdef inline int check_opened(self, int status) except -1:
         if status != HS_DONE:
@@ -102,6 +125,7 @@ cdef class Scope:
             return 0
         if type(self.value) is tuple:
             return self.open_with(self.value)
+        half = self.value
         if type(self.value) is Recording:
             status = open_recording(<Recording>self.value, self, &self.ticket)
         elif self.value is None:
@@ -109,22 +133,30 @@ cdef class Scope:
             entry.adds = hs_tracking(0, 0, 0, 0)
             status = hs_open(thread_for_scope(), self, &self.ticket, &entry, 1)
         else:
+            if would_reach_other_requests(<StoredSnapshot?>half):
+                half = shared.requests.snapshot_for_request(half)
             thread_for_scope()
-            status = open_snapshot(<StoredSnapshot?>self.value, self, &self.ticket)
+            status = open_snapshot(<StoredSnapshot?>half, self, &self.ticket)
         self.check_opened(status)
-        if not with_context:
+        if not (with_context and uses_contexts()):
             return 0
-        half = context_half(self.value) if isinstance(self.value, StoredSnapshot) else self.value
+        half = context_half(half) if isinstance(half, StoredSnapshot) else half
         return self.open_in_context(new_context_entry(half))
 
     cdef inline int open_with(self, tuple steps) except -1:
-        if uses_contexts() and any_in_context(steps):
-            return self.open_both(steps)
+        cdef hs_thread *thread = hs_thread_for_opening()
+        cdef bint in_request = False
+        if (thread.is_request or not hs_is_context_judged(thread)) and self.label is not ON_THREAD:
+            in_request = any_unowned(steps, False) and is_in_request()
+            if in_request and any_unowned(steps, True):
+                self.admit(steps)
+        if uses_contexts() and any_in_context(steps, in_request):
+            return self.open_both(steps, in_request)
         return self.check_opened(self.open_on_thread(steps))
 
-    cdef int open_both(self, tuple steps) except -1:
-        cdef tuple on_thread = tuple([step for step in steps if is_for_thread(step)])
-        cdef tuple in_context = tuple([step for step in steps if is_for_context(step)])
+    cdef int open_both(self, tuple steps, bint in_request) except -1:
+        cdef tuple on_thread = tuple([s for s in steps if sides_of(s, in_request) & CARRIED])
+        cdef tuple in_context = tuple([s for s in steps if sides_of(s, in_request) & CONTEXT])
         for step in in_context:
             if type(step) is tuple and (<StoredVariable>step[0]).var.needs_key:
                 require_key(step[0], step[1], step[2] is True)
@@ -264,24 +296,56 @@ cdef inline int check_for_open_scopes(
     return 0
 
 
-cdef inline bint is_for_context(step) except -1:
+cdef inline hs_var *var_in(step) except? NULL:
+    """The variable that a step binds, or one of the group that it is a boundary for."""
     if type(step) is tuple:
         variable, _, _ = <tuple>step
-        return belongs_to_contexts(variable)
-    if type(step) is not Boundary:
-        return True
-    return (<Boundary>step).variable is not None and belongs_to_contexts((<Boundary>step).variable)
+    elif type(step) is Boundary and (<Boundary>step).variable is not None:
+        variable = (<Boundary>step).variable
+    else:
+        return NULL
+    return &active_variable(variable).var
 
 
-cdef inline bint is_for_thread(step) except -1:
-    return not is_for_context(step) or isinstance(step, StoredSnapshot)
+cdef inline bint needs_admission(hs_var *var) noexcept:
+    return var.store == HS_ON_THREAD or var.is_kept_on_thread
 
 
-cdef bint any_in_context(tuple steps) except -1:
+cdef bint any_unowned(tuple steps, bint needing_admission) except -1:
+    cdef hs_var *var
     for step in steps:
-        if is_for_context(step):
+        var = var_in(step)
+        if var != NULL and var.is_unowned and (needs_admission(var) or not needing_admission):
             return True
     return False
+
+
+cdef inline int sides_of(step, bint in_request) except -1:
+    """CARRIED for the thread, CONTEXT, or both. `pure/scopes.py` says why."""
+    cdef hs_var *var = var_in(step)
+    if var == NULL:
+        return CARRIED if type(step) is Boundary else CARRIED | CONTEXT
+    if type(step) is tuple or not var.is_unowned:
+        return CONTEXT if binds_in_context(var, in_request) else CARRIED
+    if in_request:
+        return CARRIED | CONTEXT if (<Boundary>step).group in kept_groups else CONTEXT
+    return CARRIED if hs_top_frame().head == NULL else CARRIED | CONTEXT
+
+
+cdef bint any_in_context(tuple steps, bint in_request) except -1:
+    for step in steps:
+        if sides_of(step, in_request) & CONTEXT:
+            return True
+    return False
+
+
+cdef inline bint would_reach_other_requests(StoredSnapshot snapshot) except -1:
+    cdef hs_thread *thread = hs_thread_for_opening()
+    cdef Py_ssize_t count = thread.entries.count
+    cdef PyObject *head = NULL if snapshot._head is None else <PyObject *>snapshot._head
+    if head == <PyObject *>thread.heads[<int>HS_CARRIED]:
+        return False
+    return not (count and thread.entries.items[count - 1].action == HS_FLOOR) and is_in_request()
 
 
 cdef inline int fill_from_step(hs_entry *entry, step) except -1:
@@ -314,10 +378,12 @@ cdef object enter_scope(Scope scope, PyObject **_args, Py_ssize_t nargs):
     scope.open(True)
 
 
-cdef object exit_scope(Scope scope, PyObject **_args, Py_ssize_t nargs):
+cdef object exit_scope(Scope scope, PyObject **args, Py_ssize_t nargs):
     if nargs != 3:
         raise TypeError("__exit__() takes exactly 3 arguments")
     scope.close()
+    if scope.watch is not None:
+        scope.end_watch(<object>args[0])
 
 
 hs_add_with_method(

@@ -53,10 +53,18 @@ cdef bint set_on_top(hs_var *var, PyObject *value) except -1:
     return commit_frame(top, frame_over(below, entry, context))
 
 
+cdef inline bint sets_in_context(hs_var *var, bint is_reset) except -1:
+    if var.is_context_owned or is_bound_in_context(var):
+        return True
+    if not (var.is_unowned and is_in_request()):
+        return False
+    return shared.requests.takes_set(<object>var.object, is_reset)
+
+
 cdef inline int assign_one(StoredVariable variable, PyObject *value) except -1:
     cdef hs_assignment assignment
     assignment.var = var_of(variable)
-    if assignment.var.is_context_owned:
+    if sets_in_context(assignment.var, value == NULL):
         if value != NULL and not assignment.var.needs_key and set_on_top(assignment.var, value):
             return 0
         values = {variable: unset if value == NULL else <object>value}
@@ -71,10 +79,23 @@ def has_boundary_on_thread(variable, /):
     return hs_place_of_set(hs_thread_for_reading(), var).has_boundary
 
 
+def floors_on_thread():
+    cdef hs_thread *thread = hs_thread_for_reading()
+    cdef bint has_layer = False, has_snapshot = False
+    cdef Py_ssize_t i
+    for i in range(thread.entries.count):
+        has_layer |= thread.entries.items[i].action == HS_FLOOR
+        has_snapshot |= thread.entries.items[i].action == HS_SNAPSHOT
+    return has_layer, has_snapshot
+
+
 def assign_all(dict values not None, /):
-    cdef list pairs = [pair for pair in values.items() if not belongs_to_contexts(pair[0])]
-    if len(pairs) < len(values):
-        in_context = {v: value for v, value in values.items() if belongs_to_contexts(v)}
+    cdef dict in_context = {
+        v: value for v, value in values.items()
+        if sets_in_context(&active_variable(v).var, value is unset)
+    }
+    cdef list pairs = [pair for pair in values.items() if pair[0] not in in_context]
+    if in_context:
         shared.context_edits.assign_in_context(in_context)
     cdef hs_assignment *assignments = <hs_assignment *>PyMem_Malloc(
         (len(pairs) + 1) * sizeof(hs_assignment)

@@ -38,11 +38,17 @@ cdef class Snapshot(StoredSnapshot):
         return self
 
 
+cdef Snapshot empty_snapshot = Snapshot.__new__(Snapshot)
+
+
 cdef object run_in_snapshot(Snapshot snapshot, PyObject **args, Py_ssize_t nargs, PyObject *names):
     cdef hs_ticket *ticket = NULL
     cdef ContextEntry entry = None
     if nargs == 0:
         raise TypeError("run() needs a function to call")
+    if would_reach_other_requests(snapshot) and snapshot is not empty_snapshot:
+        if "greenlet" in <dict>modules and shared.requests.current_greenlet() is not None:
+            snapshot = <Snapshot?>shared.requests.snapshot_for_request(snapshot)
     cdef bint is_bare = snapshot._context_head is None and snapshot.audience is None
     thread_for_scope()
     open_snapshot(snapshot, snapshot, &ticket)
@@ -139,4 +145,4 @@ snapshot = new_function(
     <hs_fastcall>take_snapshot, None, shared.PACKAGE, "snapshot",
     "Return the bindings in force here, to run other work under them.",
 )
-EMPTY_SNAPSHOT = Snapshot.__new__(Snapshot)
+EMPTY_SNAPSHOT = empty_snapshot

@@ -9,8 +9,13 @@ cdef uint64_t key_functions_version = 1
 cdef class StoredVariable:
     cdef hs_var var
     cdef readonly str name
-    cdef readonly object _default_source
+    cdef object default_source
     cdef object key_function
+
+    @property
+    @cython.critical_section
+    def _default_source(self):
+        return self.default_source
 
     @property
     @cython.critical_section
@@ -38,10 +43,6 @@ cdef inline StoredVariable active_variable(object variable):
         raise TypeError(f"expected a hotscope variable, not {variable!r}")
     var_of(<StoredVariable>variable)
     return <StoredVariable>variable
-
-
-cdef inline bint belongs_to_contexts(object variable) except -1:
-    return active_variable(variable).var.is_context_owned
 
 
 @cython.freelist(16)

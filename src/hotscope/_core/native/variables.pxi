@@ -5,6 +5,7 @@ cdef object GenericAlias = type(list[int])
 @cython.no_gc_clear
 cdef class DefaultOf:
     cdef readonly StoredVariable variable
+    cdef bint is_outdated
 
     _is_polled = False
 
@@ -27,11 +28,11 @@ cdef class DefaultOf:
         # That makes its reads reach the recordings that listen to the context.
         return () if self.variable.var.store == HS_ON_THREAD else (self.variable,)
 
-    def _peek(self):
-        return hs_var_default(var_of(self.variable))
+    cpdef _peek(self):
+        return object() if self.is_outdated else hs_var_default(var_of(self.variable))
 
     cpdef _read(self):
-        default = hs_var_default(var_of(self.variable))
+        default = self._peek()
         if is_recorded(hs_thread_for_reading()):
             tell_listeners(new_read(self, default, 0, SHARED))
         return default
@@ -85,19 +86,43 @@ cdef class Variable(StoredVariable):
         self.var.sets_globally = sets_globally
 
     @property
-    def owner(self):
-        """What the bindings belong to: "thread" or "context"."""
-        return "context" if self.var.is_context_owned else "thread"
+    def _is_unowned(self):
+        return self.var.is_unowned
 
-    def _set_owner(self, str owner not None):
-        if owner == self.owner:
-            return
+    @property
+    def _may_be_in_context(self):
+        return self.var.store != HS_ON_THREAD
+
+    @property
+    def _is_kept_on_thread(self):
+        return self.var.is_kept_on_thread
+
+    @_is_kept_on_thread.setter
+    def _is_kept_on_thread(self, bint is_kept):
+        self.var.is_kept_on_thread = is_kept
+
+    @property
+    def owner(self):
+        """What the bindings belong to: "thread", "context", or None for a request, if in one."""
+        return None if self.var.is_unowned else "context" if self.var.is_context_owned else "thread"
+
+    def _set_owner(self, owner):
+        if owner == "context" and registry.get(self.name) is not self:
+            HS_STORE(hs_contexts_in_use, 1)
+            hs_var_look_in_contexts(var_of(self), HS_IN_CONTEXT)
+        elif owner != self.owner and (owner == "context" or self.var.is_context_owned):
+            self._look_in_contexts()
+        self.var.is_context_owned, self.var.is_unowned = owner == "context", owner is None
+
+    def _look_in_contexts(self):
+        source = DefaultOf(self)
         HS_STORE(hs_contexts_in_use, 1)
-        if registry.get(self.name) is self:
-            hs_var_set_owner(var_of(self), owner == "context", HS_IN_BOTH)
-            HS_ADD(owner_changes, 1)
-        else:
-            hs_var_set_owner(var_of(self), owner == "context", HS_IN_CONTEXT)
+        hs_var_look_in_contexts(var_of(self), HS_IN_BOTH)
+        with cython.critical_section(self):
+            outdated, self.default_source = self.default_source, source
+        (<DefaultOf?>outdated).is_outdated = True
+        HS_ADD(owner_changes, 1)
+        HS_ADD(hs_defaults_version, 1)
 
     @property
     def _watched(self):
@@ -123,7 +148,7 @@ cdef class Variable(StoredVariable):
     def _activate(self):
         if self.var.object == NULL:
             hs_var_init(&self.var, self, HS_CARRIED if self.propagate else HS_LOCAL)
-            self._default_source = DefaultOf(self)
+            self.default_source = DefaultOf(self)
             if isinstance(self, StackVariable):
                 self.items = Memo((self,))
 
@@ -309,8 +334,8 @@ cdef object read_in_context(Variable variable, bint report):
     cdef hs_thread *thread = hs_thread_for_reading()
     cdef hs_binding *binding = hs_head_find(frame.table, var)
     report = report and (frame.is_recorded or thread.tracking.recorded)
-    if var.store == HS_IN_BOTH:
-        return read_in_both(var, binding, thread, report)
+    if var.store == HS_IN_BOTH and beneath_pushes(binding, 0) == NULL:
+        return read_in_both(variable, binding, thread, report)
     if binding != NULL and not binding.pushed and not (report and binding.level < frame.level):
         return <object>binding.value
     if binding != NULL and binding.pushed and not report:
@@ -326,23 +351,22 @@ cdef object read_in_context(Variable variable, bint report):
 cdef object items_in_context(stack):
     cdef hs_var *var = &(<Variable>stack).var
     default = hs_var_default(var)
-    return resolve(hs_head_find(hs_top_frame().head, var), default)
+    beneath = resolve(hs_binding_of(hs_thread_for_reading(), var), default)
+    return resolve(hs_head_find(hs_top_frame().head, var), beneath)
 
 
-cdef object read_in_both(hs_var *var, hs_binding *in_context, hs_thread *thread, bint report):
-    """What a stand-in's owner still binds lies between the default and the new owner's bindings."""
+cdef object read_in_both(Variable variable, hs_binding *pushes, hs_thread *thread, bint report):
+    """The context has at most pushed onto the thread's value."""
+    cdef hs_var *var = &variable.var
     default = hs_var_default(var)
     cdef hs_binding *on_thread = hs_binding_of(thread, var)
-    cdef hs_binding *left_over = on_thread if var.is_context_owned else in_context
-    read = read_of_variable(
-        var, in_context if var.is_context_owned else on_thread, resolve(left_over, default)
-    )
-    if report and left_over != NULL:
-        flaw = shared.TWO_OWNERS.format((<Variable>var.object).name)
-        shared.recordings.spoil_all(audience(), flaw)
-    elif report:
+    if report:
+        read = read_of_both(var, pushes, on_thread, default)
         tell(current_audience(thread), read)
-    return read.value
+        return read.value
+    if pushes != NULL or (on_thread != NULL and on_thread.pushed):
+        return variable.items.get_in_context(variable, items_in_context)
+    return resolve(on_thread, default)
 
 
 cdef int report_variable(
@@ -378,13 +402,13 @@ cdef object stack_top(Variable stack, PyObject **args, Py_ssize_t nargs):
     cdef hs_thread *thread = hs_thread_for_reading()
     cdef hs_binding *binding = hs_binding_of(thread, var_of(stack))
     cdef Frame frame
-    if stack.var.store == HS_IN_CONTEXT:
+    if stack.var.store != HS_ON_THREAD:
         frame = current_frame()
         binding = hs_head_find(frame.table, &stack.var)
         if binding != NULL and binding.pushed:
             if not frame.is_recorded or binding.level >= frame.level:
                 return <object>binding.value
-    elif binding != NULL and binding.pushed and not stack.var.is_context_owned:
+    elif binding != NULL and binding.pushed:
         if not thread.tracking.recorded or binding.level >= thread.tracking.level:
             return <object>binding.value
     cdef tuple items = read_variable(stack, True)

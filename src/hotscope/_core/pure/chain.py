@@ -17,6 +17,8 @@ class StoredVariable:
         "_default",
         "_group",
         "_is_context_owned",
+        "_is_kept_on_thread",
+        "_is_unowned",
         "_may_be_in_context",
         "_needs_key",
         "_propagate",
@@ -26,8 +28,11 @@ class StoredVariable:
     _default: Any
     # The name of its Config, if any.
     _group: str | None
-    # Its owner is the context. One that has changed its owner may have bindings with both.
+    # New bindings go to the context; or those of a request do, unless JAX follows the variable.
     _is_context_owned: bool
+    _is_unowned: bool
+    _is_kept_on_thread: bool
+    # A context's bindings hide the thread's.
     _may_be_in_context: bool
     # It is followed, so a value must be able to be part of a key.
     _needs_key: bool

@@ -31,7 +31,7 @@ from .layers import Layer, Stepper
 from .options import ConfigBase, Options
 from .recordings import Recording, tick
 from .scopes import Scope, computed_scope
-from .sets import assign_all, has_boundary_on_thread
+from .sets import assign_all, floors_on_thread, has_boundary_on_thread
 from .signals import obey_sigterm_only_from
 from .snapshots import EMPTY_SNAPSHOT, Snapshot, getter_calls, heads, snapshot
 from .store import note_shared_change

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .chain import Binding
+from .frames import binding_in, current_frame
 from .store import all_threads, announcers, current_thread, local
 from .variables import Variable
 
@@ -37,8 +38,10 @@ def on_change(
     announcers[variable] = *announcers.get(variable, ()), announce_or_invalidate
 
 
-def binding_of(variable: Variable[Any], /) -> Binding | None:
-    """Return this thread's newest."""
+def binding_of(variable: Variable[Any], in_context: bool = False, /) -> Binding | None:
+    """Return this thread's newest, or its context's."""
+    if in_context:
+        return binding_in(current_frame().head, variable)
     return current_thread().slots.get(variable)
 
 

@@ -254,3 +254,16 @@ def lift_from_context(floor: ContextEntry | None) -> list[ContextEntry]:
         return []
     lifted: list[ContextEntry] = shared.context_edits.lift_in_context(floor)
     return lifted
+
+
+def is_in_request() -> bool:
+    thread, context = current_thread(), context_unless_collecting()
+    judged, is_request = thread.judged
+    if context is not None and context is not judged:
+        is_request = not sys.is_finalizing() and shared.requests.is_request()
+        thread.judged = context, is_request
+    return is_request
+
+
+def is_bound_in_context(variable: StoredVariable) -> bool:
+    return variable._may_be_in_context and binding_in(current_frame().head, variable) is not None

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, final
 
 from .. import shared
-from .frames import ContextEntry, Contexts, enter_context, lift_from_context
+from .chain import StoredSnapshot, context_half
+from .frames import ContextEntry, Contexts, enter_context, is_bound_in_context, lift_from_context
 from .scopes import Scope, computed_scope
 from .store import BOTTOM, Entry, Thread, current_thread, still_open
 
@@ -43,11 +44,15 @@ class Layer:
         self._context_floor.is_floor = True
         self._leaves_context_alone = leaves_context_alone
         self._is_idle = True
+        # A snapshot that was entered before contexts were in use, and so has no half there yet.
+        self._early_snapshot: StoredSnapshot | None = None
         if scope is not None and leaves_context_alone:
             self._entries.append(Entry())
             self._entries[0].steps = scope._argument
         elif scope is not None:
             _run_inside(self, computed_scope(*scope._recipe).__enter__)
+            if isinstance(scope._argument, StoredSnapshot) and not Contexts.in_use:
+                self._early_snapshot = scope._argument
 
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call `function` inside this layer, as one step."""
@@ -90,6 +95,16 @@ def _lay_down(layer: Layer, thread: Thread, *below: Entry) -> None:
         entry.suspended_by = None
 
 
+def _refuse_hidden_bindings(entries: Iterable[Entry]) -> None:
+    """What the layer bound on the thread would lie beneath what its resumer's context binds."""
+    for entry in entries:
+        if isinstance(entry.steps, StoredSnapshot):
+            return
+        for step in entry.steps if isinstance(entry.steps, tuple) else ():
+            if type(step) is tuple and is_bound_in_context(step[0]):
+                raise shared.hidden_binding_error(step[0].name)
+
+
 class _Step:
     """One run inside a layer. `end` must follow `begin`, even if that fails."""
 
@@ -104,8 +119,13 @@ class _Step:
     def begin(self) -> None:
         layer = self.layer
         layer._is_idle = False
+        entries = still_open(layer._entries)
         _lay_down(layer, self.thread, self.floor)
         if Contexts.in_use and not layer._leaves_context_alone:
+            if early := layer._early_snapshot:
+                layer._context_entries.insert(0, ContextEntry(context_half(early)))
+                layer._early_snapshot = None
+            _refuse_hidden_bindings(entries)
             self.context_floor = floor = layer._context_floor
             enter_context(floor, *still_open(layer._context_entries))
             layer._context_entries = []

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..shared import EFFECTS, EVERYTHING, SHARED, TWO_ANSWERS
 from .chain import Audience
-from .reads import Read
+from .reads import Read, ReadOfBoth
 from .values import same
 
 
@@ -26,8 +26,10 @@ def tell(members: Audience, read: Read) -> None:
     todo = [(members, read)]
     for members, read in todo:
         for recording, hears in members:
-            if not hears & read.kind:
+            if hears & read.kind != read.kind:
                 parts = tuple(read.defaults()) if hears & SHARED else ()
+                if isinstance(read, ReadOfBoth) and hears & read.kind:
+                    parts = read.side(hears & read.kind, recording.level), *parts
             elif read.level >= recording.level:
                 parts = read.parts_outside(recording.level)
             elif _keep(recording, read):

@@ -25,7 +25,7 @@ class Memo:
 
     def __init__(self, variables: tuple[StoredVariable, ...]) -> None:
         self._variables = variables
-        # A variable's owner changes only together with its default.
+        # That version also changes as a variable comes to be bound in contexts.
         self._owners_checked_at: object = None
         self._is_in_context = False
 

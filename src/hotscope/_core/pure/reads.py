@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from .. import shared
 from ..shared import CARRIED, CONTEXT, LOCAL, SHARED, resolve
 from .chain import Binding, StoredVariable
 
@@ -48,7 +49,7 @@ class VariableRead(Read):
         self.value = default if binding is None else resolve(binding, default)
         self.level = 0 if binding is None else binding.level
         self.kind = (
-            CONTEXT if variable._is_context_owned else CARRIED if variable._propagate else LOCAL
+            CONTEXT if variable._may_be_in_context else CARRIED if variable._propagate else LOCAL
         )
         self._binding = binding
         self._default = default
@@ -62,6 +63,37 @@ class VariableRead(Read):
     def defaults(self) -> Iterator[Read]:
         if beneath_pushes(self._binding, 0) is None:
             yield Read(self.source._default_source, self._default)
+
+
+class ReadOfBoth(Read):
+    """Of a variable that a request could have bound. The context has at most pushed onto it."""
+
+    __slots__ = ("_default", "_on_thread", "_pushes")
+
+    def __init__(
+        self, variable: Any, pushes: Binding | None, on_thread: Binding | None, default: Any
+    ) -> None:
+        newest, value = pushes or on_thread, resolve(pushes, resolve(on_thread, default))
+        super().__init__(variable, value, newest.level if newest else 0, CARRIED | CONTEXT)
+        self._pushes, self._on_thread, self._default = pushes, on_thread, default
+
+    def parts_outside(self, level: int) -> tuple[Read, ...]:
+        pushes, on_thread = beneath_pushes(self._pushes, level), self._on_thread
+        if pushes is None:
+            on_thread = beneath_pushes(on_thread, level)
+            if on_thread is not None and on_thread.level >= level:
+                return ()
+        return (ReadOfBoth(self.source, pushes, on_thread, self._default),)
+
+    def defaults(self) -> Iterator[Read]:
+        if beneath_pushes(self._on_thread, 0) is None:
+            yield Read(self.source._default_source, self._default)
+
+    def side(self, kind: int, level: int) -> Read:
+        """Return the thread's share alone, or the context's, for a recording of `level`."""
+        side = shared.requests.side_of(self.source, kind)
+        outside = side.outside(self._pushes if kind == CONTEXT else self._on_thread, self._default)
+        return BoundRead(side, outside, level, kind)
 
 
 class DerivedRead(Read):

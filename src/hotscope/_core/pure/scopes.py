@@ -6,13 +6,15 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, final
 
 from .. import hooks, shared
-from ..shared import IS_DEBUGGING
+from ..shared import CARRIED, CONTEXT, IS_DEBUGGING, ON_THREAD
 from .chain import StoredSnapshot, context_half
 from .frames import (
     ContextEntry,
     Contexts,
     context_unless_collecting,
     enter_context,
+    is_bound_in_context,
+    is_in_request,
     leave_context,
     may_leave,
     top_frame,
@@ -55,8 +57,9 @@ class Scope:
             raise shared.already_open_error(self)
         thread = current_thread()
         try:
-            if Contexts.in_use and _reaches_context(entry.steps):
-                _enter_both(state, entry, thread)
+            in_request = self._label is not ON_THREAD and _prepare_for_request(state, entry, thread)
+            if Contexts.in_use and _reaches_context(entry.steps, in_request):
+                _enter_both(state, entry, thread, in_request)
             else:
                 if thread.top.tracking.audience:
                     check_opener(thread, entry)
@@ -64,6 +67,7 @@ class Scope:
         except BaseException:
             # No __exit__ will follow, even if an interrupt came after the change.
             del state["_entry"]
+            state.pop("_watch", None)
             remove(thread, entry)
             if "_half" in state:
                 leave_context(state.pop("_half").entry)
@@ -98,6 +102,8 @@ class Scope:
             # It was entered before contexts were in use.
             shared.context_edits.leave_in_context(None)
         del state["_entry"]
+        if watch := state.pop("_watch", None):
+            watch.end(exc_type)
 
     def __call__(self, function: F, /) -> F:
         decorated: F = hooks.decorate(self, function)
@@ -130,28 +136,56 @@ class _ContextHalf(NamedTuple):
     steps: Any
 
 
-def _is_for_context(step: Any) -> bool:
+def would_reach_other_requests(snapshot: StoredSnapshot, thread: Thread) -> bool:
+    """A snapshot replaces the thread's bindings. A layer takes that along when it pauses."""
+    top = thread.top
+    is_in_layer = top.entry.is_floor and not top.entry.is_test
+    return snapshot._head is not top.carried and not is_in_layer and is_in_request()
+
+
+def _prepare_for_request(state: dict[str, Any], entry: Entry, thread: Thread) -> bool:
+    """Return whether a request is binding variables that have no owner."""
+    if isinstance(steps := entry.steps, tuple):
+        for step in steps:
+            variable = step[0] if type(step) is tuple else getattr(step, "variable", None)
+            if variable is not None and variable._is_unowned:
+                if in_request := is_in_request():
+                    state["_watch"] = shared.requests.admit(steps)
+                return in_request
+    elif isinstance(steps, StoredSnapshot) and would_reach_other_requests(steps, thread):
+        entry.steps = shared.requests.snapshot_for_request(steps)
+    return False
+
+
+def _sides_of(step: Any, in_request: bool) -> int:
+    """Return CARRIED if `step` goes to the thread, CONTEXT, or both."""
     if isinstance(step, StoredSnapshot):
-        return True
-    variable = step[0] if type(step) is tuple else step.variable
-    return variable is not None and variable._is_context_owned
+        return CARRIED | CONTEXT
+    if (variable := step[0] if type(step) is tuple else step.variable) is None:
+        return CARRIED
+    if type(step) is tuple or not variable._is_unowned:
+        is_requests = in_request and variable._is_unowned and not variable._is_kept_on_thread
+        in_context = is_requests or variable._is_context_owned or is_bound_in_context(variable)
+        return CONTEXT if in_context else CARRIED
+    # A Config's boundary is needed wherever one of its options may be set.
+    if in_request:
+        return CARRIED | CONTEXT if step.group in shared.kept_groups else CONTEXT
+    return CARRIED if top_frame().head is None else CARRIED | CONTEXT
 
 
-def _reaches_context(steps: Any) -> bool:
-    return not isinstance(steps, tuple) or any(map(_is_for_context, steps))
+def _reaches_context(steps: Any, in_request: bool) -> bool:
+    return not isinstance(steps, tuple) or any(_sides_of(s, in_request) & CONTEXT for s in steps)
 
 
-def _enter_both(state: dict[str, Any], entry: Entry, thread: Thread) -> None:
+def _enter_both(state: dict[str, Any], entry: Entry, thread: Thread, in_request: bool) -> None:
     """Whatever changes who listens has a half on each side. A binding goes to its owner."""
     in_context: Any
     in_context = steps = entry.steps
     if isinstance(steps, StoredSnapshot):
         in_context = context_half(steps)
     elif isinstance(steps, tuple):
-        in_context = tuple(filter(_is_for_context, steps))
-        entry.steps = tuple(
-            step for step in steps if isinstance(step, StoredSnapshot) or not _is_for_context(step)
-        )
+        in_context = tuple(step for step in steps if _sides_of(step, in_request) & CONTEXT)
+        entry.steps = tuple(step for step in steps if _sides_of(step, in_request) & CARRIED)
         for step in in_context:
             if type(step) is tuple and step[0]._needs_key:
                 require_key(*step)

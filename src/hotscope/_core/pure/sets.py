@@ -7,17 +7,25 @@ from typing import Any
 
 from .. import shared
 from ..shared import UNSET, origin_of_set
-from .chain import StoredVariable
+from .chain import StoredSnapshot, StoredVariable
+from .frames import is_bound_in_context, is_in_request
 from .store import BOTTOM, Entry, ThreadFrame, current_thread
 
 
 def assign_all(values: dict[Any, Any], /) -> None:
     """Set each variable to its value, unchecked, or reset it if that is UNSET. All or none."""
-    if in_context := {v: value for v, value in values.items() if v._is_context_owned}:
+    if in_context := {v: value for v, value in values.items() if _sets_in_context(v, value)}:
         shared.context_edits.assign_in_context(in_context)
         values = {v: value for v, value in values.items() if v not in in_context}
     if values:
         _assign_on_thread(values)
+
+
+def _sets_in_context(variable: StoredVariable, value: Any) -> bool:
+    if variable._is_context_owned or is_bound_in_context(variable):
+        return True
+    is_requests = variable._is_unowned and is_in_request()
+    return is_requests and shared.requests.takes_set(variable, value is UNSET)
 
 
 def _assign_on_thread(values: dict[Any, Any]) -> None:
@@ -34,6 +42,13 @@ def _assign_on_thread(values: dict[Any, Any]) -> None:
 
 def has_boundary_on_thread(variable: Any, /) -> bool:
     return bool(shared.sets.has_boundary(_entries_from(current_thread().top), variable))
+
+
+def floors_on_thread() -> tuple[bool, bool]:
+    """Return whether a layer other than a test's is in force here, and whether a snapshot is."""
+    entries = list(_entries_from(current_thread().top))
+    has_layer = any(entry.is_floor and not entry.is_test for entry in entries)
+    return has_layer, any(isinstance(entry.steps, StoredSnapshot) for entry in entries)
 
 
 def _entries_from(frame: ThreadFrame) -> Iterator[Entry]:

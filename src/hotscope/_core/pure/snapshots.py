@@ -11,7 +11,7 @@ from .audiences import audience
 from .chain import Audience, Binding, StoredSnapshot, context_half
 from .frames import ContextEntry, Contexts, current_frame, enter_context, lift_from_context
 from .layers import lift
-from .scopes import Scope, check_opener, computed_scope
+from .scopes import Scope, check_opener, computed_scope, would_reach_other_requests
 from .store import Entry, current_thread
 from .variables import named
 
@@ -37,7 +37,10 @@ class Snapshot(StoredSnapshot):
         """Call `function` under these bindings. Scopes that it leaves open end with the call."""
         thread, entry = current_thread(), Entry()
         entry.steps = self
-        half = ContextEntry(context_half(self)) if Contexts.in_use else None
+        if self is not EMPTY_SNAPSHOT and would_reach_other_requests(self, thread):
+            if shared.requests.current_greenlet() is not None:
+                entry.steps = shared.requests.snapshot_for_request(self)
+        half = ContextEntry(context_half(entry.steps)) if Contexts.in_use else None
         try:
             check_opener(thread, entry)
             thread.apply((entry,))

@@ -92,6 +92,7 @@ class Thread:
         "has_dropped_scopes",
         "identity",
         "is_watched",
+        "judged",
         "kept",
         "memos",
         "on_end",
@@ -114,6 +115,8 @@ class Thread:
         # csrc/store/state.h says what this counts.
         self.exposures = 0
         self.is_watched = False
+        # The context that was last judged, and whether it is a request's.
+        self.judged: tuple[object, bool] = None, False
         # What CPython may still use after a collection; see `commit_frame`.
         self.kept: list[object] = []
         # A thread that only reads frames has no callback on its context. This stands in for it.

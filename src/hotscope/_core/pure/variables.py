@@ -12,7 +12,7 @@ from .audiences import audience, is_recording, report
 from .chain import StoredVariable
 from .frames import Contexts, binding_in, current_frame
 from .listeners import tell
-from .reads import VariableRead
+from .reads import ReadOfBoth, VariableRead, beneath_pushes
 from .scopes import Scope, computed_scope
 from .sets import assign_all
 from .store import all_threads, current_thread, local, note_shared_change
@@ -55,6 +55,7 @@ class Variable(StoredVariable, Generic[T]):
             False
         )
         variable._is_context_owned = variable._may_be_in_context = False
+        variable._is_unowned = variable._is_kept_on_thread = False
         variable._key = variable._group = None
         return variable
 
@@ -68,22 +69,31 @@ class Variable(StoredVariable, Generic[T]):
 
     def _swap_default(self, value: Any) -> Any:
         previous, self._default = self._default, value
+        self._forget_reads()
+        return previous
+
+    def _forget_reads(self) -> None:
         note_shared_change()
         for thread in all_threads():
             thread.values.pop(self, None)
         current_thread().forget_memos((self,))
-        return previous
 
-    def _set_owner(self, owner: str) -> None:
-        """Takes full effect with the next `_swap_default`."""
-        if owner != self.owner:
-            Contexts.in_use = self._may_be_in_context = True
-            self._is_context_owned = owner == "context"
+    def _set_owner(self, owner: str | None) -> None:
+        if owner == "context" and not self._may_be_in_context:
+            self._look_in_contexts()
+        self._is_context_owned, self._is_unowned = owner == "context", owner is None
+
+    def _look_in_contexts(self) -> None:
+        """Have each read look in the context first, for good."""
+        Contexts.in_use = self._may_be_in_context = True
+        # A cache that saw another thread read the default did not see what its context binds.
+        self._default_source.is_outdated, self._default_source = True, DefaultOf(self)
+        self._forget_reads()
 
     @property
-    def owner(self) -> Literal["thread", "context"]:
-        """What the bindings belong to: "thread" or "context"."""
-        return "context" if self._is_context_owned else "thread"
+    def owner(self) -> Literal["thread", "context"] | None:
+        """What the bindings belong to: "thread", "context", or None for a request, if in one."""
+        return None if self._is_unowned else "context" if self._is_context_owned else "thread"
 
     @property
     def _watched(self) -> tuple[Variable[Any], ...]:
@@ -186,7 +196,7 @@ class StackVariable(Variable[tuple[T, ...]]):
         """Return the newest item; if there is none, `fallback` or LookupError."""
         thread = current_thread()
         is_recorded: object
-        if self._is_context_owned:
+        if self._may_be_in_context:
             frame = current_frame()
             binding, is_recorded, level = (
                 binding_in(frame.head, self),
@@ -209,7 +219,7 @@ class StackVariable(Variable[tuple[T, ...]]):
 class DefaultOf:
     """A variable's default, as a source."""
 
-    _is_polled = False
+    _is_polled = is_outdated = False
 
     def __init__(self, variable: Variable[Any]) -> None:
         self.variable = variable
@@ -227,10 +237,10 @@ class DefaultOf:
         return (self.variable,) if self.variable._may_be_in_context else ()
 
     def _peek(self) -> Any:
-        return self.variable._default
+        return object() if self.is_outdated else self.variable._default
 
     def _read(self) -> Any:
-        default = self.variable._default
+        default = self._peek()
         report(self, default)
         return default
 
@@ -248,24 +258,21 @@ def read(variable: Variable[Any], report: bool = True) -> Any:
             tell(audience(), VariableRead(variable, binding, default))
     elif value is not UNSET and not thread.changing and thread.top is top:
         thread.values[variable] = value
-        if variable._default is not default or thread.has_dropped_scopes:
+        has_changed = variable._default is not default or variable._may_be_in_context
+        if has_changed or thread.has_dropped_scopes:
             thread.values.pop(variable, None)
     return value
 
 
 def _read_in_context(variable: Variable[Any], report: bool) -> Any:
-    """What a stand-in's owner still binds lies between the default and the new owner's bindings."""
-    binding = binding_in(current_frame().head, variable)
-    left_over = current_thread().slots.get(variable)
-    if not variable._is_context_owned:
-        binding, left_over = left_over, binding
-    default = resolve(left_over, variable._default)
+    binding, default = binding_in(current_frame().head, variable), variable._default
+    on_thread = current_thread().slots.get(variable)
     if report and is_recording():
-        if left_over is None:
+        if beneath_pushes(binding, 0) or (variable._is_context_owned and not on_thread):
             tell(audience(), VariableRead(variable, binding, default))
         else:
-            shared.recordings.spoil_all(audience(), shared.TWO_OWNERS.format(variable.name))
-    return resolve(binding, default)
+            tell(audience(), ReadOfBoth(variable, binding, on_thread, default))
+    return resolve(binding, resolve(on_thread, default))
 
 
 def _get_slowly(variable: Variable[Any], fallback: Any) -> Any:

@@ -43,12 +43,15 @@ if not IS_DEBUGGING and _debug.strip().lower() not in ("", "0", "false", "no", "
 
 # The label of a scope that is meant to stay open until its thread ends.
 ADOPTED = "adopted snapshot"
+# The label of one that binds variables with no owner on the thread, even in a request.
+ON_THREAD = "thread's scope"
+# The names of the Configs with an option that is kept on the thread.
+kept_groups: "set[str | None]" = set()
 
 NO_ENTRY = "no entry for these arguments"
 UNHASHABLE_ARGUMENT = "the last result was not cached: an argument was unhashable"
-LATE_CONTEXTS = "the first context-owned variable was declared while it ran"
+LATE_CONTEXTS = "contexts first came to hold variables while it ran"
 LOST_SCOPE = "a greenlet carried off the scope that records its reads"
-TWO_OWNERS = "{} has changed its owner, and still has bindings of the old one"
 TWO_ANSWERS = "{} changed between two of its reads"
 
 # One tuple of (module, probe, idle), which `_caches.tracers` replaces as it meets frameworks. A
@@ -82,12 +85,12 @@ def exported(thing: "T") -> "T":
 class ScopeError(RuntimeError):
     """A scope was entered while open, left while not open, or left away from its owner.
 
-    Nothing was changed.
+    Nothing was changed. It is also raised where one request's value could reach another.
     """
 
 
 _LAZY = """chains context_edits contexts equality flights hooks keys places polling reasons
-recordings sets weak"""
+recordings requests sets weak"""
 
 
 def __getattr__(name: str) -> "Any":
@@ -155,9 +158,7 @@ def not_open_error(scope: object) -> ScopeError:
     return ScopeError(f"cannot leave {scope!r}: it is not open")
 
 
-_FOR_A_DEPENDENCY = (
-    'as a `def` dependency of FastAPI is, make it an `async def` and declare owner="context"'
-)
+_FOR_A_DEPENDENCY = "as a `def` dependency of FastAPI is, make it an `async def`"
 
 
 def open_elsewhere_error(scope: object) -> ScopeError:
@@ -172,6 +173,13 @@ def other_context_error(scope: object) -> ScopeError:
         f"cannot leave {scope!r}: this is not the context that entered it; leave it in the same "
         "task, or decorate the generator that holds it with hotscope.isolated; "
         f"if that is resumed on a pool, {_FOR_A_DEPENDENCY}"
+    )
+
+
+def hidden_binding_error(name: str) -> ScopeError:
+    return ScopeError(
+        f"cannot resume this generator in a request that binds {name!r}, since it bound that "
+        'outside any request. Start it inside the request, or declare owner="context"'
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .. import core
-from . import resolve
+from . import ON_THREAD, resolve
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,12 +37,23 @@ def bindings_of(snapshot: core.Snapshot) -> Steps:
 
 
 def values_of(snapshot: core.Snapshot) -> dict[core.Variable[Any], Any]:
-    return visible_values(snapshot._head) | visible_values(snapshot._context_head)
+    values = visible_values(snapshot._head)
+    in_context = {binding.variable: binding for binding in visible_bindings(snapshot._context_head)}
+    for variable, binding in in_context.items():
+        values[variable] = resolve(binding, values.get(variable, variable._get_default()))
+    return values
 
 
-def from_steps(steps: Steps) -> core.Snapshot:
+def from_steps(steps: Steps, in_context: Steps = ()) -> core.Snapshot:
+    """A variable with no owner is bound on the thread by `steps`, and as by a request otherwise."""
+
     def build() -> core.Snapshot:
-        with core.computed_scope(None, None, steps):
+        with core.computed_scope(ON_THREAD, None, steps):
+            entry, context = core.ContextEntry(in_context), core.current_context()
+            while in_context:
+                top = core.frame_to_build_on(context)
+                if core.commit_frame(top, core.frame_over(top, entry, context)):
+                    break
             return core.snapshot()
 
     return core.EMPTY_SNAPSHOT.run(build)

@@ -67,7 +67,7 @@ def spoil_bystanders(nearest: core.Recording) -> None:
                 spoil_all(
                     [(recording, EVERYTHING)],
                     "another greenlet or task opened a scope on its thread; isolate those, or "
-                    "declare the variable with owner='context'",
+                    "declare the variable with no owner",
                 )
 
 
