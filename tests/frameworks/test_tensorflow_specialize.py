@@ -123,5 +123,5 @@ def test_jax_and_tensorflow_nest_in_each_other(tf, scale):
     constant = specialize(jax.jit)(lambda: jax.numpy.asarray(scale.get()))
     outer = specialize(tf.function)(lambda: tf.constant(float(constant())))
     assert under_each(scale, outer) == [2, 3, 2]
-    outermost = specialize(jax.jit)(lambda: outer().numpy())
+    outermost = specialize(jax.jit)(jax.ensure_compile_time_eval()(lambda: outer().numpy()))
     assert [float(scale.scope(value)(outermost)()) for value in (2.0, 3.0)] == [2, 3]
