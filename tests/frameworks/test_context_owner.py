@@ -53,7 +53,7 @@ def test_a_stand_in_that_jax_follows_keeps_its_owner():
     hotscope.integrations.jax.follow(stand_in)
     with pytest.raises(ValueError, match="JAX follows it"):
         hotscope.Var(stand_in.name, owner="context")
-    assert stand_in.owner == "thread"
+    assert stand_in.owner is None
 
 
 def test_tensorflow_follows_one(tf, integration, scale):

@@ -7,6 +7,7 @@ import gc
 import random
 import threading
 import weakref
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -216,22 +217,8 @@ def test_follow_gives_a_forward_rule_the_scope_that_its_function_was_called_in(
     assert under_each(scale, lambda: jax.grad(layer)(ONE), [5.0, 1.0]) == [5, 1]
 
 
-def test_a_batching_rule_needs_the_value_of_an_inner_scope_read_beforehand(followed):
-    scale = followed[0]
-
-    def model(x, get):
-        with scale.scope(5.0):
-            value = scale.get()
-            layer = jax.custom_batching.custom_vmap(lambda x: x * value)
-            layer.def_vmap(lambda _, batched, xs: (xs * get(value), batched[0]))
-            return layer(x)
-
-    for get, expected in [(lambda _: scale.get(), 1), (same, 5)]:
-        assert jax.vmap(jax.jit(functools.partial(model, get=get)))(jnp.ones(1)) == expected
-
-
-@pytest.mark.parametrize(("change", "inside"), [(LEVEL.scope, 5), (using_level, None)])
-def test_an_inner_jit_follows_an_external_that_the_trace_changes_by_its_scope(change, inside):
+@pytest.mark.parametrize("change", [LEVEL.scope, using_level])
+def test_an_inner_jit_follows_an_external_that_the_trace_changes(change):
     inner = jax.jit(lambda x: x * LEVEL.get())
 
     @specialize(jax.jit)
@@ -243,7 +230,7 @@ def test_an_inner_jit_follows_an_external_that_the_trace_changes_by_its_scope(ch
 
     for level in (1, 2, 1):
         with using_level(level):
-            assert fast(ONE) == (level, inside or level, level)
+            assert fast(ONE) == (level, 5, level)
 
 
 @pytest.mark.parametrize("name", EVERY_CONSTRUCT)
@@ -323,13 +310,15 @@ def test_a_variable_that_another_thread_has_bound_is_refused(var):
     var.scope([])(lambda: None)()
 
 
-def test_what_was_compiled_ahead_of_time_stays_as_it_was_until_it_is_lowered_again(followed):
-    bare = jax.jit(lambda: followed[0].get())
-    assert under_each(followed[0], bare.lower().compile()) == [1, 1, 1]
-    assert under_each(followed[0], lambda: bare.lower().compile()()) == [1, 3, 1]
+def test_what_was_compiled_ahead_of_time_stays_as_it_was_as_with_a_global(followed):
+    plain = {"scale": 1.0}
+    bare = jax.jit(lambda: (followed[0].get(), plain["scale"]))
+    compiled, plain["scale"] = bare.lower().compile(), 3.0
+    with followed[0].scope(3.0):
+        assert (compiled(), bare.lower().compile()()) == ((1, 1), (3, 3))
 
 
-def test_a_callback_needs_its_value_captured_while_tracing(followed):
+def test_a_callback_can_capture_its_values_while_tracing(followed):
     def forward(x):
         read = hotscope.propagate(lambda x: x * followed[0].get(), only=followed[:1])
         return jax.pure_callback(read, x, x)
@@ -338,10 +327,33 @@ def test_a_callback_needs_its_value_captured_while_tracing(followed):
     assert under_each(followed[0], lambda: bare(ONE)) == [1, 3, 1]
 
 
-def test_a_trace_cache_around_a_warm_jit_needs_depends_on(followed):
-    bare = jax.jit(lambda: followed[0].get())
-    under_each(followed[0], bare)
-    assert under_each(followed[0], hotscope.trace_cache(depends_on=followed)(bare)) == [1, 3, 1]
+@pytest.mark.parametrize("name", ["jit", "scan", "grad"])
+def test_a_miss_that_calls_warm_code_depends_on_the_followed_variables(followed, name):
+    scale = followed[0]
+    bare = CONSTRUCTS[name][0](lambda x: x * scale.get())
+    under_each(scale, lambda: bare(ONE))
+    inner = hotscope.trace_cache(lambda _: float(bare(ONE)))
+    outer = hotscope.trace_cache(lambda: inner(1) + inner(2))
+    assert under_each(scale, outer) == [2, 6, 2]
+    assert (outer.cache_info().misses, inner.cache_info().misses) == (2, 4)
+
+
+def test_a_miss_retraces_nothing_and_depends_on_nothing_if_it_leaves_jax_alone(followed):
+    traces = []
+    bare = jax.jit(lambda: traces.append(1) or 1.0)
+    calling, plain = hotscope.trace_cache(lambda _: bare()), hotscope.trace_cache(lambda: 1.0)
+    calling(1), bare(), calling(2), under_each(followed[0], plain)
+    assert (traces, plain.cache_info().misses) == ([1], 1)
+
+
+def test_a_default_that_changes_during_another_threads_trace_is_not_filed_under_the_old(followed):
+    began, changed, scale = threading.Event(), threading.Event(), followed[0]
+    bare = jax.jit(lambda: began.set() or (changed.wait(60) and scale.get()))
+    thread = threading.Thread(target=bare)
+    thread.start()
+    assert began.wait(60)
+    changes.by_default_from_another_thread(scale, 3.0, lambda: (changed.set(), thread.join()))
+    assert [bare(), *under_each(scale, bare)] == [1, 1, 3, 1]
 
 
 @pytest.mark.parametrize("seed", seeds(12))
@@ -352,13 +364,6 @@ def test_a_random_program_gives_what_it_does_uncompiled(followed, mode, seed):
     program, plain = changes.random_program(randomly, variables, list(CONSTRUCTS.values()))
     compiler = {"specialize": specialize(jax.jit), "follow under jit": jax.jit}.get(mode, same)
     changes.assert_follows(randomly, variables, compiler(program), plain, ONE, rounds=5)
-
-
-@pytest.mark.parametrize("name", ["jit", "scan", "cond", "checkpoint"])
-def test_a_bare_construct_around_a_specialized_function_needs_follow(followed, name):
-    for scale, expected in [(new_scale(), [1, 1, 1]), (followed[0], [1, 3, 1])]:
-        inner = specialize(jax.jit)(lambda x, scale=scale: x * scale.get())
-        assert under_each(scale, functools.partial(CONSTRUCTS[name][0](inner), ONE)) == expected
 
 
 def test_an_inner_jit_that_runs_while_tracing_follows_too():
@@ -413,12 +418,18 @@ def test_follow_gives_the_rules_of_defremat_their_functions_scope(followed, oute
         assert jax.value_and_grad(outer(scale.scope(5.0)(lambda x: layer(x))))(ONE) == (5, 5)
 
 
-def test_a_backward_rule_needs_the_value_of_the_losss_scope_among_its_residuals(followed):
-    scale = followed[0]
-    for read, expected in [(lambda _: scale.get(), 1), (same, 5)]:
+@pytest.mark.parametrize("compiler", [same, jax.jit, specialize(jax.jit)])
+def test_a_backward_rule_runs_after_the_losss_scope_as_it_does_for_a_global(followed, compiler):
+    scale, plain = followed[0], {"scale": 1.0}
+    for read, expected in [(lambda _: scale.get(), 1), (lambda _: plain["scale"], 1), (same, 5)]:
         layer = jax.custom_vjp(lambda x: x)
         layer.defvjp(lambda x: (x, scale.get()), lambda kept, g, read=read: (g * read(kept),))
-        assert jax.grad(scale.scope(5.0)(lambda x, layer=layer: layer(x)))(ONE) == expected
+
+        def loss(x, layer=layer):
+            with scale.scope(5.0), mock.patch.dict(plain, scale=5.0):
+                return layer(x)
+
+        assert jax.grad(compiler(loss))(ONE) == expected
 
 
 def test_a_new_followed_value_retraces_unrelated_code_and_an_unfollowed_one_does_not(followed):
@@ -450,20 +461,25 @@ def test_a_record_sees_behind_the_inner_caches_of_a_trace_that_begins_in_it(name
     assert len(digests) == 2
 
 
-def test_a_record_leaves_a_warm_jit_warm_before_and_after_a_trace_and_what_it_compiled_too():
-    scale, traces = new_scale(), []
-    warm = jax.jit(lambda x: traces.append("warm") or x * scale.get())
-    cold = jax.jit(lambda x: traces.append("cold") or jnp.sin(x))
-    warm(ONE)
-    reads = recorded(lambda: (warm(ONE), cold(ONE), warm(ONE), cold(ONE), warm.lower(ONE)))
-    warm(ONE), cold(ONE)
-    assert traces == ["warm", "cold"] and scale not in reads.variables
-
-
-def test_a_record_around_a_warm_jit_has_the_followed_variables(followed):
-    warm = jax.jit(lambda x: x * followed[0].get())
+@pytest.mark.parametrize("name", EVERY_CONSTRUCT)
+def test_a_record_sees_behind_a_warm_call(name):
+    scale = new_scale()
+    warm = EVERY_CONSTRUCT[name][0](lambda x: x * scale.get())
     warm(ONE), warm(ONE)
-    assert followed[0] in recorded(lambda: warm(ONE)).variables
+    with scale.scope(3.0):
+        with hotscope.record() as reads:
+            result = warm(ONE)
+        assert (result, dict(reads.key().items())[scale.name]) == (3, 3)
+
+
+def test_a_record_traces_a_bare_jit_once_and_a_specialized_one_not_at_all():
+    scale, traces = new_scale(), []
+    bare = jax.jit(lambda: traces.append("bare"))
+    fast = specialize(jax.jit)(lambda: traces.append("fast") or scale.get())
+    bare(), fast(), traces.clear()
+    reads = recorded(lambda: (bare(), fast(), bare(), fast()))
+    bare(), fast()
+    assert traces == ["bare"] and scale in reads.variables
     assert recorded(int).variables == ()
 
 
@@ -504,10 +520,11 @@ def test_a_record_sees_behind_a_warm_jit_that_its_trace_hands_to_a_worker():
     assert scale in recorded(lambda: outer.lower(ONE)).variables
 
 
-def test_follow_covers_a_record_of_a_jit_in_a_custom_derivative_under_a_bare_grad(followed):
-    layer = custom_jvp(jax.jit(lambda x: x * followed[0].get()))
+def test_a_record_sees_a_jit_in_a_custom_derivative_under_a_bare_grad():
+    scale = new_scale()
+    layer = custom_jvp(jax.jit(lambda x: x * scale.get()))
     jax.grad(layer)(ONE)
-    assert followed[0] in recorded(lambda: jax.grad(layer)(ONE)).variables
+    assert scale in recorded(lambda: jax.grad(layer)(ONE)).variables
 
 
 def test_specialize_follows_a_tracked_getter_behind_a_warm_jit_and_traces_each_value_once():

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import unique_name
+from support import run_python, unique_name
 
 import hotscope
 from hotscope import trace_cache
@@ -121,3 +121,16 @@ def test_a_table_that_is_computed_at_compile_time_is_cached_under_a_trace():
             return jnp.ones(()) if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
 
     assert jax.jit(lambda: fibonacci(20))() == 10946 and fibonacci.cache_info().misses == 21
+
+
+def test_where_its_tracers_cannot_be_told_nothing_that_may_be_one_is_cached():
+    run_python("""
+        import jax, hotscope
+        from hotscope._frameworks import jax as internals
+
+        del internals.search_rules
+        ones = hotscope.trace_cache(lambda: jax.numpy.ones(2) + 1)
+        jax.eval_shape(lambda: ones())
+        assert ones.cache_info().currsize == 0
+        assert ones() is ones()
+    """)

@@ -10,6 +10,7 @@ from hotscope._frameworks import jax as internals
 from hotscope.integrations.jax import follow
 
 v = hotscope.Var("v", 1.0)
+USES = lambda: follow(v), lambda: hotscope.specialize(jax.jit)(abs), hotscope.record().__enter__
 warnings.simplefilter("error", RuntimeWarning)
 """
 
@@ -24,22 +25,19 @@ def test_the_first_record_and_specialize_retrace_nothing_else():
         warm = jax.jit(lambda: traces.append(1))
         warm()
         with hotscope.record():
-            warm()
+            pass
         hotscope.specialize(jax.jit)(lambda: 1)(), warm()
         assert traces == [1] and internals.is_tested()
     """
     run_as(None, code)
 
 
-def test_one_that_is_too_old_is_refused_and_specialize_warns_and_runs():
+def test_one_that_is_too_old_is_refused():
     code = """
-        with pytest.raises(RuntimeError, match="needs JAX 0.4.38 or newer.*found 0.4.9"):
-            follow(v)
+        for use in USES:
+            with pytest.raises(RuntimeError, match="needs JAX 0.4.38 or newer.*found 0.4.9"):
+                use()
         assert v.scope([])(v.get)() == []
-        with pytest.warns(RuntimeWarning, match="inner jit.*depends_on"):
-            inner = jax.jit(lambda: v.get())
-            fast = hotscope.specialize(jax.jit)(lambda: v.get())
-        assert (fast(), v.scope(2.0)(fast)()) == (1, 2)
     """
     run_as("'0.4.9'", code)
 
@@ -56,13 +54,13 @@ def test_an_untested_one_that_works_passes_in_silence_and_starts_no_backend():
     run_as("'99.0'", code)
 
 
-def test_an_untested_one_whose_rules_take_another_path_is_warned_of():
+def test_an_untested_one_whose_rules_take_another_path_is_refused():
     code = """
-        internals.wrap_forward_rules = lambda wrap: None
-        with pytest.warns(RuntimeWarning, match="JAX 99.0.*: custom_jvp; custom_vjp"):
-            follow(v)
-        bare = jax.jit(lambda: v.get())
-        assert (bare(), v.scope(2.0)(bare)()) == (1, 2)
+        internals.wrap_deferred = lambda *wrappers: None
+        for use in USES:
+            with pytest.raises(RuntimeError, match="JAX 99.0.*: custom_jvp; custom_vjp.*such as"):
+                use()
+        assert v.scope([])(v.get)() == []
     """
     run_as("'99.0'", code)
 

@@ -2,20 +2,24 @@
 
 import functools
 import random
+import threading
 
 import pytest
 from support import ROOT, changes, run_python, seeds, unique_name
+from support.states import LEVEL, using_level
 
 import hotscope
 from hotscope import specialize
-from hotscope.integrations.tensorflow import _functions, follow
+from hotscope._caches.following.tensorflow import follower
+from hotscope.integrations.tensorflow import follow
 
 
 @pytest.fixture
 def scales(integration):
     """Two variables. Nothing can stop following them, so the test does that by force."""
     yield hotscope.Var(unique_name(), 1.0), hotscope.Var(unique_name(), 1.0)
-    _functions.followed.__init__()
+    follower.followed.clear()
+    follower.keys.__init__()
 
 
 @pytest.fixture
@@ -69,7 +73,7 @@ def under_each(scale, function):
 
 @pytest.mark.parametrize("is_warm", [False, True])
 @pytest.mark.parametrize("name", NAMES)
-def test_specialize_sees_behind_an_inner_function(tf, installed, scale, other, name, is_warm):
+def test_specialize_sees_behind_an_inner_function(tf, scale, other, name, is_warm):
     inner, one = constructs(tf)[name][0](lambda x: x * scale.get()), tf.ones(())
     fast = specialize(tf.function)(lambda x: scale.scope(1.0)(inner)(x) + 10 * inner(x))
     if is_warm:
@@ -127,14 +131,85 @@ def test_following_outlasts_install_and_uninstall(tf, integration, scale):
     assert under_each(scale, bare) == [1, 3, 1]
 
 
-@pytest.mark.parametrize("remedy", ["follow", "depends_on"])
-def test_a_custom_gradient_is_right_with_either_remedy(tf, installed, scale, remedy):
-    inner = tf.function(tf.custom_gradient(lambda x: (tf.identity(x), lambda dy: dy * scale.get())))
-    if remedy == "follow":
-        follow(scale)
-    compiler = tf.function if remedy == "follow" else specialize(tf.function, depends_on=[scale])
-    slope = gradient(tf, compiler(lambda x: inner(x)))
+@pytest.mark.parametrize("how", ["specialize", "depends_on", "follow"])
+def test_a_custom_gradient_follows(tf, scale, how):
+    scaled = tf.function(lambda dy: dy * scale.get())
+    inner = tf.function(tf.custom_gradient(lambda x: (tf.identity(x), lambda dy: scaled(dy))))
+    scaled(tf.ones(())), follow(*[scale] * (how == "follow"))
+    specialized = specialize(tf.function, depends_on=[scale] * (how == "depends_on"))
+    slope = gradient(tf, (tf.function if how == "follow" else specialized)(lambda x: inner(x)))
     assert under_each(scale, lambda: slope(tf.ones(()))) == [1, 3, 1]
+    assert (scale in follower.followed) == (how != "depends_on")
+
+
+def test_a_custom_gradient_is_still_given_its_variables(tf, scale):
+    weight = tf.Variable(1.0)
+
+    @tf.custom_gradient
+    def layer(x):
+        return x * weight, lambda dy, variables: (dy, [dy * scale.get()])
+
+    def slope():
+        with tf.GradientTape() as tape:
+            y = fast(tf.ones(()))
+        return tape.gradient(y, weight)
+
+    fast = specialize(tf.function)(lambda x: layer(x))
+    assert under_each(scale, slope) == [1, 3, 1]
+
+
+@pytest.mark.parametrize("owner", ["thread", "context"])
+@pytest.mark.parametrize("is_lifted", [False, True])
+def test_a_bare_function_around_a_specialized_one_follows_it(tf, scales, is_lifted, owner):
+    scale = hotscope.Var(unique_name(), 1.0, owner=owner)
+    layer = specialize(tf.function)(lambda: tf.constant(scale.get()))
+    assert under_each(scale, layer) == [1, 3, 1] and scale not in follower.followed
+
+    @tf.function
+    def step():
+        with tf.init_scope() if is_lifted else tf.name_scope("step"):
+            return layer()
+
+    assert under_each(scale, step) == [1, 3, 1]
+
+
+def test_an_external_that_escapes_is_refused_until_the_outer_function_is_specialized(tf):
+    layer = specialize(tf.function)(lambda: tf.constant(LEVEL.get()))
+    with using_level(2):
+        with pytest.raises(RuntimeError, match=f"{LEVEL.name}.*specialize on the outer function"):
+            tf.function(lambda: layer())()
+        assert specialize(tf.function)(lambda: layer())() == 2
+
+
+def test_a_miss_that_calls_a_warm_function_depends_on_the_followed_variables(tf, scale):
+    follow(scale)
+    bare = tf.function(lambda: tf.constant(scale.get()))
+    under_each(scale, bare)
+    assert under_each(scale, hotscope.trace_cache(lambda: bare())) == [1, 3, 1]
+
+
+def test_a_default_that_changes_during_another_threads_trace_is_not_filed_under_the_old(tf, scale):
+    follow(scale)
+    began, changed = threading.Event(), threading.Event()
+    bare = tf.function(lambda: began.set() or (changed.wait(60) and scale.get()), autograph=False)
+    thread = threading.Thread(target=bare)
+    thread.start()
+    assert began.wait(60)
+    changes.by_default_from_another_thread(scale, 3.0, lambda: (changed.set(), thread.join()))
+    assert [bare(), *under_each(scale, bare)] == [1, 1, 3, 1]
+
+
+@pytest.mark.parametrize("kind", ["py_function", "numpy_function"])
+def test_a_callback_has_the_variants_values_and_the_followed_ones_or_is_refused(tf, scale, kind):
+    def forward():
+        return getattr(tf, kind)(lambda: float(scale.get()), [], tf.float64)
+
+    with pytest.raises(tf.errors.OpError, match=f"{scale.name}.*depends_on"):
+        specialize(tf.function)(forward)()
+    assert under_each(scale, specialize(tf.function, depends_on=[scale])(forward)) == [1, 3, 1]
+    follow(scale)
+    assert tf.function(lambda: scale.scope(5.0)(forward)(), autograph=False)() == 5
+    assert under_each(scale, tf.function(forward)) == [1, 3, 1]
 
 
 def test_an_unhashable_value_is_named_and_changes_neither_library(tf, scale):
@@ -158,18 +233,21 @@ def test_a_saved_model_holds_the_values_in_force_at_the_export(tf, scale, tmp_pa
         assert under_each(scale, lambda loaded=loaded: loaded.call(tf.ones(()))) == [value] * 3
 
 
-def test_what_is_already_traced_stays_as_it_was_until_it_is_made_again(tf, scale):
+def test_what_is_already_traced_stays_as_it_was_as_with_a_global(tf, scale):
     follow(scale)
-    bare = tf.function(lambda x: x * scale.get())
+    plain = {}
+    bare = tf.function(lambda x: x * scale.get() + 10 * plain["scale"])
     for make in (
         lambda: tf.data.Dataset.from_tensors(1.0).map(bare).get_single_element,
         lambda: functools.partial(bare.get_concrete_function(tf.ones(())), tf.ones(())),
     ):
-        assert under_each(scale, make()) == [1, 1, 1]
-        assert under_each(scale, lambda make=make: make()()) == [1, 3, 1]
+        plain["scale"] = 1.0
+        made, plain["scale"] = make(), 3.0
+        with scale.scope(3.0):
+            assert (made(), make()()) == (11, 33)
 
 
-def test_a_python_callback_needs_its_value_captured_while_tracing(tf, scale):
+def test_a_python_callback_can_capture_its_values_while_tracing(tf, scale):
     follow(scale)
     bare = tf.function(
         lambda: tf.py_function(hotscope.propagate(scale.get, only=[scale]), [], tf.float32)
@@ -180,6 +258,7 @@ def test_a_python_callback_needs_its_value_captured_while_tracing(tf, scale):
 def test_a_tensorflow_that_keys_its_functions_otherwise_is_refused(tf, scale, monkeypatch):
     from tensorflow.python.eager.polymorphic_function import tracing_compilation
 
+    monkeypatch.setattr(follower, "is_connected", False)
     monkeypatch.delattr(tracing_compilation, "function_context")
     with pytest.raises(RuntimeError, match=r"no longer uses.*Nothing was changed"):
         follow(scale)

@@ -37,14 +37,13 @@ def test_a_concrete_function_that_captured_a_symbolic_tensor_is_not_cached(tf):
     assert build.cache_info().currsize == 0
 
 
-def test_a_record_sees_behind_an_inner_function_and_leaves_a_warm_one_warm(tf, installed):
+def test_a_record_sees_behind_a_warm_function_and_an_inner_one(tf):
     scale = hotscope.Var(unique_name(), 1.0)
     inner = tf.function(lambda: tf.constant(scale.get()))
     inner(), tf.function(lambda: inner())()
-    traces = inner.experimental_get_tracing_count()
-    with hotscope.record() as warm:
-        inner()
-    assert scale not in warm.variables and inner.experimental_get_tracing_count() == traces
+    with scale.scope(3.0), hotscope.record() as warm:
+        assert inner() == 3
+    assert scale in warm.variables
     with scale.scope(3.0), hotscope.record() as reads:
         assert tf.function(lambda: inner())() == 3
     assert scale in reads.variables
@@ -54,17 +53,19 @@ def test_a_record_sees_behind_an_inner_function_and_leaves_a_warm_one_warm(tf, i
 def test_a_version_that_is_too_old_or_untested_is_refused_or_tried_without_starting_the_runtime():
     run_python("""
         import pytest, tensorflow as tf, hotscope
-        from hotscope.integrations.tensorflow import _functions, follow, install
+        from hotscope._caches.following import tensorflow as following
+        from hotscope.integrations.tensorflow import follow, install
 
         v = hotscope.Var("v", 1.0)
-        assert tf.__version__ in _functions.internals.TESTED
+        assert tf.__version__ in following.internals.TESTED
         tf.__version__ = "2.15.1"
-        with pytest.raises(RuntimeError, match="needs TensorFlow 2.16.0 or newer"):
-            install()
+        for use in install, lambda: follow(v), lambda: hotscope.specialize(tf.function)(abs):
+            with pytest.raises(RuntimeError, match="needs TensorFlow 2.16.0 or newer"):
+                use()
 
         tf.__version__ = "99.0"
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(_functions, "_with_keys", lambda keys, original: original)
+            patch.setattr(following, "_with_keys", lambda keys, original: original)
             with pytest.raises(RuntimeError, match="does not follow a read.*Nothing was changed"):
                 follow(v)
         follow(v), install()

@@ -46,12 +46,13 @@ def test_one_that_is_too_old_or_lacks_a_name_is_left_alone_and_one_that_works_is
     """)
 
 
-def test_an_untested_one_whose_checkpoint_takes_another_path_is_warned_of():
+def test_an_untested_one_whose_checkpoint_takes_another_path_is_refused_and_stays_right():
     run("""
         _autograd._remembering_in_frame = lambda original: original
-        with pytest.warns(RuntimeWarning, match="PyTorch 99.0.*wrong results: checkpoint$"):
+        with pytest.raises(RuntimeError, match="PyTorch 99.0.*variables: checkpoint. Use a"):
             install()
-        assert_right(fullgraph=True)
+        assert torch.autograd._engine_run_backward is stock
+        assert_right()
     """)
 
 
@@ -59,7 +60,7 @@ def test_an_untested_one_that_does_not_guard_a_read_is_refused_and_stays_right()
     run("""
         _reads._Guarded.__get__ = staticmethod(lambda descriptor, source, owner=None: 1)
         for _ in range(2):
-            with pytest.raises(RuntimeError, match="does not follow a read"):
+            with pytest.raises(RuntimeError, match="do not follow its variables: a read"):
                 install()
         assert torch.autograd._engine_run_backward is stock
         assert_right()

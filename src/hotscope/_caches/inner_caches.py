@@ -6,70 +6,102 @@ a scope that the traced function has opened. So while a trace runs, those caches
 a number. Two moments get the same number only if they are in one trace, the same recordings listen,
 no default has changed, equal values are bound at the same levels, and the externals are equal.
 
-A `record()` block also spans calls outside any trace. Those have no number, and so stay warm.
-A worker cannot tell whether the block's thread is tracing, so its calls always have one.
+A `record()` block is treated as a trace, so a warm function that it calls is traced again. A miss
+of a `trace_cache` is not. It only learns that JAX has looked at its keys, and then depends on the
+variables that JAX follows.
 """
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-import warnings
-from _thread import get_ident
-from collections.abc import Iterator
-from typing import Any
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from .._core import core
 from .._core.shared.chains import visible_bindings, visible_values
 from .._core.shared.recordings import listening
-from .._frameworks import jax, versions
+from .._core.shared.requests import is_request
+from .._frameworks import jax, tensorflow, versions
 from .._reads.externals import external_values
 from .._state import Var, default_changes
-from .tracers import is_tracing
+from .tracers import TELLTALES
 
 followed_by_jax: list[Var[Any]] = []
 
+_FRAMEWORKS: dict[str, Any] = {"jax": jax, "tensorflow": tensorflow}
+
+
+class _Watch(NamedTuple):
+    # The numbers of the states that it has been in, or None if it leaves the caches warm.
+    numbers: dict[object, int] | None
+    # A weak reference to the variant that is being traced, if one is.
+    variant: Callable[[], Any] | None
+    # The frameworks that were tracing when it began.
+    traces_outside: list[str]
+
+
 _unused_numbers = itertools.count(1)
-# For each trace or block that is running, the numbers of the states that it has been in.
-_numbers: dict[core.Recording, dict[object, int]] = {}
-# Those of the recordings that belong to `record()`, each with its thread.
-_blocks: dict[core.Recording, int] = {}
-# The part of JAX's keys that holds the number, under "jax"; None if it cannot have one.
-_key_parts: dict[str, Any] = {}
+# The traces and blocks that are running.
+_watches: dict[core.Recording, _Watch] = {}
+# The part of JAX's keys that holds the number.
+_jax_part: Any = None
 
 
-def prepare() -> None:
-    if "jax" in _key_parts or not (jax.private("config") and versions.imported("jax")):
-        return
-    try:
-        _key_parts.setdefault("jax", jax.integer_key_part())
-    except (AttributeError, RuntimeError) as error:
-        _key_parts.setdefault("jax", None)
-        warnings.warn(
-            "specialize and record() cannot see the reads of an inner jit, scan or cond, so their "
-            f"results may be stale unless depends_on lists those variables: {error}",
-            RuntimeWarning,
-            stacklevel=2,
-        )
+def frameworks_in_use() -> list[str]:
+    return [n for n in _FRAMEWORKS if TELLTALES[n] in sys.modules and versions.imported(n)]
+
+
+def connect_jax() -> None:
+    global _jax_part
+    if _jax_part is None:
+        _jax_part = jax.integer_key_part()
+
+
+def hidden_from(
+    recording: core.Recording, variant: Callable[[], Any] | None = None
+) -> contextlib.AbstractContextManager[None]:
+    """Keep what inner caches hold from the trace or block that `recording` is about to hear."""
+    recording.is_observing = True
+    return _watching(recording, _Watch({}, variant, unwatched_traces()))
+
+
+def left_warm(recording: core.Recording) -> contextlib.AbstractContextManager[None]:
+    """Undo that for a part of a block."""
+    return _watching(recording, _Watch(None, None, []))
 
 
 @contextlib.contextmanager
-def hidden_from(recording: core.Recording, *, is_block: bool = False) -> Iterator[None]:
-    """Keep what inner caches hold from the trace or block that `recording` is about to hear."""
-    recording.is_observing = _key_parts.get("jax") is not None
+def _watching(recording: core.Recording, watch: _Watch) -> Iterator[None]:
     try:
-        _numbers[recording] = {}
-        if is_block:
-            _blocks[recording] = get_ident()
+        _watches[recording] = watch
         yield
     finally:
-        _numbers.pop(recording, None)
-        _blocks.pop(recording, None)
+        _watches.pop(recording, None)
+
+
+def _watches_here() -> list[tuple[core.Recording, _Watch]]:
+    """Nearest first."""
+    return [(r, watch) for r in listening() if (watch := _watches.get(r))] if _watches else []
+
+
+def outermost_variant() -> tuple[core.Recording, Callable[[], Any]] | None:
+    """Return the trace of `specialize` that this thread works for, and its variant."""
+    return next(((r, w.variant) for r, w in reversed(_watches_here()) if w.variant), None)
+
+
+def unwatched_traces() -> list[str]:
+    """Return the frameworks that are tracing here for a cache that has no number in its key."""
+    watches = _watches_here()
+    if watches and watches[0][1].numbers is not None:
+        return watches[0][1].traces_outside
+    return [name for name in frameworks_in_use() if _FRAMEWORKS[name].is_staging()]
 
 
 def announce_trace_state() -> None:
     """JAX cannot ask, so a core calls this when what JAX holds for a thread is out of date."""
-    if (part := _key_parts.get("jax")) is not None:
+    if (part := _jax_part) is not None:
         part.set_local(_TraceState(part.get_global()) if core.is_observed() else jax.unset())
 
 
@@ -81,31 +113,17 @@ class _TraceState(int):
     """
 
     _number: int | None = None
-    # The state's number inside a trace, if a predecessor has worked that out.
-    _number_in_trace = 0
 
     def _settled_number(self) -> int:
         if self._number is None:
-            self._number = self._settle()
+            self._number = state_number()
             core.announce_next_change()
+            if not self._number:
+                for variable in followed_by_jax:  # A warm call may depend on any of them.
+                    variable._read()
+            elif _may_change_unannounced() and _jax_part.get_local() is self:
+                announce_trace_state()
         return self._number
-
-    def _settle(self) -> int:
-        if not _is_only_in_blocks():
-            return _number_of_state()
-        # Nothing tells us when a trace begins or ends, so each look gets an object of its own.
-        part = _key_parts["jax"]
-        successor = _TraceState(part.get_global())
-        number = 0
-        if is_tracing("jax"):
-            number = self._number_in_trace or _number_of_state()
-        else:
-            for variable in followed_by_jax:  # A warm call may depend on any of them.
-                variable._read()
-        successor._number_in_trace = number or self._number_in_trace
-        if part.get_local() is self:
-            part.set_local(successor)
-        return number
 
     def __hash__(self) -> int:
         return -self._settled_number() or int.__hash__(self)
@@ -118,22 +136,17 @@ class _TraceState(int):
         return not self == other
 
 
-def state_number(framework: str) -> int:
-    """Return what an inner cache of `framework` must key on, which is 0 outside a trace."""
-    if not _numbers or (_is_only_in_blocks() and not is_tracing(framework)):
-        return 0
-    return _number_of_state()
+def _may_change_unannounced() -> bool:
+    """Nothing tells us when a task takes over inside a block, or a library changes its state."""
+    if outermost_variant() is None and is_request():
+        return True
+    return any(source in core.externals for r in listening() for source in r.values())
 
 
-def _is_only_in_blocks() -> bool:
-    if not _blocks:
-        return False
-    return {_blocks.get(r) for r in listening() if r in _numbers} == {get_ident()}
-
-
-def _number_of_state() -> int:
-    numbers = next((found for r in listening() if (found := _numbers.get(r)) is not None), None)
-    if numbers is None:
+def state_number() -> int:
+    """Return what an inner cache must key on, which is 0 outside a trace."""
+    watches = _watches_here()
+    if not watches or (numbers := watches[0][1].numbers) is None:
         return 0
     heads = core.heads()
     bindings = [binding for head in heads for binding in visible_bindings(head)]

@@ -12,6 +12,7 @@ from .._reads.externals import External, external_values
 from .._state import Var
 from . import inner_caches
 from .builders import KeyBuilder, MembershipSource
+from .following import escapes
 from .keys import ContextKey
 
 
@@ -23,7 +24,8 @@ def record() -> Reads:
             result = trace()
         store(result, reads.variables, reads.key())
 
-    The reads count for any cache around the block too.
+    The reads count for any cache around the block too. A bare `jax.jit` or `tf.function` that the
+    block calls is traced again, since a warm one would hide its reads.
     """
     return Reads()
 
@@ -42,10 +44,10 @@ class Reads:
         if self._recording.level:
             raise core.ScopeError("a record() is for one block; call it again for another")
         self._externals_before = external_values()
-        inner_caches.prepare()
+        escapes.connect()
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(self._recording)
-            cleanup.enter_context(inner_caches.hidden_from(self._recording, is_block=True))
+            cleanup.enter_context(inner_caches.hidden_from(self._recording))
             self._scope.__enter__()
             self._cleanup = cleanup.pop_all()
         return self

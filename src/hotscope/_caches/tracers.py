@@ -30,7 +30,7 @@ MAX_REFERENCES = 100_000
 _HOLDS_TRACER = "it held a tracer, which ends with its trace"
 _TOO_LARGE = f"it was made under a trace, and has over {MAX_REFERENCES:,} references to search"
 # A stand-in for a framework, as documentation tools install, has no such module.
-_TELLTALES = {
+TELLTALES = {
     "jax": "jax._src.core",
     "torch": "torch._subclasses.fake_tensor",
     "tensorflow": "tensorflow.python.framework.ops",
@@ -50,31 +50,26 @@ def is_tracing(framework: str) -> bool:
 
 def _meet(framework: str) -> bool:
     """Learn how to ask `framework`, unless it is still being imported."""
-    if sys.is_finalizing() or _TELLTALES[framework] not in sys.modules:
+    if sys.is_finalizing() or TELLTALES[framework] not in sys.modules:
         return False
     if import_from("_frameworks.versions", "imported")(framework) is None:
         return False
     module = import_from("_frameworks", framework)
     try:
         _rules[framework] = module.search_rules()
-    except (AttributeError, KeyError) as error:
-        import warnings
-
-        _rules[framework], _probes[framework] = [], []
-        message = f"trace_cache cannot tell this {framework}'s tracers, and may return dead ones"
-        warnings.warn(f"{message}: {error!r}", RuntimeWarning, stacklevel=4)
-    else:
-        try:
-            _probes[framework] = module.trace_probes()
-        except (AttributeError, KeyError):
-            _probes[framework] = [(lambda: True, None)]  # It is slow to always search, but right.
+    except (AttributeError, KeyError):
+        _rules[framework] = [(object, lambda _: None)]  # Any object may then be a tracer.
+    try:
+        _probes[framework] = module.trace_probes()
+    except (AttributeError, KeyError):
+        _probes[framework] = [(lambda: True, None)]  # It is slow to always search, but right.
     _publish()
     return True
 
 
 def _publish() -> None:
     rows: list[tuple[str | None, Callable[[], object], object]] = []
-    for framework, telltale in _TELLTALES.items():
+    for framework, telltale in TELLTALES.items():
         if framework in _probes:
             rows += [(None, probe, idle) for probe, idle in _probes[framework]]
         else:
@@ -84,7 +79,7 @@ def _publish() -> None:
 
 def reason_not_to_cache(result: object) -> str | None:
     """A core calls this after a miss under a trace."""
-    for framework in _TELLTALES.keys() - _probes.keys():
+    for framework in TELLTALES.keys() - _probes.keys():
         _meet(framework)
     rules = [rule for some in list(_rules.values()) for rule in some]
     parts_by_type: dict[int, Parts] = {}

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import functools
+import weakref
 from collections.abc import Callable, Container
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ from .._reads.externals import external_values
 from .._reads.recordings import has_bindings_inside
 from . import inner_caches
 from .cache import Settings, new_cache
+from .following import escapes
 
 if TYPE_CHECKING:
     from .._reads.sources import Source
@@ -61,6 +63,8 @@ class _Variant(core.Gate):
         self.dispatcher = dispatcher
         self.first_flight = flight
         self.sources = sources
+        # What its traces have read, whether or not the cache has it under that key.
+        self.last_key: core.Key | None = None
         # The recordings that span a whole call, while no trace is using them, and the sources that
         # each has read before the compiler ran.
         self.idle_recordings: dict[core.Recording, Container[object]] = {}
@@ -77,7 +81,7 @@ class _Variant(core.Gate):
             with _Trace(self) as scope, scope:
                 return function(*args, **kwargs)
 
-        inner_caches.prepare()
+        escapes.connect()
         self.compiled = dispatcher.compiler(traced)
 
     def read_known_sources(self) -> None:
@@ -141,7 +145,7 @@ class _Variant(core.Gate):
         old = self.entry
         effects = tuple(dict.fromkeys((*(old.effects if old else ()), *recording.effects())))
         new = core.new_entry(*key_so_far(recording), self, effects)
-        self.sources = new.selection.sources
+        self.sources, self.last_key = new.selection.sources, new.key
         flaw = (
             confirm(self.dispatcher.cache, new.key, was_outer_value) or recording.flaw or own_flaw
         )
@@ -206,7 +210,7 @@ class _Trace:
             if whole_call is None:
                 with scope_of(own):
                     variant.read_known_sources()
-            self._cleanup.enter_context(inner_caches.hidden_from(own))
+            self._cleanup.enter_context(inner_caches.hidden_from(own, weakref.ref(variant)))
             self._cleanup = self._cleanup.pop_all()
         self._own = own
         return scope_of(own)
@@ -229,7 +233,7 @@ class Dispatcher:
         self.settings = settings
         self.cache = new_cache("specialize", function, settings)
         self.hits_at_last_trace = 0
-        inner_caches.prepare()
+        escapes.connect()
 
     def count_trace(self, variant: _Variant) -> None:
         """A call that found its variant was counted as a hit. One call may trace several times."""
@@ -244,9 +248,8 @@ class Dispatcher:
     def caller(self, adapt: Callable[[Any], Any] | None) -> Callable[..., Any]:
         """Return what calls the compiled function for the context, or what `adapt` makes of it."""
         call, cache = functools.partial(self._call, adapt), self.cache
-        if adapt is None:
-            return core.GatedCall(cache, _Outgrown, call)
-        return lambda *args, **kwargs: call(cache.find(), None, args, kwargs)
+        checked = functools.partial(escapes.call, lambda *a, **k: call(cache.find(), None, a, k))
+        return core.GatedCall(cache, _Outgrown, call, checked) if adapt is None else checked
 
     def _call(
         self,

@@ -132,36 +132,71 @@ def _longer_trace_context(stock: Any, parts: list[Any]) -> tuple[Any, ...]:
     return *stock(), *[part.value for part in parts]
 
 
-# Derivative rules that JAX keeps, and traces only when a derivative is needed.
+def is_staging() -> bool:
+    """Return whether this thread is building a jaxpr, which a bare `grad` or `vmap` is not."""
+    trace = private("core").trace_ctx.trace
+    while trace is not None:
+        if isinstance(trace, private("interpreters.partial_eval").DynamicJaxprTrace):
+            return True
+        trace = getattr(trace, "parent_trace", None)
+    return False
+
+
+def may_trace_in(frame: types.FrameType) -> bool:
+    """Any of JAX's Python code may, but for that which waits for an array."""
+    module = str(frame.f_globals.get("__name__"))
+    is_waiting = module == "jax._src.array" or frame.f_code.co_name in _WAITS
+    return module.startswith("jax._src.") and not is_waiting
+
+
+_WAITS = "block_until_ready", "try_to_block"
+
+
+# Functions that a trace puts aside: rules, which JAX traces when it needs them, and callbacks.
 
 Wrapper = Callable[[Callable[..., Any]], Callable[..., Any]]
 # Options that switch to another implementation of those rules.
 RULE_SWITCHES = "custom_jvp3", "custom_vjp3"
 
 
-def wrap_forward_rules(wrap: Wrapper) -> None:
-    """From now on, pass each forward rule through `wrap` at the moment when JAX puts it aside."""
-    staging = private("interpreters.partial_eval")
-    for name in ("_memoize", "_memoize_with_stores"):
-        if hasattr(staging, name):
-            setattr(staging, name, functools.partial(_memoize, getattr(staging, name), wrap))
-    for name in ("CustomJVPTraced", "CustomVJPTraced"):
-        if primitive := getattr(private("hijax"), name, None):
-            primitive.__init__ = _wrapping_rules(primitive.__init__, wrap)
+def wrap_deferred(forward: Wrapper, backward: Wrapper, callback: Wrapper) -> None:
+    """From now on, pass each one through its wrapper, at the moment when a trace puts it aside."""
+    jax, callbacks = sys.modules["jax"], private("callback")
+
+    def remat(rules: Any) -> Any:  # from `defremat`
+        return forward(rules[0]), forward(rules[1]), backward(rules[2]), *rules[3:]
+
+    vjp = {"fwd": forward, "bwd": backward, "remat_rules": remat}
+    owners = [
+        (jax.custom_jvp, {"jvp": forward}),
+        (jax.custom_vjp, vjp),
+        (jax.custom_batching.custom_vmap, {"vmap_rule": forward}),
+    ]
+    if jax.custom_vjp.__new__ is not object.__new__ and hasattr(private("hijax"), "custom_vjp3"):
+        owners.append((private("hijax").custom_vjp3, vjp))  # which `custom_vjp()` may return
+    flat = callbacks._FlatCallback
+    flat.__init__ = _wrapping_callback(flat.__init__, callback)
+    for cls, wrappers in owners:
+        cls.__call__ = _wrapping_rules(cls.__call__, wrappers)
 
 
-def _memoize(stock: Any, wrap: Wrapper, rule: Any, **options: Any) -> Any:
-    return stock(wrap(rule), **options)
-
-
-def _wrapping_rules(stock: Any, wrap: Wrapper) -> Callable[..., None]:
+def _wrapping_rules(stock: Any, wrappers: dict[str, Any]) -> Callable[..., Any]:
     @functools.wraps(stock)
-    def __init__(primitive: Any, traced: Any, rule: Any, *args: Any, **kwargs: Any) -> None:
-        stock(primitive, traced, wrap(rule), *args, **kwargs)
-        if rules := primitive.params.get("remat_rules"):  # from `defremat`
-            forward, again, backward = rules
-            rules = wrap(forward), wrap(again), backward
-            primitive.remat_rules = primitive.params["remat_rules"] = rules
+    def __call__(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if is_staging():
+            # Each call has wrappers of its own, so they go on a copy.
+            parts, self = vars(self), object.__new__(type(self))
+            rules = {name: wrap(parts[name]) for name, wrap in wrappers.items() if parts.get(name)}
+            vars(self).update(parts, **rules)
+        return stock(self, *args, **kwargs)
+
+    return __call__
+
+
+def _wrapping_callback(stock: Any, wrap: Wrapper) -> Callable[..., None]:
+    @functools.wraps(stock)
+    def __init__(self: Any, callback_func: Any, *args: Any, **kwargs: Any) -> None:
+        stock(self, wrap(callback_func) if is_staging() else callback_func, *args, **kwargs)
 
     return __init__
 

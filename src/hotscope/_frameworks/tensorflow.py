@@ -8,7 +8,12 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Iterable
+from types import FrameType
 from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .tensorflow_patches import Patch
 
 OLDEST = "2.16.0"
 TESTED = "2.16.2", "2.19.1", "2.22.1"
@@ -16,6 +21,62 @@ TESTED = "2.16.2", "2.19.1", "2.22.1"
 
 def _private(name: str) -> Any:
     return sys.modules[f"tensorflow.python.{name}"]
+
+
+def is_staging() -> bool:
+    """Return whether this thread is tracing a function, under `tf.init_scope` too."""
+    graphs = _private("framework.ops")._default_graph_stack.stack
+    return any(graph.building_function for graph in graphs)
+
+
+def may_trace_in(frame: FrameType) -> bool:
+    return frame.f_code.co_name in ("_maybe_define_function", "func_graph_from_py_func")
+
+
+# Functions that a trace puts aside.
+
+Wrapper = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def plan_deferred(backward: Wrapper, callback: Wrapper) -> list[Patch]:
+    """Plan to pass each one through its wrapper, at the moment when a trace puts it aside."""
+    from .tensorflow_patches import internal_module, wrap
+
+    return [
+        wrap(
+            internal_module("ops.custom_gradient"),
+            "_graph_mode_decorator",
+            functools.partial(_wrapping_gradient, backward),
+        ),
+        wrap(
+            internal_module("ops.script_ops"),
+            "_internal_py_func",
+            functools.partial(_wrapping_callback, callback),
+        ),
+    ]
+
+
+def _wrapping_gradient(wrap: Wrapper, stock: Any) -> Callable[..., Any]:
+    def _graph_mode_decorator(f: Any, args: Any, kwargs: Any) -> Any:
+        @functools.wraps(f, updated=())
+        def forward(*args: Any) -> Any:
+            result, rule = f(*args)
+            if (wrapped := wrap(rule)) is not rule:
+                # TensorFlow looks for `variables` in its signature.
+                wrapped = _private("util.tf_decorator").make_decorator(rule, wrapped)
+            return result, wrapped
+
+        return stock(forward, args, kwargs)
+
+    return _graph_mode_decorator
+
+
+def _wrapping_callback(wrap: Wrapper, stock: Any) -> Callable[..., Any]:
+    @functools.wraps(stock)
+    def _internal_py_func(func: Any, *args: Any, **kwargs: Any) -> Any:
+        return stock(wrap(func) if callable(func) and is_staging() else func, *args, **kwargs)
+
+    return _internal_py_func
 
 
 # Tracers. `hotscope._caches.tracers` says what these two return.

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
-import warnings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Mapping
+    from collections.abc import Callable, Iterable, Mapping, Sequence
     from typing import Any
 
 
@@ -18,11 +18,20 @@ def imported(package: str) -> Any:
     return None if getattr(spec, "_initializing", False) else module
 
 
+def import_framework(package: str, title: str) -> Any:
+    try:
+        return importlib.import_module(package)
+    except ImportError as error:
+        raise ImportError(
+            f"this integration needs {title}, from the extra hotscope[{package}]: {error}"
+        ) from error
+
+
 def require_version(title: str, version: str, oldest: str) -> None:
     if _major_minor_patch(version) < _major_minor_patch(oldest):
         raise RuntimeError(
             f"hotscope needs {title} {oldest} or newer for this, and found {version}. "
-            "Nothing was changed"
+            f"Nothing was changed; upgrade {title}"
         )
 
 
@@ -49,11 +58,9 @@ def failing(trials: Mapping[str, Callable[[], bool]]) -> list[str]:
     return failed
 
 
-def warn_of_failures(title: str, version: str, failed: list[str]) -> None:
+def require_trials(title: str, version: str, tested: Sequence[str], failed: list[str]) -> None:
     if failed:
-        warnings.warn(
+        raise RuntimeError(
             f"hotscope has not been tested on {title} {version}, and there these do not follow "
-            f"its variables, so they may give wrong results: {'; '.join(failed)}",
-            RuntimeWarning,
-            stacklevel=3,
+            f"its variables: {'; '.join(failed)}. Use a version that was, such as {tested[-1]}"
         )

@@ -93,6 +93,7 @@ class External(Generic[T]):
                 recording.spoil(f"reading {self._name} raised an error")
             raise
         core.report(self, value)
+        tell_inner_caches()
         return value
 
     _read = _depend = get

@@ -75,8 +75,8 @@ class Var(core.Variable["T"]):
     _convert: "Callable[[Any], Any] | None"
     _declared_default: object
     _declared_key: "Callable[[Any], object] | None"
-    # Called after each change of the default, on the thread that made it.
-    _default_followers: "tuple[Callable[[], object], ...]"
+    # Each gives a context manager, which surrounds a change of the default.
+    _default_followers: "tuple[Callable[[], Any], ...]"
     # The id of the process that last called `set_default`.
     _default_set_in: int | None
     # Under HOTSCOPE_DEBUG, the number of the place where it did.
@@ -146,12 +146,16 @@ class Var(core.Variable["T"]):
         return self._replace_default(value)
 
     def _replace_default(self, value: object) -> "Any":
-        previous = self._swap_default(value)
+        previous = self._swap_default_for(self._default_followers, value)
         default_changes[0] += 1
-        for follower in self._default_followers:
-            follower()
         tell_inner_caches()
         return previous
+
+    def _swap_default_for(self, followers: "tuple[Any, ...]", value: object) -> "Any":
+        if not followers:
+            return self._swap_default(value)
+        with followers[0]():
+            return self._swap_default_for(followers[1:], value)
 
     def _accept(self, value: "Any", validate: "Check", convert: "Check" = None) -> "Any":
         """Return `value` as it is stored, or raise."""
@@ -242,6 +246,12 @@ class Flag(core.FlagVariable, Var[bool]):
             cls, module, name, default, validate, key, propagate, owner, set_globally=set_globally
         )()
 
+    def _swap_default_for(self, followers: "tuple[Any, ...]", value: object) -> "Any":
+        if not followers:
+            return self._swap_default(value)
+        with followers[0]():
+            return self._swap_default_for(followers[1:], value)
+
     def _accept(self, value: "Any", validate: "Check", convert: "Check" = None) -> "Any":
         if value is not True and value is not False:
             raise TypeError(f"the flag {self.name!r} takes True or False, not {value!r}")
@@ -274,6 +284,12 @@ class Stack(core.StackVariable["T"], Var["tuple[T, ...]"]):
         return plan_declaration(
             cls, module, name, default, validate, key, propagate, owner, set_globally=set_globally
         )()
+
+    def _swap_default_for(self, followers: "tuple[Any, ...]", value: object) -> "Any":
+        if not followers:
+            return self._swap_default(value)
+        with followers[0]():
+            return self._swap_default_for(followers[1:], value)
 
     def _accept(self, value: "Any", validate: "Check", convert: "Check" = None) -> "Any":
         if isinstance(value, (str, bytes)) or not hasattr(value, "__iter__"):
@@ -348,7 +364,7 @@ def plan_declaration(
                 f"{declared._module} declared it first, as a {declared._kind} with "
                 f"propagate={declared.propagate}"
             )
-        is_followed = declared._default_followers and owner == "context"
+        is_followed = declared._is_kept_on_thread and owner == "context"
         if declared.owner != owner and (not declared._is_stand_in or is_followed):
             reason = "JAX follows it" if declared._is_stand_in else "it was declared"
             raise ValueError(

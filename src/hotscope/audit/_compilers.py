@@ -10,6 +10,8 @@ from typing import Any
 
 from .._caches import inner_caches
 from .._caches.builders import MembershipSource
+from .._caches.following import tensorflow
+from .._caches.following.follower import variables_of
 from .._core import core
 from ._calls import Call, Reads, current
 from ._findings import CHECKPOINT, JIT, TF_FUNCTION, Site, noting_failure
@@ -19,10 +21,10 @@ from ._imports import when_imported
 def watch() -> None:
     stock = inner_caches.hidden_from
 
-    def hidden_from(recording: core.Recording, *, is_block: bool = False) -> Any:
-        if not is_block and (call := current()) is not None:
+    def hidden_from(recording: core.Recording, variant: Any = None) -> Any:
+        if variant is not None and (call := current()) is not None:
             call.is_specialized = True
-        return stock(recording, is_block=is_block)
+        return stock(recording, variant)
 
     inner_caches.hidden_from = hidden_from
     for module, patch in (
@@ -34,7 +36,7 @@ def watch() -> None:
 
 
 def _is_followed(source: Any, followed: Container[Any]) -> bool:
-    variables = (source.variable,) if isinstance(source, core.DefaultOf) else source._watched
+    variables = variables_of(source)
     if source in followed or isinstance(source, MembershipSource):
         return True
     return bool(variables) and all(variable in followed for variable in variables)
@@ -84,18 +86,18 @@ def _watch_jax(module: Any) -> None:
 
 
 def _watch_tensorflow(module: Any) -> None:
-    from ..integrations.tensorflow import _applied, _contexts, _functions
+    from ..integrations.tensorflow import _applied, _contexts
 
     stock = module._create_concrete_function
 
     @functools.wraps(stock)
     def trace(function_type: Any, type_context: Any, graph: Any, options: Any) -> Any:
-        is_specialized = _functions in _applied and _is_inside_specialize()
+        is_specialized = _is_inside_specialize()
         with Call() as call:
             call.is_specialized = is_specialized
             concrete = stock(function_type, type_context, graph, options)
         if call.reads and not call.is_specialized:
-            followed = list(_functions.followed._members)
+            followed = list(tensorflow.follower.followed)
             if _contexts in _applied:
                 followed += [variable for variable in core.registry.values() if variable._is_ours]
             site = Site(TF_FUNCTION, options.python_function, ("<unknown>", 0))

@@ -8,6 +8,7 @@ cdef extern from "Python.h":
     PyObject *PySequence_Fast_GET_ITEM(object sequence, Py_ssize_t index)
 
 cdef list trace_probes = shared.trace_probes
+cdef list observe_misses = shared.observe_misses
 
 
 @cython.final
@@ -156,6 +157,7 @@ cdef object begin_miss(
     try:
         entry = cache.claim_call(flight, call, stores_seen)
         if entry is None:
+            flight.recording.is_observing = observe_misses[0] is True
             start_recording(flight.recording, current_audience(hs_thread_for_reading()))
             begin_listening(flight.recording, flight, &flight.ticket)
             if cache.has_dependencies:

@@ -29,18 +29,22 @@ cdef class GatedCall:
     cdef Cache cache
     cdef object retry
     cdef object fallback
+    cdef object detour
 
-    def __cinit__(self, Cache cache not None, retry, fallback):
+    def __cinit__(self, Cache cache not None, retry, fallback, detour):
         self.cache = cache
         self.retry = retry
         self.fallback = fallback
+        self.detour = detour
 
-    def __init__(self, cache, retry, fallback):
+    def __init__(self, cache, retry, fallback, detour):
         pass
 
     def __call__(self, /, *args, **kwargs):
         cdef Gate gate
         cdef Call call = NO_ARGUMENTS
+        if may_be_tracing() or hs_thread_for_reading().tracking.observed:
+            return self.detour(*args, **kwargs)
         entry, error = self.cache.find_hit(&call), None
         if entry is not None:
             gate = <Gate?>entry.result

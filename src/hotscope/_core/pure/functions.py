@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import hooks, shared
-from ..shared import NO_ENTRY, trace_probes
+from ..shared import NO_ENTRY, observe_misses, trace_probes
 from . import recordings
 from .audiences import audience
 from .caches import Cache, claim, find, find_quickly
@@ -82,6 +82,7 @@ def _call_of(
 
 
 def _begin(cache: Cache, flight: Flight) -> None:
+    flight.recording.is_observing = observe_misses[0]
     recordings.start(flight.recording, audience())
     recordings.listen(flight.recording)
     for dependency in cache.dependencies:
@@ -92,7 +93,7 @@ def _store(cache: Cache, flight: Flight, result: Any, handles: Any) -> None:
     recording = flight.recording
     recordings.finish(recording)
     flaw = recording.flaw
-    if flaw is None and type(result) not in _ATOMS and _may_be_tracing():
+    if flaw is None and type(result) not in _ATOMS and may_be_tracing():
         flaw = hooks.reason_not_to_cache(result)
     if flaw is None:
         selection, key = shared.recordings.key_so_far(recording)
@@ -110,7 +111,7 @@ def _store(cache: Cache, flight: Flight, result: Any, handles: Any) -> None:
         handles.note_stored(flight._call.values[0], entry, displaced)
 
 
-def _may_be_tracing() -> bool:
+def may_be_tracing() -> bool:
     for module, probe, idle in trace_probes[0]:
         if (module is None or module in sys.modules) and (answer := probe()) is not idle and answer:
             return True

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, final
 
+from .audiences import is_observed
 from .caches import Cache
 from .entries import CacheEntry
+from .functions import may_be_tracing
 
 
 class Gate:
@@ -41,16 +43,24 @@ class GatedCall:
     """Calls through the gate that `cache` holds for this context.
 
     Where it cannot, or the call raises `retry`, it calls `fallback(entry, error, args, kwargs)`.
+    Under a framework's trace, or a recording that `is_observing`, the whole call goes to `detour`.
     """
 
     def __init__(
-        self, cache: Cache, retry: type[BaseException], fallback: Callable[..., Any]
+        self,
+        cache: Cache,
+        retry: type[BaseException],
+        fallback: Callable[..., Any],
+        detour: Callable[..., Any],
     ) -> None:
         self._cache = cache
         self._retry = retry
         self._fallback = fallback
+        self._detour = detour
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if may_be_tracing() or is_observed():
+            return self._detour(*args, **kwargs)
         entry, error = self._cache.find(), None
         direct = None if entry is None else entry.result.direct
         if entry is not None and direct is not None and entry.result.enter(entry):

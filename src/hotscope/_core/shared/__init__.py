@@ -57,6 +57,8 @@ TWO_ANSWERS = "{} changed between two of its reads"
 # One tuple of (module, probe, idle), which `_caches.tracers` replaces as it meets frameworks. A
 # trace may be running if `module` is None or imported, and `probe()` is true and is not `idle`.
 trace_probes: "list[tuple[tuple[str | None, Any, object], ...]]" = [()]
+# Whether the recording of each miss `is_observing`, as it must be once JAX follows a variable.
+observe_misses = [False]
 
 
 class Unset:

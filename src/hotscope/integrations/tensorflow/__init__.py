@@ -6,11 +6,12 @@ import threading
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from ..._caches.following.tensorflow import follower
 from ..._frameworks import tensorflow as internals
 from ..._frameworks import versions
-from .._shared import followable, import_framework
-from . import _contexts, _functions, _keras, _replicas
-from ._patches import Patch
+from ..._frameworks.tensorflow_patches import Patch
+from ..._frameworks.versions import import_framework
+from . import _contexts, _keras, _replicas
 
 if TYPE_CHECKING:
     from ..._state import Var
@@ -26,25 +27,24 @@ _applied: dict[ModuleType, list[Patch]] = {}
 def install(*, replicas: bool = True) -> None:
     """Make TensorFlow and hotscope see one state. Calling it again is harmless.
 
-    `specialize` then sees the reads of inner `tf.function`s. With `replicas`, the threads of
-    `strategy.run` work under their caller's snapshot. If tf_keras is in use by now, its callbacks
-    get hotscope's path functions.
+    With `replicas`, the threads of `strategy.run` work under their caller's snapshot. If tf_keras
+    is in use by now, its callbacks get hotscope's path functions.
 
     Inside an open save, or on a TensorFlow that is too old or whose internals differ from those
     that hotscope knows, raise `RuntimeError` and change nothing.
     """
     version = import_framework("tensorflow", "TensorFlow").__version__
     versions.require_version("TensorFlow", version, internals.OLDEST)
-    wanted = {_contexts: True, _functions: True, _replicas: replicas, _keras: _keras.is_in_use()}
+    wanted = {_contexts: True, _replicas: replicas, _keras: _keras.is_in_use()}
     _switch_to([part for part in wanted if wanted[part]], "install")
 
 
 def uninstall() -> None:
-    """Give TensorFlow its own code back, but for what `follow` needs.
+    """Give TensorFlow its own code back, but for what `follow` and `specialize` need.
 
     Inside an open save, raise `RuntimeError`.
     """
-    _switch_to([_functions] if _functions.is_following() else [], "uninstall")
+    _switch_to([], "uninstall")
 
 
 def follow(*variables: Var[Any] | Config) -> None:
@@ -56,16 +56,11 @@ def follow(*variables: Var[Any] | Config) -> None:
 
     Raises:
         TypeError: An argument is no variable or `Config`, or a value in force is unhashable.
-        RuntimeError: This TensorFlow's internals differ from those that hotscope knows.
+        RuntimeError: This TensorFlow is too old, or its internals differ from those that
+            hotscope knows.
     """
-    chosen = followable(variables)
-    with _lock:
-        if _functions not in _applied:
-            (patch,) = _applied[_functions] = _functions.plan()
-            patch.apply()
-        for variable in chosen:
-            variable._needs_key = True
-            _functions.followed.add(variable)
+    import_framework("tensorflow", "TensorFlow")
+    follower.follow(variables)
 
 
 def _switch_to(parts: list[ModuleType], action: str) -> None:

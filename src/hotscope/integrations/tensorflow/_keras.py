@@ -8,10 +8,10 @@ import os
 import sys
 from typing import Any
 
+from ..._frameworks.tensorflow_patches import Patch, replace, unsupported, with_copies
 from ...distributed import Worker, _paths
 from ...distributed._storage import LocalStorage, Storage, StrPath, is_url, join
 from ...preemption import on_gcp, support_on_demand_checkpoint_callback
-from ._patches import Patch, replace, unsupported, with_copies
 
 _MODULE = "tf_keras.src.distribute.distributed_file_utils"
 

@@ -6,42 +6,39 @@ import threading
 from types import FunctionType
 from typing import Any
 
+from ..._caches.following.follower import trial_variable
 from ..._frameworks import torch as internals
 from ..._frameworks import versions
 from ..._reads.recordings import untracked
-from .._shared import import_framework, trial_variable
 from . import _autograd, _dynamo, _reads, _scopes, _trials
 
 __all__ = ["install"]
 
 _lock = threading.Lock()
 _installed = False
-# Why an earlier call gave up, after it had made substitutions.
-_refusal: str | None = None
+# The trials that made an earlier call give up, after it had made substitutions.
+_failed: list[str] = []
 
 
 def install() -> None:
     """Make PyTorch follow variables, for the rest of the process. Calling it again is harmless.
 
     Reads and scopes can then be compiled, a checkpoint recomputes under the variables of its
-    forward pass, and a custom `Function.backward` sees those of whoever started the backward pass.
-
-    On a version that hotscope was not tested on, it tries each of these, and gives a
-    `RuntimeWarning` that names those that do not follow.
+    forward pass, and a hook or a custom `Function.backward` sees those of whoever started the
+    backward pass.
 
     Raises:
         RuntimeError: This PyTorch is too old, or its internals differ from those that hotscope
-            knows, or its compiled code does not follow a read. PyTorch then works as before.
+            knows, or it was not tested and fails a trial of those. PyTorch then works as before.
     """
-    global _installed, _refusal
-    torch = import_framework("torch", "PyTorch")
+    global _installed
+    torch = versions.import_framework("torch", "PyTorch")
     version = str(torch.__version__)
     versions.require_version("PyTorch", version, internals.OLDEST)
     with _lock:
         if _installed:
             return
-        if _refusal is not None:
-            raise RuntimeError(_refusal)
+        versions.require_trials("PyTorch", version, internals.TESTED, _failed)
         try:
             _dynamo.connect()
             patches = *_autograd.plan(torch), *_dynamo.patches()
@@ -51,23 +48,15 @@ def install() -> None:
             ) from error
         undo = [(owner, name, vars(owner).get(name)) for owner, name, _ in patches]
         _apply(torch, patches)
-        failed = []
         if not versions.is_tested(version, internals.TESTED):
-            variable = trial_variable()
             with untracked():
-                call = {"a read": lambda: _trials.compiled_call_follows(torch, variable)}
-                if fatal := versions.failing(call):
-                    _dynamo.disconnect()
-                    for owner, name, original in undo:
-                        delattr(owner, name) if original is None else setattr(owner, name, original)
-                    _refusal = (
-                        f"hotscope cannot be installed into PyTorch {version}, where compiled code "
-                        f"does not follow {fatal[0]}. Reads stay graph breaks"
-                    )
-                    raise RuntimeError(_refusal)
-                failed = versions.failing(_trials.trials(torch, variable))
+                _failed.extend(versions.failing(_trials.trials(torch, trial_variable())))
+        if _failed:
+            _dynamo.disconnect()
+            for owner, name, original in undo:
+                delattr(owner, name) if original is None else setattr(owner, name, original)
+        versions.require_trials("PyTorch", version, internals.TESTED, _failed)
         _installed = True
-    versions.warn_of_failures("PyTorch", version, failed)
 
 
 def _apply(torch: Any, patches: tuple[_autograd.Patch, ...]) -> None:

@@ -11,19 +11,15 @@ from ..._caches.trace_cache import trace_cache
 from ..._state import Var
 
 
-def compiled_call_follows(torch: Any, variable: Var[int]) -> bool:
-    def read(x: Any) -> Any:
-        return x.new_empty(variable.get())
-
-    return _lengths(torch, variable, read) == [1, 2]
-
-
 def trials(torch: Any, variable: Var[int]) -> dict[str, Callable[[], bool]]:
     """Return, by name, functions that say whether a construct follows `variable`."""
 
     @trace_cache
     def length() -> int:
         return variable.get()
+
+    def read(x: Any) -> Any:
+        return x.new_empty(variable.get())
 
     def in_scope(x: Any) -> Any:
         with variable.scope(3):
@@ -35,6 +31,7 @@ def trials(torch: Any, variable: Var[int]) -> dict[str, Callable[[], bool]]:
 
     recomputes = functools.partial(_recomputes_as_before, torch, variable)
     return {
+        "a read": lambda: _lengths(torch, variable, read) == [1, 2],
         "a scope in compiled code": lambda: _lengths(torch, variable, in_scope) == [4, 5],
         "trace_cache in compiled code": lambda: _lengths(torch, variable, through_cache) == [1, 2],
         "checkpoint": functools.partial(recomputes, False),

@@ -12,8 +12,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from .._frameworks import jax as internals
-from .._state import Var
+from ..._frameworks import jax as internals
+from ..._state import Var
 
 Function = Callable[[Any], Any]
 
@@ -32,6 +32,7 @@ def trials(variable: Var[int]) -> dict[str, Callable[[], bool]]:
     found = {name: functools.partial(_retraces, variable, call) for name, call in callers.items()}
     for kind in ("custom_jvp", "custom_vjp"):
         found[kind] = functools.partial(_rule_sees_scope, variable, kind, None)
+    found["custom_vmap"] = functools.partial(_batching_rule_sees_scope, variable)
     for switch in [s for s in internals.RULE_SWITCHES if internals.option(s) is not None]:
         kind = switch.rstrip("3")
         found[f"{kind} with jax_{switch}"] = functools.partial(
@@ -78,4 +79,18 @@ def _rule_sees_scope(variable: Var[int], kind: str, switch: str | None) -> bool:
         else:
             layer.defvjp(lambda x: noting((x, None)), lambda _, cotangent: (cotangent,))
         _trace(jax.grad(jax.jit(variable.scope(1)(lambda x: layer(x)))))
+    return seen == {1}
+
+
+def _batching_rule_sees_scope(variable: Var[int]) -> bool:
+    jax, seen = sys.modules["jax"], set()
+
+    def rule(size: int, is_batched: list[bool], xs: Any) -> Any:
+        seen.add(variable.get())
+        return xs, is_batched[0]
+
+    layer = jax.custom_batching.custom_vmap(lambda x: x)
+    layer.def_vmap(rule)
+    batched = jax.vmap(jax.jit(variable.scope(1)(lambda x: layer(x))))
+    _trace(lambda x: batched(x[None]))
     return seen == {1}

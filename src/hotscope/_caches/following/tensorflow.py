@@ -6,38 +6,70 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
-from ..._caches.builders import KeyBuilder
-from ..._caches.inner_caches import state_number
 from ..._frameworks import tensorflow as internals
 from ..._frameworks import versions
+from ..._frameworks.tensorflow_patches import Patch, internal_module, unsupported, wrap
 from ..._reads.recordings import untracked
-from .._shared import trial_variable
-from ._patches import Patch, internal_module, unsupported, wrap
+from ..._state import Var
+from ..builders import KeyBuilder
+from ..inner_caches import state_number
+from . import deferred
+from .follower import Follower, trial_variable
 
-followed = KeyBuilder()
+
+class _TensorFlow(Follower):
+    title = "TensorFlow"
+
+    def __init__(self) -> None:
+        super().__init__([])
+        self.keys = KeyBuilder()
+        self.epoch_in_force = 0
+
+    def _connect(self) -> None:
+        version = sys.modules["tensorflow"].__version__
+        versions.require_version("TensorFlow", version, internals.OLDEST)
+        backward_rule = functools.partial(deferred.backward_rule, self)
+        callback = functools.partial(deferred.callback, self)
+        for patch in _plan_keys(self.keys), *internals.plan_deferred(backward_rule, callback):
+            patch.apply()
+
+    def _admit(self, variables: list[Var[Any]]) -> None:
+        """TensorFlow asks for its key at each call, so it can follow any variable."""
+
+    def _key_on(self, variable: Var[Any]) -> Callable[[], object]:
+        self.keys.add(variable)
+        return lambda: None
+
+    def _set_epoch(self, epoch: int) -> None:
+        self.epoch_in_force = epoch
+
+    def _may_trace_in(self, frame: FrameType) -> bool:
+        return internals.may_trace_in(frame)
 
 
-def is_following() -> bool:
-    return bool(followed._members)
+follower = _TensorFlow()
 
 
 def _with_keys(keys: KeyBuilder, original: Callable[..., Any]) -> Callable[..., Any]:
     key_in_force, nothing_followed = keys.key, KeyBuilder().key()
 
     def make_function_context(scope_type: Any = None) -> Any:
-        stock, key, state = original(scope_type), key_in_force(), state_number("tensorflow")
+        # The epoch comes first, so that no key has a new epoch and an old default.
+        epoch, key, state = follower.epoch_in_force, key_in_force(), state_number()
+        stock = original(scope_type)
         if not state and key == nothing_followed:
             return stock
-        return tuple.__new__(type(stock), ((stock[0], key, state), stock[1]))
+        return tuple.__new__(type(stock), ((stock[0], key, state, epoch), stock[1]))
 
     return make_function_context
 
 
-def plan() -> list[Patch]:
+def _plan_keys(keys: KeyBuilder) -> Patch:
     module = internal_module("eager.polymorphic_function.function_context")
-    patch = wrap(module, "make_function_context", functools.partial(_with_keys, followed))
+    patch = wrap(module, "make_function_context", functools.partial(_with_keys, keys))
     caller = internal_module("eager.polymorphic_function.tracing_compilation")
     if getattr(caller, "function_context", None) is not module:
         raise unsupported(f"{caller.__name__} no longer uses {module.__name__}")
@@ -47,7 +79,7 @@ def plan() -> list[Patch]:
     is_tested = versions.is_tested(sys.modules["tensorflow"].__version__, internals.TESTED)
     if not is_tested and (failed := versions.failing({"a read": lambda: _is_keyed_by(module)})):
         raise unsupported(f"tf.function does not follow {failed[0]}")
-    return [patch]
+    return patch
 
 
 class _LookedUp(Exception):

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from .._shared import import_framework
+from .versions import import_framework
 
 
 @dataclasses.dataclass(frozen=True)
