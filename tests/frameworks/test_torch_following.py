@@ -3,9 +3,11 @@
 import contextlib
 import gc
 import random
+import sys
 import threading
 import weakref
 from typing import Literal
+from unittest import mock
 
 import pytest
 import torch
@@ -26,6 +28,23 @@ class Options(hotscope.Config, name="tests.following.options"):
 
 
 options = Options()
+PLAIN = 1.0
+
+
+@pytest.fixture(params=["variable", "global"])
+def state(request):
+    """What reads it and what binds it. PyTorch's own limits are the same for both."""
+    if request.param == "variable":
+        return lambda: scale.get(), scale.scope
+    return lambda: PLAIN, lambda value: mock.patch.object(sys.modules[__name__], "PLAIN", value)
+
+
+def under_each_of(state, function):
+    results = []
+    for value in (1.0, 3.0, 1.0):
+        with state[1](value):
+            results.append(float(function()))
+    return results
 
 
 @pytest.fixture(autouse=True)
@@ -220,18 +239,19 @@ def test_a_bad_value_is_refused_in_compiled_code_too():
         torch.compile(inside(lambda: options.scope(factor=3)), backend="eager")(torch.ones(()))
 
 
-@torch.compiler.allow_in_graph
-def opaque(x, factor=None):
-    return x * (scale.get() if factor is None else factor)
+def test_code_that_dynamo_does_not_look_into_needs_the_value_as_an_argument(state):
+    get = state[0]
 
+    @torch.compiler.allow_in_graph
+    def opaque(x, factor=None):
+        return x * (get() if factor is None else factor)
 
-def test_code_that_dynamo_does_not_look_into_needs_the_value_as_an_argument():
     stale, right = (
         torch.compile(function, backend="aot_eager")
-        for function in (lambda x: opaque(x), lambda x: opaque(x, scale.get()))
+        for function in (lambda x: opaque(x), lambda x: opaque(x, get()))
     )
-    assert under_each(lambda: stale(torch.ones(()))) == [1, 1, 1]
-    assert under_each(lambda: right(torch.ones(()))) == [1, 3, 1]
+    assert under_each_of(state, lambda: stale(torch.ones(()))) == [1, 1, 1]
+    assert under_each_of(state, lambda: right(torch.ones(()))) == [1, 3, 1]
 
 
 @pytest.mark.parametrize("use_reentrant", [False, True])
@@ -294,63 +314,78 @@ def test_a_ninth_value_needs_a_higher_recompile_limit():
         assert run_nine() == list(range(9))
 
 
-def test_skipped_guards_are_stale_and_a_tensor_argument_is_not():
-    def forward(x, factor):
-        return x * scale.get(), x * factor
-
+def test_skipped_guards_are_stale_and_a_tensor_argument_is_not(state):
+    get, x = state[0], torch.ones(())
     options = {"guard_filter_fn": lambda guards: [False] * len(guards)}
-    compiled = torch.compile(forward, backend="eager", fullgraph=True, options=options)
-    for i, expected in enumerate([[1, 1, 1], [1, 3, 1]]):
-        assert (
-            under_each(lambda i=i: compiled(torch.ones(()), torch.tensor(scale.get()))[i])
-            == expected
-        )
+    compiled = torch.compile(
+        lambda x, factor: (x * get(), x * factor), backend="eager", fullgraph=True, options=options
+    )
+    assert under_each_of(state, lambda: compiled(x, torch.tensor(get()))[0]) == [1, 1, 1]
+    assert under_each_of(state, lambda: compiled(x, torch.tensor(get()))[1]) == [1, 3, 1]
 
 
 def scaled(x):
     return x * scale.get()
 
 
-def test_what_was_compiled_ahead_of_time_is_stale_until_it_is_compiled_again():
+def scaled_by_global(x):
+    return x * PLAIN
+
+
+def test_what_was_compiled_ahead_of_time_is_stale_until_it_is_compiled_again(state):
     def ahead_of_time():
-        compiled = torch.compile(scaled, fullgraph=True, backend="eager")
+        function = scaled if state[1] == scale.scope else scaled_by_global
+        compiled = torch.compile(function, fullgraph=True, backend="eager")
         with torch._dynamo.config.patch(enable_aot_compile=True):
             return compiled.aot_compile(((torch.ones(()),), {}))
 
     once = ahead_of_time()
-    assert under_each(lambda: once(torch.ones(()))) == [1, 1, 1]
-    assert under_each(lambda: ahead_of_time()(torch.ones(()))) == [1, 3, 1]
+    assert under_each_of(state, lambda: once(torch.ones(()))) == [1, 1, 1]
+    assert under_each_of(state, lambda: ahead_of_time()(torch.ones(()))) == [1, 3, 1]
 
 
-class Scaling(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        return x.clone()
-
-    @staticmethod
-    def backward(ctx, gradient):
-        return gradient * scale.get()
+def gradient_under_five(state, forward):
+    x = torch.ones((), requires_grad=True)
+    loss = torch.compile(lambda x: forward(x * 1), backend="aot_eager")(x)
+    with state[1](5.0):
+        loss.backward()
+    return x.grad
 
 
-def test_a_compiled_backward_has_the_forward_passs_values_unless_it_is_left_uncompiled():
-    for apply, expected in [(Scaling.apply, 1), (torch.compiler.disable(Scaling.apply), 5)]:
-        x = torch.ones((), requires_grad=True)
-        loss = torch.compile(lambda x, apply=apply: apply(x * 1), backend="aot_eager")(x)
-        changes.by_scope(scale, 5.0, loss.backward)
-        assert x.grad == expected
+def test_a_compiled_backward_has_the_forward_passs_values_unless_it_is_left_uncompiled(state):
+    get = state[0]
+
+    class Scaling(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient * get()
+
+    assert gradient_under_five(state, Scaling.apply) == 1
+    assert gradient_under_five(state, torch.compiler.disable(Scaling.apply)) == 5
 
 
-def test_a_hook_from_compiled_code_has_the_forward_passs_values_unless_it_is_left_uncompiled():
+def test_a_hook_from_compiled_code_has_the_forward_passs_values_unless_it_is_left_uncompiled(state):
+    get = state[0]
+
     def hooked(x):
-        y = x * 1
-        y.register_hook(lambda gradient: gradient * scale.get())
-        return y * 1
+        x.register_hook(lambda gradient: gradient * get())
+        return x * 1
 
-    for function, expected in [(hooked, 1), (torch.compiler.disable(hooked), 5)]:
-        x = torch.ones((), requires_grad=True)
-        loss = torch.compile(lambda x, function=function: function(x), backend="aot_eager")(x)
-        changes.by_scope(scale, 5.0, loss.backward)
-        assert x.grad == expected
+    assert gradient_under_five(state, hooked) == 1
+    assert gradient_under_five(state, torch.compiler.disable(hooked)) == 5
+
+
+def test_compiled_autograd_traces_a_hook_whole():
+    x = torch.ones((), requires_grad=True)
+    x.register_hook(lambda gradient: gradient * scale.get())
+    loss, compiler = x * 1, torch.compile(backend="eager", fullgraph=True)
+    with scale.scope(3.0), torch._dynamo.compiled_autograd._enable(compiler):
+        loss.backward()
+    assert x.grad == 3
 
 
 def test_a_nested_region_is_traced_again_under_other_scopes():
@@ -402,23 +437,34 @@ class Noting(torch.autograd.Function):
         return gradient, None
 
 
-@pytest.mark.parametrize("where", ["backward", "propagated hook"])
+@pytest.mark.parametrize(
+    "where", ["backward", "tensor", "accumulated", "module", "propagated to a node"]
+)
 def test_the_backward_pass_sees_its_callers_variables_on_the_engines_thread(where):
-    def note(_):
+    def note(*_):
         seen.append((threading.current_thread() is threading.main_thread(), scale.get()))
 
     def innermost(x):
         if where == "backward":
             return Noting.apply(x, note)
-        x.register_hook(hook)
-        return x * 1
+        module = torch.nn.Identity()
+        register = {
+            "tensor": x.register_hook,
+            "accumulated": x.register_post_accumulate_grad_hook,
+            "module": module.register_full_backward_hook,
+        }
+        if where in register:
+            register[where](note)
+            return module(x * 1)
+        y = x * 1
+        y.grad_fn.register_hook(hotscope.propagate(note))
+        return y
 
     seen = []
     # The engine changes threads once in every 61 levels.
     for depth in range(60, 64):
         loss = Nested.apply(torch.ones((), requires_grad=True), depth, innermost)
         with scale.scope(3.0):
-            hook = hotscope.propagate(note)
             loss.backward()
     assert set(seen) == {(True, 3), (False, 3)}
     assert on_new_thread(scale.get) == 1

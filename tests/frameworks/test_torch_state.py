@@ -73,12 +73,16 @@ def test_a_precision_that_is_put_back_still_inherits(in_process):
     assert in_process(torch_work.state) == TORCH.get()
 
 
-def test_a_setting_of_the_process_is_never_set_on_a_thread():
+def test_a_setting_of_the_process_is_never_set_on_a_thread_and_must_be_in_force():
     with default_dtype(torch.float64):
         value, task = TORCH.get(), propagate(torch.get_default_dtype, also=[TORCH])
-    assert on_new_thread(task) == pickle.loads(pickle.dumps(task))() == torch.float32
-    with pytest.warns(RuntimeWarning, match="leaves default_dtype"), TORCH.scope(value):
-        assert torch.get_default_dtype() == torch.float32
+    with torch.no_grad():
+        for use in (task, pickle.loads(pickle.dumps(task)), TORCH.scope(value).__enter__):
+            with pytest.raises(RuntimeError, match=r"another default_dtype.*set it yourself"):
+                use()
+            assert (torch.get_default_dtype(), torch.is_grad_enabled()) == (torch.float32, False)
+    with default_dtype(torch.float64), TORCH.scope(value):
+        assert on_new_thread(task) == torch.float64
 
 
 @pytest.mark.slow
@@ -161,9 +165,9 @@ def test_a_loop_under_autocast_learns_as_it_does_with_nothing_carried(caller):
     assert on_new_thread(task) == on_new_thread(losses) == [1, 0.5625, 0.31640625]
 
 
-def load(start_method, **options):
+def load(start_method, dataset=torch_work.Scales, **options):
     return torch.utils.data.DataLoader(
-        torch_work.Scales(), None, num_workers=1, multiprocessing_context=start_method, **options
+        dataset(), None, num_workers=1, multiprocessing_context=start_method, **options
     )
 
 
@@ -173,6 +177,17 @@ def test_a_loaders_workers_adopt_a_snapshot(start_method):
     with scale.scope(3.0):
         loader = load(start_method, worker_init_fn=hotscope.snapshot().adopt)
     assert list(loader) == [3, 3]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("start_method", ["spawn", "fork"])
+def test_a_loaders_workers_miss_a_change_as_they_do_of_a_global(start_method, monkeypatch):
+    loader = load(start_method, torch_work.ScalesAndGlobals, persistent_workers=True)
+    if start_method == "fork":
+        list(loader)
+    monkeypatch.setattr(torch_work, "plain", 3.0)
+    with scale.scope(3.0):
+        assert list(loader) == [[1, 1], [1, 1]]
 
 
 def test_persistent_workers_keep_their_first_values_until_the_loader_is_made_anew():

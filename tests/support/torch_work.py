@@ -10,6 +10,7 @@ from hotscope._frameworks.torch import process_settings
 from hotscope.external import TORCH
 
 scale = hotscope.Var("tests.torch_work.scale", 1.0)
+plain = 1.0
 
 
 @contextlib.contextmanager
@@ -88,6 +89,11 @@ class Scales(torch.utils.data.Dataset):
 
     def __getitem__(self, index):
         return scale.get()
+
+
+class ScalesAndGlobals(Scales):
+    def __getitem__(self, index):
+        return scale.get(), plain
 
 
 def inherited_precision():

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import threading
-import warnings
 from typing import Any
 
 from .torch import process_settings
@@ -115,13 +114,12 @@ def _set_for_process(wanted: dict[str, Any]) -> None:
             set_to(value)
 
 
-def _warn_if_unlike_process(wanted: dict[str, Any]) -> None:
+def _require_in_force(wanted: dict[str, Any]) -> None:
     if differing := _differing(wanted):
-        warnings.warn(
-            f"TORCH.scope leaves {', '.join(differing)} as it is, since all threads share that; "
-            "propagate(function, also=[TORCH]) sets it in another process",
-            RuntimeWarning,
-            stacklevel=4,
+        raise RuntimeError(
+            f"this process now has another {', '.join(differing)} than the value of TORCH that "
+            "was given, and all of its threads share that; set it yourself beforehand, or run the "
+            "work in another process with propagate(function, also=[TORCH])"
         )
 
 
@@ -145,9 +143,9 @@ class Scope:
             self._set_modes(state)
             if state["device"] != self._before["device"]:
                 torch.set_default_device(state["device"])
-            if _PROCESS not in state:
-                _warn_if_unlike_process(state)
-            elif state[_PROCESS] != _visitors.process:
+            if state.get(_PROCESS, _visitors.process) == _visitors.process:
+                _require_in_force(state)
+            else:
                 self._process_before = _visitors.arrive(state)
         except BaseException:
             self.__exit__()

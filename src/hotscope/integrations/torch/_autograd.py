@@ -12,6 +12,7 @@ from typing import Any
 from ..._core import core
 from ..._core.shared.chains import bindings_of, visible_values
 from ..._state import changed_defaults
+from ._dynamo import is_tracing
 
 # Where the engine's threads find the caller's context. PyTorch copies its own TLS to them.
 _CALLER = "hotscope.caller"
@@ -35,7 +36,15 @@ def plan(torch: Any) -> list[Patch]:
         for module in (torch.autograd, torch.autograd.graph)
     ]
     names = ["apply", *["apply_boxed"] * hasattr(node, "apply_boxed")]
+    takers = [
+        (torch.Tensor, "register_hook"),
+        (torch.Tensor, "register_post_accumulate_grad_hook"),
+        # A module's backward hooks go through these.
+        (node, "register_hook"),
+        (node, "register_prehook"),
+    ]
     return [
+        *((cls, name, _wrapping_hook(tls, getattr(cls, name))) for cls, name in takers),
         (frame, "__init__", _remembering_in_frame(frame.__init__)),
         (reentrant, "forward", staticmethod(_remembering_in_ctx(reentrant.forward))),
         *runners,
@@ -112,10 +121,18 @@ def _leaving_context(tls: _ThreadLocals, original: Callable[..., Any]) -> Callab
 
 def _under_callers_context(tls: _ThreadLocals, original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
-    def apply(node: Any, *gradients: Any) -> Any:
-        caller = tls.get()
+    def run(*args: Any) -> Any:
+        caller = None if is_tracing() else tls.get()  # Compiled autograd traces hooks.
         if caller is None or caller[0] == threading.get_ident():
-            return original(node, *gradients)
-        return caller[1].run(original, node, *gradients)
+            return original(*args)
+        return caller[1].run(original, *args)
 
-    return apply
+    return run
+
+
+def _wrapping_hook(tls: _ThreadLocals, original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def register(self: Any, hook: Any) -> Any:
+        return original(self, _under_callers_context(tls, hook))
+
+    return register
