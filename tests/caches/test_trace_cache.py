@@ -168,7 +168,7 @@ def test_explain_says_why_the_last_miss_happened(var, caplog):
     with caplog.at_level(logging.DEBUG, "hotscope"), var.scope("float16"):
         build(1)
     assert build.explain() == f"{var.name}: 'default' -> 'float16'"
-    assert caplog.messages[0].endswith(build.explain())
+    assert caplog.messages[0].endswith(f": {var.name} changed")
 
 
 def test_maxsize_counts_all_variants_and_keeps_the_recent_ones(var):

@@ -8,14 +8,12 @@ import pickle
 import random
 import threading
 import weakref
-from concurrent.futures import ThreadPoolExecutor
 
 import cloudpickle
 import pytest
 from support import Value, both_owners, on_new_thread, run_python, seeds, unique_name
 
 import hotscope
-import hotscope.concurrent
 from hotscope import propagate, trace_cache, tracked
 
 pytestmark = both_owners
@@ -254,12 +252,13 @@ def test_a_digest_is_the_same_in_each_process_and_needs_arguments_that_it_covers
         reads.key().digest()
 
 
-def test_arguments_live_as_long_as_their_entries_and_no_longer():
+def test_an_entry_keeps_no_argument_alive_and_goes_with_it():
     get = tracked(lambda thing: getattr(thing, "x", 0))
     things, read = [Value(), Value()], trace_cache(1)(lambda i: get(things[i]))
     alive = [weakref.ref(thing) for thing in things]
     read(0), setattr(things[0], "x", 1), read(0), read(1), things.clear()
-    assert [reference() is not None for reference in alive] == [False, True]
+    assert [reference() for reference in alive] == [None, None]
+    assert read.cache_info().currsize == 0
     owner = Value()
     owner.read, owned = trace_cache(lambda owner=owner: get(owner)), weakref.ref(owner)
     owner.read()
@@ -287,12 +286,6 @@ def test_the_stated_limits_and_their_remedies(params):
     read_first = trace_cache(lambda: (params["b"], params.update(b=1)))
     write_first(), read_first()
     assert (write_first.cache_info().currsize, read_first.cache_info().currsize) == (1, 0)
-
-    thing = params["a"] = Value()
-    by_state = tracked(params.get, key=vars)
-    caches = [trace_cache(lambda g=g: dict(vars(g("a")))) for g in (params.__getitem__, by_state)]
-    [read() for read in caches], setattr(thing, "x", 1)
-    assert [read() for read in caches] == [{}, {"x": 1}]
 
     table, mode = Params(p=0, q=0), ["p"]
     for lookup, expected in [(table.get, 0), (table.__getitem__, 1)]:
@@ -384,17 +377,3 @@ def test_a_repeated_read_is_told_apart_by_its_arguments_and_by_what_is_bound():
     assert total() == 108
     sizes["cm"]["a1"] = 200
     assert total() == total() == 208 and total.cache_info().hits == 1
-
-
-@pytest.mark.parametrize(
-    ("pool_type", "expected"),
-    [(ThreadPoolExecutor, 1), (hotscope.concurrent.ThreadPoolExecutor, 2)],
-)
-def test_a_read_on_a_pool_counts_only_on_hotscopes(pool_type, expected):
-    state = {"size": 1}
-    size = tracked(lambda: state["size"])
-    with pool_type(1) as pool:
-        read = trace_cache(lambda: pool.submit(size).result())
-        assert read() == 1
-        state["size"] = 2
-        assert read() == expected

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._core import core
-from .._core.shared import PACKAGE
+from .._core.shared import EVERYTHING, PACKAGE, SHARED
 from .._core.shared.locks import RenewedLock
 from .._core.shared.recordings import listening
 from .._reads.sources import SharedSource
@@ -31,7 +31,8 @@ class MembershipSource(SharedSource):
 
     def __init__(self, members: dict[Any, None]) -> None:
         super().__init__("the number of variables in a KeyBuilder", members.__len__)
-        self.makers = frozenset(map(id, listening()))
+        # A plain worker, of which only shared reads are heard, is no part of the call.
+        self.makers = frozenset(map(id, listening(EVERYTHING & ~SHARED)))
         self.made_at = core.tick()
 
 

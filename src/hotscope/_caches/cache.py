@@ -88,15 +88,16 @@ def new_cache(decorator: str, function: Callable[..., Any], settings: Settings) 
             )
     # A finalizer may miss at shutdown, when nothing can be imported any more.
     lazy = core.shared
-    _ = lazy.hooks.ContextKey, lazy.hooks.reason_not_to_cache, lazy.reasons, lazy.sets
+    _ = lazy.hooks.ContextKey, lazy.hooks.reason_not_to_cache, lazy.hooks.hear_workers
+    _ = lazy.polling, lazy.contents, lazy.keys, lazy.reasons, lazy.sets
     return core.Cache(name, settings.maxsize, settings.depends_on)
 
 
 class Controls:
     """The methods of a cached function."""
 
-    def __init__(self, cache: core.Cache, settings: Settings, handles: Any = None) -> None:
-        self._cache, self._handles = cache, handles
+    def __init__(self, cache: core.Cache, settings: Settings) -> None:
+        self._cache = cache
         self._settings = settings
 
     def cache_info(self) -> CacheInfo:
@@ -107,8 +108,6 @@ class Controls:
     def cache_clear(self) -> None:
         """Drop every entry, and reset the statistics."""
         self._cache.clear()
-        if self._handles is not None:
-            self._handles.clear()
         if len(self._cache.dependencies) > len(self._settings.depends_on):
             core.shared.polling.forget_read_ahead(self._cache)
 

@@ -18,8 +18,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._core.shared import UNSET
+from .._core.shared.contents import ContentsOf
+from .._core.shared.copies import Copy
 from .._core.shared.equality import TUPLE, comparison_of
-from .._reads.answers import Frozen, Raised
+from .._core.shared.trees import Frozen, tree_of
+from .._reads.answers import Raised
 
 _PREFIX = b"hotscope key 1\0"
 _PATHS: dict[type, str] = {
@@ -45,7 +48,7 @@ def digest_of(tokens: Iterable[tuple[Any, Any]]) -> str:
                 getter, *arguments = source._name_in_digest()
                 call = _of_parts("tracked", *_home_of(getter), *arguments)
                 tracked.add(_tagged("tuple", call + _encoded(token)))
-            else:
+            elif type(source) is not ContentsOf:  # The variable's own value covers that.
                 named[source.name] = _tagged("tuple", _encoded(source.name) + _encoded(token))
         except _NotCoveredError as error:
             raise TypeError(
@@ -95,6 +98,8 @@ def _encoded(value: Any) -> bytes:
         )
     if cls in _PATHS:
         return _of_parts(_PATHS[cls], value.as_posix())
+    if cls is Copy:
+        return _encoded(tree_of(value))
     if cls is Frozen:  # The order of a set's items differs between processes.
         is_set = issubclass(value[0], set)
         return _of_parts("frozen", value[0], frozenset(value[1:]) if is_set else value[1:])

@@ -7,6 +7,8 @@ from typing import Any
 
 from .._core import core
 from .._core.shared import exported
+from .._core.shared.contents import ContentsOf
+from .._core.shared.polling import dispute, settled_values
 from .._core.shared.recordings import catch_up, scope_of
 from .._reads.externals import External, external_values
 from .._state import Var
@@ -14,6 +16,9 @@ from . import inner_caches
 from .builders import KeyBuilder, MembershipSource
 from .following import escapes
 from .keys import ContextKey
+
+# What a cache would remember of the blocks that got two answers to one read.
+_disputes: dict[int, set[int]] = {}
 
 
 @exported
@@ -60,10 +65,15 @@ class Reads:
 
     def _settle(self) -> None:
         values: dict[Any, Any] = {}
+        read = settled_values(self._recording)
         is_enough = not (self._recording.flaw or self._recording.effects())
-        for source, value in self._recording.values().items():
+        for source, value in read.items():
             if isinstance(source, core.Variable):
                 values[source] = value
+            elif isinstance(source, ContentsOf):
+                is_enough = is_enough and source._confirm(value)
+                if value is not None and _is_hashable(read[source.source]):
+                    values[source] = value  # Any other value is refused, or goes by its `key`.
             elif source._is_polled and source._confirm:
                 values[source] = self._externals_before.get(source, value)
             elif isinstance(source, core.Derived):
@@ -73,6 +83,9 @@ class Reads:
                 if isinstance(source, core.DefaultOf):
                     values.setdefault(source.variable, None)
         self._variables = variables = tuple(sorted(values, key=lambda source: source.name))
+        names = hash(tuple(source.name for source in variables))
+        if dispute(_disputes, names, self._recording.notes.other_answers):
+            return
         try:
             if is_enough and all(v._confirm(values[v]) for v in values if v._is_polled):
                 self._key = (
@@ -98,3 +111,11 @@ class Reads:
         if isinstance(self._key, Exception):
             raise self._key
         return self._key
+
+
+def _is_hashable(value: object) -> bool:
+    try:
+        core.hash_value(value)
+    except Exception:
+        return False
+    return True

@@ -105,11 +105,11 @@ def _cached(settings: Settings, function: Callable[..., Any]) -> Any:
     if isinstance(function, (staticmethod, classmethod)):
         return type(function)(_cached(settings, function.__func__))
     cache = new_cache("trace_cache", function, settings)
-    handles = core.shared.weak.Handles(cache) if settings.weak else None
+    handles = core.shared.weak.FirstArguments(cache.name) if settings.weak else None
     cached = core.cached_function(cache, function, handles, settings.unhashable == "call")
     if isinstance(function, FunctionType):
         vars(cached).update(vars(function))
-    return Controls(cache, settings, handles).expose_on(cached, function)
+    return Controls(cache, settings).expose_on(cached, function)
 
 
 def is_cached_function(thing: object) -> bool:

@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING, Any
 from .._core import core
 from .._core.shared import CARRIED
 from .._core.shared.keys import rows_of
-from .._core.shared.polling import confirm
+from .._core.shared.polling import confirm, settled_key
 from .._core.shared.reasons import not_cached
-from .._core.shared.recordings import catch_up, key_so_far, listening, scope_of
+from .._core.shared.recordings import catch_up, listening, scope_of
 from .._reads.externals import external_values
 from .._reads.recordings import has_bindings_inside
 from . import inner_caches
@@ -144,11 +144,10 @@ class _Variant(core.Gate):
         catch_up(recording)
         old = self.entry
         effects = tuple(dict.fromkeys((*(old.effects if old else ()), *recording.effects())))
-        new = core.new_entry(*key_so_far(recording), self, effects)
+        new = core.new_entry(*settled_key(recording), self, effects)
         self.sources, self.last_key = new.selection.sources, new.key
-        flaw = (
-            confirm(self.dispatcher.cache, new.key, was_outer_value) or recording.flaw or own_flaw
-        )
+        flaw = confirm(self.dispatcher.cache, new.key, recording, 0, was_outer_value)
+        flaw = flaw or recording.flaw or own_flaw
         if flaw is not None:
             self.dispatcher.cache.set_reason(not_cached(flaw))
         is_sound = flaw is None

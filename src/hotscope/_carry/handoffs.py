@@ -17,6 +17,14 @@ if TYPE_CHECKING:
 
 # Their threads run one task after another, for any caller.
 _POOL_MODULES = "concurrent.futures.", "loky.", "multiprocessing.managers"
+# In each module, a class and its methods that are given work.
+ENTRANCES = {
+    "threading": "Thread start",
+    "concurrent.futures.thread": "ThreadPoolExecutor submit",
+    "multiprocessing.pool": (
+        "ThreadPool apply_async map map_async starmap starmap_async imap imap_unordered"
+    ),
+}
 
 
 def wrap_method(cls: type, name: str, around: "Function") -> None:
@@ -42,16 +50,19 @@ def is_part_of_pool(worker: object) -> bool:
     return any(name in module for name in _POOL_MODULES)
 
 
-def add_carrier(carrier: "Carrier") -> None:
+def add_carrier(carrier: "Carrier", *modules: str) -> None:
     """From now on, threads and thread pools run `carrier(function, thread)` for `function`.
 
     `thread` is None for a pool's task. A carrier with nothing to add returns `function` itself.
+    `modules` are those of `ENTRANCES` to import and wrap.
     """
-    import threading
-    from concurrent.futures import ThreadPoolExecutor
 
-    def submit(method: "Function", pool: object, fn: "Any", /, *args: "Any", **kw: "Any") -> "Any":
-        return method(pool, carrier(fn, None), *args, **kw)
+    def submit(method: "Function", pool: object, /, *args: "Any", **kw: "Any") -> "Any":
+        if args:
+            args = carrier(args[0], None), *args[1:]
+        elif "func" in kw:
+            kw["func"] = carrier(kw["func"], None)
+        return method(pool, *args, **kw)
 
     def start(method: "Function", thread: "Any") -> None:
         if thread.ident is None and not is_part_of_pool(thread):
@@ -60,8 +71,11 @@ def add_carrier(carrier: "Carrier") -> None:
                 thread.run = functools.partial(_run_once, thread, carried)
         method(thread)
 
-    wrap_method(ThreadPoolExecutor, "submit", submit)
-    wrap_method(threading.Thread, "start", start)
+    for module in modules:
+        class_name, *methods = ENTRANCES[module].split()
+        cls = getattr(__import__(module, fromlist=[class_name]), class_name)
+        for name in methods:
+            wrap_method(cls, name, start if name == "start" else submit)
 
 
 def _run_once(thread: "Thread", run: "Function") -> None:

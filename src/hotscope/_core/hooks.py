@@ -13,6 +13,7 @@ _HOMES = {
     "announce_trace_state": "_caches.inner_caches",
     "decorate": "_carry.decorators",
     "describe_snapshot": "_carry.snapshots",
+    "hear_workers": "_carry.workers",
     "hide_requests_from_threads": "_carry.handoffs",
     "list_snapshot": "_carry.snapshots",
     "options_of": "_state.config",

@@ -2,33 +2,10 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
-
 from .._core import core
-from .._core.shared.equality import SCALARS, TUPLE, comparison_of
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-
-class Frozen(tuple):  # type: ignore[type-arg]
-    """A container's type, then its items in order. Those of a dict are pairs."""
-
-    __slots__ = ()
-
-    def _outlined(self, outline: Callable[[Any], object]) -> Frozen:
-        return Frozen((self[0], *map(outline, self[1:65])))
-
-    def __repr__(self) -> str:
-        cls, *items = self
-        if issubclass(cls, dict):
-            pairs = [item if type(item) is tuple else (item, ...) for item in items]
-            return "{" + ", ".join(f"{key!r}: {value!r}" for key, value in pairs) + "}"
-        if issubclass(cls, set):
-            return "{" + repr(items)[1:-1] + "}" if items else "set()"
-        return repr(items if issubclass(cls, list) else tuple(items))
+from .._core.shared.copies import Copy, NotCopyableError, copy_of, is_leaf, with_attributes
+from .._core.shared.equality import SCALARS
+from .._core.shared.layouts import layout_of
 
 
 class Raised(tuple):  # type: ignore[type-arg]
@@ -43,42 +20,37 @@ class Raised(tuple):  # type: ignore[type-arg]
         return f"<raises {self[0].__name__}>"
 
 
-class Unhashable:
+class Incomparable:
     """Stands for an answer that cannot be compared, and so equals no other."""
 
-    def __init__(self, answer: object) -> None:
-        self.type_name = type(answer).__name__
+    def __init__(self, description: str = "an answer that cannot be compared") -> None:
+        self.description = description
 
     def __repr__(self) -> str:
-        return f"<an unhashable {self.type_name}>"
+        return f"<{self.description}>"
 
 
-def frozen(answer: object) -> object:
-    if id(type(answer)) in SCALARS:
+def frozen(answer: object, latest: object = None) -> object:
+    """Return `latest` if that still stands for `answer`. What cannot change stands for itself."""
+    if id(type(answer)) in SCALARS or answer is latest or type(answer) is Raised:
         return answer
     try:
-        core.hash_value(copy := _copied(answer))
-    except Exception:  # It may also contain itself.
-        return Unhashable(answer)
-    return copy
+        if type(latest) is Copy and latest.matches(answer):
+            return latest
+        if not is_leaf(answer):
+            if layout_of(type(answer)).is_iterator and not hasattr(answer, "fileno"):
+                return Incomparable("an iterator")
+            copy = copy_of(answer, with_attributes)
+            if not all(layout_of(row[0]).is_tuple for row in copy.rows):
+                return copy
+        core.hash_value(answer)
+        return latest if core.same(answer, latest) else answer
+    except NotCopyableError as error:
+        return Incomparable(str(error))
+    except Exception:
+        return Incomparable(f"an unhashable {type(answer).__name__}")
 
 
-def _copied(value: Any) -> Any:
-    """It reads through the base class, since a subclass's own methods may be tracked getters."""
-    cls = type(value)
-    if id(cls) in SCALARS:
-        return value
-    if issubclass(cls, list):
-        items = list.copy(value)
-        is_flat = SCALARS.issuperset(map(id, map(type, items)))  # as most are, and much quicker
-        return Frozen((cls, *(items if is_flat else map(_copied, items))))
-    if issubclass(cls, dict):
-        pairs = OrderedDict.items(value) if issubclass(cls, OrderedDict) else dict.items(value)
-        return Frozen((cls, *[(key, _copied(item)) for key, item in list(pairs)]))
-    if issubclass(cls, set):
-        return Frozen((cls, *set.__iter__(value)))
-    if issubclass(cls, tuple) and comparison_of(cls) == TUPLE:
-        copies = tuple(map(_copied, value))
-        if any(copy is not item for copy, item in zip(copies, value, strict=True)):
-            return Frozen((cls, *copies))
-    return value
+def is_large(answer: object) -> bool:
+    """Return whether a call that meets it again and again should look at it only once."""
+    return (answer.size if type(answer) is Copy else type(answer) is tuple and len(answer)) > 64

@@ -12,10 +12,12 @@ import functools
 
 from .._core import core
 from .._core.shared import SHARED
+from .._core.shared.equality import SCALARS
 from .._core.shared.reasons import brief, outline
 from .._core.shared.recordings import listening, scope_of, spoil_all
-from .._core.shared.weak import is_held_weakly
-from .answers import Raised, Unhashable, frozen
+from .._core.shared.weak import Handle, Pin, pin_of
+from .answers import Incomparable, Raised, frozen, is_large
+from .arguments import Container, IteratorError, given, held, keep_until_the_end, settled
 from .recordings import untracked
 
 TYPE_CHECKING = False
@@ -26,43 +28,7 @@ if TYPE_CHECKING:
     Conditions = tuple[tuple[core.Variable[Any], Any], ...]
 
 _MAX_HEARD = 256
-
-
-class _Identity:
-    """An argument that counts by identity. `get()` returns it."""
-
-    __slots__ = ("address", "get")
-
-    def __init__(self, thing: object, is_weak: bool) -> None:
-        self.address = id(thing)
-        self.get: Callable[[], Any] = _weakref.ref(thing) if is_weak else lambda: thing
-
-    def __hash__(self) -> int:
-        return self.address
-
-    def __eq__(self, other: Any) -> bool:
-        return type(self.get) is type(other.get) and self.get() is other.get()
-
-
-def _held(argument: object) -> object:
-    cls = type(argument)
-    if cls is str or cls is int or argument is None:
-        return argument
-    if is_held_weakly(argument):
-        return _Identity(argument, is_weak=True)
-    try:
-        core.hash_value(argument)
-    except Exception:
-        return _Identity(argument, is_weak=False)
-    return argument
-
-
-def _given(held: Any) -> Any:
-    return held.get() if type(held) is _Identity else held
-
-
-def _is_weak(held: Any) -> bool:
-    return type(held) is _Identity and type(held.get) is _weakref.ref
+_HOLDERS = Handle, Pin, Container
 
 
 class Getter:
@@ -71,90 +37,147 @@ class Getter:
     def __init__(self, function: Callable[..., Any], key: Callable[[Any], object] | None) -> None:
         self.function, self.key = function, key
         self.name = str(getattr(function, "__qualname__", type(function).__qualname__))
+        names = getattr(getattr(function, "__code__", None), "co_varnames", ())
+        self.takes_self = names[:1] in (("self",), ("cls",)) and not hasattr(function, "__self__")
 
-    def answer(self, returned: object) -> object:
+    def answer(self, returned: object, latest: object = None) -> object:
         if self.key is not None:
             try:
                 returned = self.key(returned)
             except Exception:
-                return Unhashable(returned)
-        return frozen(returned)
+                return Incomparable(f"a {type(returned).__name__} on which key= failed")
+        return frozen(returned, latest)
 
     def call_and_report(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        heard = core.getter_calls()
-        if heard is not None and not kwargs:
-            # A recording keeps only a call's first answer, and code asks the same again and again.
-            call = self, *[one if type(one) is str else id(one) for one in args]
-            if call in heard:
-                return self.function(*args)
-            if len(heard) >= _MAX_HEARD:
-                heard.clear()
-        inner = core.Recording() if heard is None else None
+        if (heard := core.getter_calls()) is None:
+            return self._call_under_conditions(args, kwargs)
         try:
-            if inner is None:
-                returned = self.function(*args, **kwargs)
-            else:
-                with inner:
-                    try:
-                        with scope_of(inner):
-                            returned = self.function(*args, **kwargs)
-                    finally:
-                        conditions = tuple((v, v._peek()) for v in _variables_read(inner))
+            returned = self.function(*args, **kwargs)
         except Exception as error:
-            self._report(args, kwargs, Raised((type(error),)), inner and conditions, inner)
+            self._report(args, kwargs, Raised((type(error),)))
             raise
-        self._report(args, kwargs, self.answer(returned), inner and conditions, inner)
-        if heard is not None and not kwargs:
-            heard[call] = args  # Keeps those addresses from being used again.
+        # Code asks the same again and again, and a recording need hear only of other answers.
+        call = self, *[one if type(one) is str else id(one) for one in args]
+        if kwargs or (known := heard.get(call)) is None:
+            source = self._report(args, kwargs, returned)
+            if source is not None and source._is_named_by(args):
+                if len(heard) >= _MAX_HEARD:
+                    heard.clear()
+                heard[call] = source, source._latest
+        elif returned is not known[1] or self.key is not None:
+            known[0]._report(self._answer_in_call(returned, known[1]))
+        return returned
+
+    def _call_under_conditions(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        inner = core.Recording()
+        try:
+            with inner:
+                try:
+                    with scope_of(inner):
+                        returned = self.function(*args, **kwargs)
+                finally:
+                    conditions = tuple((v, v._peek()) for v in _variables_read(inner))
+        except Exception as error:
+            self._report(args, kwargs, Raised((type(error),)), conditions, inner)
+            raise
+        self._report(args, kwargs, returned, conditions, inner)
         return returned
 
     def _report(
         self,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        answer: object,
-        conditions: Conditions | None,
-        inner: core.Recording | None,
-    ) -> None:
-        is_on_worker = inner is not None and any(
-            r.thread != inner.thread for r in listening(SHARED)
-        )
-        # Each answer that a worker gets is a source of its own, so that each must be confirmed.
-        source = self.source_for(args, kwargs, conditions, (answer,) if is_on_worker else None)
-        if type(answer) is Unhashable:
-            spoil_all(
-                [(recording, SHARED) for recording in listening(SHARED)],
-                f"{self.name} returned {answer!r}; give tracked a key= that says what to compare",
-            )
-        core.report(source, answer)
+        returned: object,
+        conditions: Conditions | None = None,
+        inner: core.Recording | None = None,
+    ) -> GetterCall | None:
+        try:
+            source = self.source_for(args, kwargs, conditions)
+        except IteratorError:
+            _spoil(f"{self.name} was given an iterator, so it cannot be asked again; pass a tuple")
+            return None
+        is_error = type(returned) is Raised
+        answer = returned if is_error else self._answer_in_call(returned, source._latest)
+        if inner is not None and any(r.thread != inner.thread for r in listening(SHARED)):
+            # Each answer that a worker gets is a source of its own, so that each must be confirmed.
+            source = _source_with((*source._identity[:-1], (answer,)))
+        source._report(answer)
+        return source
+
+    def _answer_in_call(self, returned: object, latest: object) -> object:
+        """A call copies a large answer, or applies `key` to one, only when it first meets it."""
+        if id(type(returned)) in SCALARS or not (audience := core.audience()):
+            return self.answer(returned, latest)
+        large = audience[0][0].notes.large
+        if (known := large.get((self, id(returned)))) is not None:
+            return known[1]
+        answer = self.answer(returned, latest)
+        if self.key is not None or is_large(answer) or type(answer) is Incomparable:
+            if len(large) >= _MAX_HEARD:
+                large.clear()
+            large[self, id(returned)] = returned, answer
+        return answer
 
     def source_for(
-        self,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        conditions: Conditions | None = None,
-        on_worker: tuple[object] | None = None,
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], conditions: Conditions | None = None
     ) -> GetterCall:
-        held = tuple(map(_held, (*args, *kwargs.values())))
-        bound = conditions and tuple((variable, _held(value)) for variable, value in conditions)
-        identity = self, held, tuple(kwargs), bound, on_worker
-        # The table has only hashes, so that it keeps no argument alive, even through a cycle. If a
-        # call gets two sources, a cache merely asks twice.
-        number = core.hash_value(identity)
-        while (reference := _sources.get(number)) and (source := reference()) is not None:
-            if core.same(source._identity, identity):
-                return source
-            number += 1
-        source = GetterCall(identity)
-        _sources[number] = _weakref.ref(source, functools.partial(_sources.pop, number))
-        return source
+        """Raises `IteratorError` if there can be none."""
+        first = [held(one, self.takes_self) for one in args[:1]]
+        arguments = *first, *map(held, args[1:]), *map(held, kwargs.values())
+        bound = conditions and tuple((variable, held(value)) for variable, value in conditions)
+        return _source_with((self, arguments, tuple(kwargs), bound, None))
 
 
 _sources: dict[int, _weakref.ref[GetterCall]] = {}
 
 
+def _source_with(identity: tuple[Any, ...]) -> GetterCall:
+    # The table has only hashes, so that it keeps no argument alive, even through a cycle. If a
+    # call gets two sources, a cache merely asks twice.
+    number = core.hash_value(identity)
+    while (reference := _sources.get(number)) and (source := reference()) is not None:
+        if core.same(source._identity, identity):
+            return source
+        number += 1
+    source = GetterCall(identity)
+    _sources[number] = _weakref.ref(source, functools.partial(_sources.pop, number))
+    return source
+
+
+def _spoil(flaw: str) -> None:
+    spoil_all([(recording, SHARED) for recording in listening(SHARED)], flaw)
+
+
 def _variables_read(recording: core.Recording) -> Iterable[core.Variable[Any]]:
     return dict.fromkeys(variable for source in recording.values() for variable in source._watched)
+
+
+def _asker(function: Callable[..., Any], holders: Any, keywords: Any) -> Callable[[], Any]:
+    """Return what calls the getter, quickly if it is a method or has only plain arguments."""
+    count = len(holders) - len(keywords)
+
+    def ask() -> Any:
+        values = list(map(given, holders))
+        if any(v is None and type(h) is Handle for v, h in zip(values, holders, strict=True)):
+            raise ReferenceError
+        return function(*values[:count], **dict(zip(keywords, values[count:], strict=True)))
+
+    # A reference of ours to an object that may be a temporary would make it look like none.
+    is_fixed = [
+        type(one) not in _HOLDERS or (type(one) is Pin and bool(one.contents or one.is_lasting))
+        for one in holders
+    ]
+    if all(is_fixed):
+        fixed = list(map(given, holders))
+        named = dict(zip(keywords, fixed[count:], strict=True))
+        return functools.partial(function, *fixed[:count], **named)
+    if keywords or type(holders[0]) is not Handle or not all(is_fixed[1:]):
+        return ask
+    handle, rest = holders[0], tuple(map(given, holders[1:]))
+    if len(rest) == 1:
+        (only,) = rest
+        return lambda: ask() if (first := handle()) is None else function(first, only)
+    return lambda: ask() if (first := handle()) is None else function(first, *rest)
 
 
 class GetterCall:
@@ -163,53 +186,90 @@ class GetterCall:
     _key = None
     _watched = ()
     _is_polled = True
+    # The last answer, which the next one is compared with before it is copied.
+    _latest: object = None
 
     def __init__(self, identity: tuple[Any, ...]) -> None:
         self._identity = identity
         self._getter, self._arguments, self._keywords, self._conditions, on_worker = identity
-        self._answer = self._getter.answer
+        self._holders = *self._arguments, *[holder for _, holder in self._conditions or ()]
+        self._handles = [holder for holder in self._holders if type(holder) is Handle]
         self._may_read_ahead = on_worker is None
-        self._ask: Callable[[], Any] | None = None
+        self._call_getter = _asker(self._getter.function, self._arguments, self._keywords)
         is_simple = self._conditions is None and self._getter.key is None
-        if is_simple and not any(map(_is_weak, self._arguments)):
-            args, kwargs = self._call()
-            self._ask = functools.partial(self._getter.function, *args, **kwargs)
+        self._ask = self._call_getter if is_simple else None
+
+    @property
+    def _hash_of_call(self) -> int:
+        """The same for each miss, whatever objects that makes."""
+        values = tuple([one for one in self._arguments if type(one) not in _HOLDERS])
+        return core.hash_value((self._getter, values))
+
+    def _is_named_by(self, args: tuple[Any, ...]) -> bool:
+        """Return whether the same addresses will mean this source, for as long as a call runs."""
+        return not self._keywords and all(
+            type(one) is str or (type(holder) is not Container and given(holder) is one)
+            for one, holder in zip(args, self._arguments, strict=True)
+        )
 
     def _call(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        given = tuple(map(_given, self._arguments))
-        count = len(given) - len(self._keywords)
-        return given[:count], dict(zip(self._keywords, given[count:], strict=True))
+        values = tuple(map(given, self._arguments))
+        count = len(values) - len(self._keywords)
+        return values[:count], dict(zip(self._keywords, values[count:], strict=True))
 
     def _under_conditions(self) -> core.Scope:
-        steps = tuple((variable, _given(held), False) for variable, held in self._conditions or ())
+        steps = tuple(
+            (variable, given(holder), False) for variable, holder in self._conditions or ()
+        )
         return core.computed_scope(None, None, steps)
 
+    def _answer(self, returned: object) -> object:
+        answer = self._latest = self._getter.answer(returned, self._latest)
+        return answer
+
+    def _report(self, answer: object) -> None:
+        if type(answer) is Incomparable:
+            _spoil(
+                f"{self._getter.name} returned {answer!r}; give tracked a key= that says what to "
+                "compare"
+            )
+        self._latest = answer
+        core.report(self, answer)
+
+    def _is_gone(self) -> bool:
+        for handle in self._handles:  # noqa: SIM110, since a generator would slow each miss
+            if handle() is None:
+                return True
+        return False
+
     def _peek(self) -> object:
-        if any(_is_weak(held) and held.get() is None for held in self._arguments):
-            return Unhashable(None)
+        if self._is_gone():
+            return Incomparable()
         if self._conditions is None:
             return self._ask_here()
         with untracked(), (inner := core.Recording()):
             with scope_of(inner), self._under_conditions():
                 answer = self._ask_here()
-            return Unhashable(answer) if _variables_read(inner) else answer
+            return Incomparable() if _variables_read(inner) else answer
 
     def _ask_here(self) -> object:
-        args, kwargs = self._call()
         try:
-            returned = self._getter.function(*args, **kwargs)
+            returned = self._call_getter()
         except Exception as error:
             return Raised((type(error),))
         return self._answer(returned)
 
     def _read(self) -> object:
         """A hit does this for the calls around it, whose conditions may differ from its own."""
-        if not core.is_recording():
-            return self._peek()
         answer = self._peek()
+        if not core.is_recording() or self._is_gone():
+            return answer
         if self._conditions is None and core.getter_calls() is not None:
+            for handle in self._handles:
+                if not handle.is_lasting:
+                    keep_until_the_end(pin_of(handle()))
             core.report(self, answer)
-        elif type(answer) is not Unhashable:
+        elif type(answer) is not Incomparable:
             with self._under_conditions():
                 try:
                     self._getter.call_and_report(*self._call())
@@ -222,13 +282,33 @@ class GetterCall:
     def _confirm(self, value: object) -> bool:
         return core.same(self._peek(), value)
 
+    def _settled(self, recording: core.Recording) -> GetterCall:
+        """Return the source that an entry keeps for this one, once `recording` has ended."""
+        holders = tuple(map(settled, self._holders))
+        if Container in map(type, holders):
+            recording.spoil(f"it changed a container after giving it to {self._getter.name}")
+        if core.same(holders, self._holders):
+            return self
+        source = self._holding(holders)
+        if Container in map(type, self._holders) or core.same(source._peek(), self._peek()):
+            return source
+        # The getter tells a temporary from its stand-in, as by a table of its own.
+        pairs = zip(self._holders, holders, strict=True)
+        return self._holding(tuple(pin_of(a()) if type(b) is Pin else b for a, b in pairs))
+
+    def _holding(self, holders: tuple[Any, ...]) -> GetterCall:
+        getter, arguments, keywords, conditions, on_worker = self._identity
+        variables, count = [variable for variable, _ in conditions or ()], len(arguments)
+        bound = conditions and tuple(zip(variables, holders[count:], strict=True))
+        return _source_with((getter, holders[:count], keywords, bound, on_worker))
+
     @property
     def name(self) -> str:
-        return str(self._name(_given))
+        return str(self._name(given))
 
     def _label(self) -> object:
         """Return what gives the same name later, and keeps no argument alive."""
-        return self._name(lambda held: outline(_given(held)))
+        return self._name(lambda holder: outline(given(holder)))
 
     def _name(self, show: Callable[[Any], object]) -> _Name:
         """A method's `self` is left out, and so are the defaults at the end."""
@@ -238,24 +318,22 @@ class GetterCall:
         code = getattr(function, "__code__", None)
         if code and len(args) == code.co_argcount and not hasattr(function, "__self__"):
             for default in reversed(function.__defaults__ or ()):
-                if _given(args[-1]) is not default:
+                if given(args[-1]) is not default:
                     break
                 args.pop()
-        if (
-            code
-            and code.co_varnames[:1] in (("self",), ("cls",))
-            and not hasattr(function, "__self__")
-        ):
-            del args[:1]
+        del args[: self._getter.takes_self]
         return _Name(
             self._getter.name,
-            [*(("", show(held)) for held in args), *((f"{k}=", show(held)) for k, held in named)],
-            [(f"{variable.name}=", show(held)) for variable, held in self._conditions or ()],
+            [*(("", show(one)) for one in args), *((f"{k}=", show(one)) for k, one in named)],
+            [(f"{variable.name}=", show(one)) for variable, one in self._conditions or ()],
         )
 
     def _name_in_digest(self) -> tuple[object, ...]:
-        conditions = tuple((variable.name, held) for variable, held in self._conditions or ())
-        return self._getter.function, self._arguments, self._keywords, conditions
+        # Each has no digest if it is gone.
+        values = [... if type(h) is Handle and h() is None else given(h) for h in self._holders]
+        count, names = len(self._arguments), [v.name for v, _ in self._conditions or ()]
+        conditions = tuple(zip(names, values[count:], strict=True))
+        return self._getter.function, tuple(values[:count]), self._keywords, conditions
 
     def __repr__(self) -> str:
         return f"<tracked {self.name}>"
@@ -268,3 +346,11 @@ class _Name:
     def __str__(self) -> str:
         arguments, conditions = (", ".join(k + brief(v) for k, v in part) for part in self._parts)
         return f"{self._getter}({arguments}){conditions and ' under '}{conditions}"
+
+    def without_values(self) -> str:
+        """The first string is taken for a setting's name. Other arguments may be defaults."""
+        shown = [(k, value) for k, value in self._parts[0][:1] if type(value) is str]
+        texts = [k + brief(value) for k, value in shown] + ["..."] * (
+            len(self._parts[0]) > len(shown)
+        )
+        return f"{self._getter}({', '.join(texts)})"

@@ -44,8 +44,8 @@ if TYPE_CHECKING:
 
             It then has `_confirm(value)`, which says after a call whether the first value that the
             call read is the one outside it. That is None if the read's level shows as much.
-            If it has a builtin `_ask`, a hit calls that in place of `_peek`, and gives what that
-            returns to `_answer` unless it is the very value that was read.
+            If it has an `_ask`, a hit calls that in place of `_peek`, and gives what that returns
+            to `_answer` unless it is the very value that was read, or matches its copy.
             """
 
         def _peek(self) -> Any:

@@ -35,8 +35,8 @@ def tracked(getter: Any = None, *, key: Callable[[Any], object] | None = None) -
 
     Args:
         getter: Returns some state, and changes none.
-        key: Maps an answer to what is compared in its place. An unhashable answer needs one,
-            unless it is made of lists, dicts and sets.
+        key: Maps an answer to what is compared in its place. An answer needs one if it has
+            over 100,000 parts, or holds an unhashable extension type such as an array.
 
     Raises:
         TypeError: `getter` or `key` is not callable, or `getter` is a generator or coroutine

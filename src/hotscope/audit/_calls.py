@@ -15,8 +15,9 @@ from types import FrameType
 from typing import Any
 
 from .._core import core
+from .._core.shared import temporaries
 from .._core.shared.recordings import scope_of
-from .._reads.answers import Unhashable
+from .._reads.answers import Incomparable
 from .._reads.recordings import has_bindings_inside, untracked
 
 # Each source, with the value that was compared: the answer, or what its key function made of it.
@@ -54,6 +55,11 @@ class Call:
         thread.call, self._frame = self.outer, None
         self._scope.__exit__(None, None, None)
         recorded = self._recording.values()
+        if self._recording.notes.pins:
+            recorded, self.reads = (
+                temporaries.settle(self._recording, reads, lambda *_: None)
+                for reads in (recorded, self.reads)
+            )
         self._recording.__exit__(None, None, None)
         own = list(self.reads)
         for source, value in recorded.items():
@@ -61,7 +67,7 @@ class Call:
                 self.reads[source] = _token(source, value)
         if self.written:
             # It may have pinned the very value that is outside too, so that cannot be compared.
-            self.reads |= {s: Unhashable(None) for s in self.reads if self._has_written(s)}
+            self.reads |= {s: Incomparable() for s in self.reads if self._has_written(s)}
         if self.outer is not None:
             self.outer.hear({source: self.reads[source] for source in own})
             self.outer.written |= self.written
@@ -141,11 +147,11 @@ def _changes(reads: Reads) -> dict[Any, Any]:
 
 
 def _is_opaque(*values: object) -> bool:
-    return Unhashable in map(type, values)
+    return Incomparable in map(type, values)
 
 
 def _token(source: Any, value: object) -> object:
     try:
         return value if source._key is None else source._key(value)
     except Exception:
-        return Unhashable(value)
+        return Incomparable()

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._reads.answers import Raised
+from .._reads.arguments import IteratorError
 from .._reads.getter_calls import Getter
 from .._reads.tracked import wrapped
 from . import _findings, _secrecy
@@ -61,7 +62,9 @@ class Watched(Getter):
         call, thread.call = thread.call, None  # Hashing an argument may call a getter.
         try:
             if call is not None and (source := self.source_for(args, kwargs)) not in call.reads:
-                call.hear({source: self.answer(result)})
+                call.hear({source: self.answer(result, source._latest)})
+        except IteratorError:
+            pass  # It cannot be asked again.
         finally:
             thread.call = call
 

@@ -27,7 +27,7 @@ Function = Callable[..., Any]
 
 @functools.cache
 def install() -> None:
-    add_carrier(_carry_blocks)
+    add_carrier(_carry_blocks, "threading", "concurrent.futures.thread")
     wrap_method(futures.ThreadPoolExecutor, "submit", _note_submission)
     wrap_method(futures.ProcessPoolExecutor, "submit", _note_submission)
     wrap_method(threading.Thread, "start", _forget_unless_started)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from ..._core import core
 from ..._core.shared.chains import visible_bindings
 from ..._core.shared.keys import rows_of
+from ..._core.shared.polling import settled_reads
 from ..._core.shared.recordings import catch_up, listening, scope_of
 from .. import inner_caches
 from .follower import Follower, variables_of
@@ -96,7 +97,7 @@ class _Deferred:
             with scope_of(recording):
                 result = self._run(args, kwargs)
             catch_up(recording)
-            reads, keyed = recording.values(), self._keyed()
+            reads, keyed = settled_reads(recording), self._keyed()
         return result, [s for s in reads if s not in keyed or not _same(s, reads[s], keyed[s])]
 
     def _run_rule(self, args: Any, kwargs: Any) -> Any:

@@ -17,6 +17,8 @@ cdef class Cache:
     cdef object reason
     cdef uint64_t stores
     cdef Selection last_selection
+    cdef readonly dict disputes
+    cdef object __weakref__
 
     def __cinit__(self, str name not None, maxsize, tuple dependencies not None):
         self.name = name
@@ -24,6 +26,7 @@ cdef class Cache:
         self.sources_to_read = dependencies
         self.has_dependencies = len(dependencies) != 0
         self.levels = {}
+        self.disputes = {}
 
     def __init__(self, name, maxsize, dependencies):
         pass
@@ -66,6 +69,7 @@ cdef class Cache:
             reason, selection = self.reason, self.last_selection
             self.reason = self.last_selection = None
         hs_index_release(leaves)
+        self.disputes.clear()
         del reason, selection
 
     def explain(self):
@@ -220,7 +224,7 @@ cdef class Cache:
             levels = self.levels
         del released
         if is_logging_imported() and hs_dict_get(levels, DEBUG) is not False:
-            shared.reasons.log_miss(self)
+            shared.reasons.log_miss(self, reason)
         return 0
 
     cdef inline Flight register(self, Flight flight, Py_hash_t call_hash):
@@ -296,8 +300,7 @@ cdef class Cache:
         effects = () if recording.effects_seen is None else recording.effects()
         return entry_for(arguments, selection, key, result, effects)
 
-    cdef inline CacheEntry add(self, CacheEntry entry, Py_hash_t call_hash):
-        """Returns the entry that it has displaced, or None."""
+    cdef inline int add(self, CacheEntry entry, Py_hash_t call_hash) except -1:
         cdef CacheEntry twin, evicted = None
         with cython.critical_section(self):
             twin = entry_at(hs_index_first_twin_lock_held(&self.index, call_hash, &entry.leaf))
@@ -312,7 +315,10 @@ cdef class Cache:
             if 0 <= self.limit < self.index.size:
                 victim = hs_index_victim_lock_held(&self.index)
                 evicted = <CacheEntry>hs_index_remove_lock_held(&self.index, victim)
-        return twin if evicted is None else evicted
+        del evicted
+        if entry.selection.is_polled:
+            shared.keys.tie(entry.key, entry, self)
+        return 0
 
 
 cdef Py_ssize_t modules_without_logging = -1  # how many there were at the last look; 0 once it came

@@ -9,7 +9,7 @@ It is built as `_core._native`, since a package of its own would slow the import
 """
 
 cimport cython
-from cpython.dict cimport PyDict_Keys, PyDict_Next, PyDict_Values
+from cpython.dict cimport PyDict_Copy, PyDict_Keys, PyDict_Next, PyDict_Values
 from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc
 from cpython.object cimport Py_EQ, Py_NE, PyObject, PyTypeObject, inquiry, traverseproc, visitproc
 from cpython.pyport cimport PY_SSIZE_T_MAX
@@ -19,6 +19,7 @@ from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
 from cpython.weakref cimport PyWeakref_NewRef
 from libc.math cimport copysign, isnan
 from libc.stdint cimport SIZE_MAX, uint32_t, uint64_t
+from libc.string cimport memcmp
 
 from csrc cimport *
 
@@ -38,6 +39,7 @@ hs_init(unset)
 # Each file uses only what those before it define.
 include "store.pxi"
 include "values.pxi"
+include "copies.pxi"
 include "reads.pxi"
 include "listeners.pxi"
 include "frames.pxi"

@@ -86,6 +86,7 @@ cdef class CacheEntry:
     cdef readonly Key key
     cdef readonly object result
     cdef readonly tuple effects
+    cdef object __weakref__
 
     def __init__(self, *args, **kwargs):
         raise TypeError("a CacheEntry comes from new_entry()")
@@ -160,29 +161,6 @@ cdef bint holds_in_context(Selection selection, Key key, hs_thread *thread) noex
             return True
     known = selection.memo.find_in_context(thread, frame.head)
     return known is not None and are_known_equal(key, <Key>known)
-
-
-cdef bint has_tokens_in_force(Selection selection, Key key) except -1:
-    """Polls each source once, and makes no key. False may also mean that it cannot tell."""
-    cdef Py_ssize_t i
-    if not are_identical(selection.key_functions(), key._functions):
-        return False
-    try:
-        for i in range(len(key._tokens)):
-            if selection.asks[i] is None:
-                token = selection.value_of(i, False)
-            else:
-                token = selection.asks[i]()
-                if token is not key._tokens[i] and type(token) not in (float, int, str):
-                    token = selection.sources[i]._answer(token)
-            if key._functions and key._functions[i] is not None and token is not unset:
-                token = call_guarded(key._functions[i], token)
-            if token is not key._tokens[i]:
-                if hash_of(token, NULL) != key.hashes[i] or not are_same(token, key._tokens[i]):
-                    return False
-    except Exception:
-        return False
-    return True
 
 
 cdef inline bint holds(CacheEntry entry) except -1:

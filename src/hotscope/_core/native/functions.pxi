@@ -1,10 +1,8 @@
 cdef extern from "Python.h":
     ctypedef void *vectorcallfunc
     int PyObject_GenericSetDict(object instance, object value, void *context) except -1
-    object PyObject_GenericGetDict(object instance, void *context)
     object PyMethod_New(object function, object instance)
     object PyObject_Vectorcall(object function, PyObject **args, size_t nargsf, PyObject *kwnames)
-    Py_ssize_t PySequence_Fast_GET_SIZE(object sequence)
     PyObject *PySequence_Fast_GET_ITEM(object sequence, Py_ssize_t index)
 
 cdef list trace_probes = shared.trace_probes
@@ -197,15 +195,19 @@ cdef inline int store_result(Flight flight, result) except -1:
         flaw = shared.hooks.reason_not_to_cache(result)
     if flaw is None:
         entry = cache.entry_from(flight.recording, flight.arguments, result)
-        if entry.selection.is_polled:
-            flaw = shared.polling.confirm(cache, entry.key)
+        if entry.selection.is_polled or flight.recording.own_notes is not None:
+            outcome = shared.polling.settle(cache, flight.recording, entry, flight.link.label)
+            if type(outcome) is str:
+                flaw = outcome
+            elif outcome[1] is not entry.key:
+                entry = entry_for(entry.arguments, outcome[0], outcome[1], result, entry.effects)
     if flaw is not None:
         return cache.note_reason(shared.reasons.not_cached(flaw))
     if flight.reason is not NO_ENTRY and type(flight.reason) is not tuple:
         flight.reason.note_stored(entry.key)
-    displaced = cache.add(entry, flight.link.label)
+    cache.add(entry, flight.link.label)
     if flight.handle is not None:
-        flight.handle.table.note_stored(flight.handle, entry, [displaced])
+        flight.handle.dependents.add(entry, cache)
     return 0
 
 

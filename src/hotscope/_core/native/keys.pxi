@@ -130,6 +130,11 @@ cdef class Selection:
     def peek(self):
         return self.current(hs_thread_for_reading())
 
+    def holds(self, Key key not None, /):
+        if self.is_polled and key._sources is self.sources:
+            return has_tokens_in_force(self, key)
+        return key == key_in_force(self)
+
     cdef inline Key current(self, hs_thread *thread):
         if self.memo is None:
             return self.build(False)
@@ -275,6 +280,35 @@ cdef class Selection:
                 state = hs_mix(state, key.hashes[i])
             key.hash = hs_finish_hash(state)
         return key
+
+
+cdef bint has_tokens_in_force(Selection selection, Key key) except -1:
+    """Polls each source once, and makes no key. False may also mean that it cannot tell."""
+    cdef Py_ssize_t i
+    if not are_identical(selection.key_functions(), key._functions):
+        return False
+    try:
+        for i in range(len(key._tokens)):
+            if selection.asks[i] is None:
+                token = selection.value_of(i, False)
+                if token is key._values[i] and selection.vars[i] != NULL and not key._functions:
+                    continue
+            else:
+                token = selection.asks[i]()
+                if token is not key._tokens[i] and type(token) not in (float, int, str):
+                    if isinstance(key._tokens[i], CopyBase):
+                        if matches_copy(<CopyBase>key._tokens[i], token):
+                            continue
+                        return False
+                    token = selection.sources[i]._answer(token)
+            if key._functions and key._functions[i] is not None and token is not unset:
+                token = call_guarded(key._functions[i], token)
+            if token is not key._tokens[i]:
+                if hash_of(token, NULL) != key.hashes[i] or not are_same(token, key._tokens[i]):
+                    return False
+    except Exception:
+        return False
+    return True
 
 
 cdef Key key_in_force(Selection selection):

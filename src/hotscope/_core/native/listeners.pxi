@@ -1,3 +1,17 @@
+cdef list unwrapped_modules = shared.unwrapped_modules
+cdef Py_ssize_t modules_at_last_look = -1
+
+
+cdef inline Py_ssize_t count_unwrapped_modules() except -1:
+    """First wraps those that have been imported."""
+    global modules_at_last_look
+    cdef Py_ssize_t count = len(<dict>modules)
+    if len(unwrapped_modules) != 0 and modules_at_last_look != count:
+        if shared.hooks.hear_workers():
+            modules_at_last_look = count
+    return len(unwrapped_modules)
+
+
 @cython.final
 @cython.freelist(16)
 @cython.no_gc_clear
@@ -22,6 +36,8 @@ cdef class Recording:
     cdef dict other_inners
     cdef dict effects_seen
     cdef dict getter_calls
+    cdef object own_notes
+    cdef Py_ssize_t unwrapped_count
 
     @property
     @cython.critical_section
@@ -29,7 +45,18 @@ cdef class Recording:
         return members_of(self.outer_audience)
 
     @property
+    def notes(self):
+        fresh = shared.polling.Notes() if self.own_notes is None else None
+        with cython.critical_section(self):
+            if self.own_notes is None:
+                self.own_notes = fresh
+            notes = self.own_notes
+        return self.notes if notes is None else notes
+
+    @property
     def flaw(self):
+        if self.is_running:
+            self.check_for_new_modules()
         with cython.critical_section(self):
             flaw = self.first_flaw
         return shared.LATE_CONTEXTS if flaw is None and self.is_spoiled() else flaw
@@ -38,6 +65,11 @@ cdef class Recording:
     def spoil(self, str flaw not None, /):
         if self.first_flaw is None:
             self.first_flaw = flaw
+
+    cdef inline int check_for_new_modules(self) except -1:
+        if count_unwrapped_modules() != self.unwrapped_count:
+            self.spoil(shared.LATE_THREADS)
+        return 0
 
     cdef inline bint is_spoiled(self) noexcept:
         cdef bint began_before_contexts = self.is_in_context != (HS_LOAD(hs_contexts_in_use) != 0)
@@ -80,9 +112,10 @@ cdef class Recording:
         """A snapshot may keep the recording alive, but must not keep what it read."""
         with cython.critical_section(self):
             first, others, effects = self.first_read, self.other_reads, self.effects_seen
-            calls = self.getter_calls
+            calls, notes = self.getter_calls, self.own_notes
             self.first_read = self.other_reads = self.effects_seen = self.getter_calls = None
-        del first, others, effects, calls
+            self.own_notes = None
+        del first, others, effects, calls, notes
 
     cdef inline bint keep(self, Read read) except -1:
         """Returns False if the outer recordings must be told instead."""
@@ -96,8 +129,7 @@ cdef class Recording:
                 return False
             earlier = self.first_read
             if earlier is None:
-                self.first_read = read
-                return True
+                earlier = self.first_read = read
         if earlier.source is not read.source:
             spare = {} if self.other_reads is None else None
             with cython.critical_section(self):
@@ -106,9 +138,12 @@ cdef class Recording:
                 if self.other_reads is None:
                     self.other_reads = spare
                 earlier = <Read>self.other_reads.setdefault(read.source, read)
+        if earlier is read and may_have_contents(read.value):
+            shared.contents.note(self, read.source, read.value)
         if earlier is read or (earlier.level == read.level and are_same(earlier.value, read.value)):
             return True
         if read.kind == SHARED and read.source._is_polled:
+            shared.polling.note_other_answer(self, read.source, earlier.value, read.value)
             return True
         self.spoil(shared.TWO_ANSWERS.format(read.source.name))
         return False

@@ -2,6 +2,7 @@ cdef uint64_t clock = 0
 
 
 cdef inline int start_recording(Recording recording, outer) except -1:
+    recording.unwrapped_count = count_unwrapped_modules()
     recording.context = current_context()
     cdef hs_thread *thread = hs_thread_for_reading()
     recording.level = thread.tracking.level + 1
@@ -67,6 +68,7 @@ cdef int finish_recording(Recording recording) except -1:
         recording.is_running = has_inners
     if hs_thread_for_reading().exposures != recording.exposures_seen:
         shared.recordings.spoil_for_exposure()
+    recording.check_for_new_modules()
     if has_inners:
         pass_inners_on(recording)
     outer = recording.outer_audience

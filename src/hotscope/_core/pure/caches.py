@@ -64,6 +64,8 @@ class Cache:
         self._maxsize = maxsize
         self.dependencies = dependencies
         self.log_levels: dict[int, bool] = {}
+        # What `shared.polling` remembers of the misses that got two answers to one read.
+        self.disputes: dict[int, set[int]] = {}
         self._index = Index()
         self._flights: dict[int, Flight] = {}
         self._stores = 0
@@ -81,6 +83,7 @@ class Cache:
         released, self._index = self._index, Index()
         self.hits = self.misses = 0
         self._reason = None
+        self.disputes.clear()
         del released
 
     def explain(self) -> str | None:
@@ -90,7 +93,7 @@ class Cache:
     def set_reason(self, reason: object, /) -> None:
         self._reason = reason
         if self.log_levels.get(_DEBUG) is not False and "logging" in sys.modules:
-            shared.reasons.log_miss(self)
+            shared.reasons.log_miss(self, reason)
 
     def recount(self, reason: str, hits: int, /) -> None:
         """Count a miss that `claim` did not, in place of that many hits."""
@@ -115,20 +118,16 @@ class Cache:
 
     def store(self, entry: CacheEntry, /) -> None:
         """Add `entry`, in place of one with the same arguments and key."""
-        self._add(entry)
-
-    def _add(self, entry: CacheEntry) -> list[CacheEntry]:
-        """Return the entries that it has displaced."""
         if self._maxsize == 0:
-            return [entry]
-        index, displaced = self._index, []
+            return
+        index = self._index
         for twin in index.twins(entry):
             if twin._call.matches(entry._call) and twin.key == entry.key:
                 self.remove(twin)
-                displaced.append(twin)
-        displaced += _exclusively(index.add_lock_held, entry, self._maxsize)
+        _exclusively(index.add_lock_held, entry, self._maxsize)
         self._stores += 1
-        return displaced
+        if entry.selection.is_polled:
+            shared.keys.tie(entry.key, entry, self)
 
     def remove(self, entry: CacheEntry, /) -> None:
         _exclusively(self._index.remove_lock_held, entry)

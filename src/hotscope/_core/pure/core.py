@@ -11,6 +11,7 @@ from ..shared.contexts import current_context
 from .audiences import audience, is_observed, is_recording, replay_on_hits, report, report_bound
 from .caches import Cache
 from .chain import Boundary
+from .copies import CopyBase, Link, plain_parts
 from .derived import Derived
 from .entries import CacheEntry, new_entry
 from .flights import Flight, note_fork

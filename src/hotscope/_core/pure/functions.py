@@ -23,7 +23,7 @@ def cached_function(
 ) -> Callable[..., Any]:
     """Return what looks a call up in `cache`, and on a miss records `function` and stores that.
 
-    `handles` is None, or the `shared.weak.Handles` that stand in for first arguments.
+    `handles` is None, or the `shared.weak.FirstArguments` that holds those weakly.
     """
 
     # A plain function takes half the C stack of an object with __call__, when it recurses.
@@ -98,17 +98,21 @@ def _store(cache: Cache, flight: Flight, result: Any, handles: Any) -> None:
     if flaw is None:
         selection, key = shared.recordings.key_so_far(recording)
         entry = new_entry(selection, key, result, recording.effects())
-        if entry.selection.is_polled:
-            flaw = shared.polling.confirm(cache, entry.key)
+        if selection.is_polled or recording._notes is not None:
+            outcome = shared.polling.settle(cache, recording, entry, flight._call.hash)
+            if isinstance(outcome, str):
+                flaw = outcome
+            else:
+                entry.selection, entry.key = outcome
     if flaw is not None:
         cache.set_reason(shared.reasons.not_cached(flaw))
         return
     entry._call = flight._call
     if flight._reason is not NO_ENTRY:
         flight._reason.note_stored(entry.key)
-    displaced = cache._add(entry)
+    cache.store(entry)
     if handles is not None:
-        handles.note_stored(flight._call.values[0], entry, displaced)
+        flight._call.values[0].dependents.add(entry, cache)
 
 
 def may_be_tracing() -> bool:

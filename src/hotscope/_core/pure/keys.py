@@ -88,6 +88,10 @@ class Selection:
         """Return the key in force, and tell nobody."""
         return _build(self) if self._memo is None else self._memo.get(lambda: _build(self))
 
+    def holds(self, key: Key, /) -> bool:
+        """Return whether `key`, one of its own, is in force. False may mean that it cannot tell."""
+        return key == key_in_force(self)
+
     def key_of(self, values: tuple[Any, ...]) -> Any:
         """Return the key for one value per source."""
         functions = tuple([source._key for source in self.sources])

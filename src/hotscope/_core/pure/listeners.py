@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from .. import shared
 from ..shared import EFFECTS, EVERYTHING, SHARED, TWO_ANSWERS
 from .chain import Audience
+from .copies import may_have_contents
 from .reads import Read, ReadOfBoth
 from .values import same
 
@@ -52,9 +54,13 @@ def _keep(recording: Any, read: Read) -> bool:
             recording._effects[read.source] = read
         return bool(recording.is_running)
     earlier = recording._reads.setdefault(read.source, read)
+    if earlier is read and may_have_contents(read.value):
+        shared.contents.note(recording, read.source, read.value)
     if earlier is read or (earlier.level == read.level and same(earlier.value, read.value)):
         return bool(recording.is_running)
     if read.kind == SHARED and read.source._is_polled:
-        return True  # The call may have changed it for itself.
+        # The call may have changed it for itself.
+        shared.polling.note_other_answer(recording, read.source, earlier.value, read.value)
+        return True
     recording.spoil(TWO_ANSWERS.format(read.source.name))
     return False

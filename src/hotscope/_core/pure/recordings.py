@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, final
 
-from .. import shared
-from ..shared import EVERYTHING, LATE_CONTEXTS, SHARED
+from .. import hooks, shared
+from ..shared import EVERYTHING, LATE_CONTEXTS, LATE_THREADS, SHARED, unwrapped_modules
 from .audiences import audience
 from .chain import Audience
 from .frames import (
@@ -45,7 +45,8 @@ class Recording:
     _has_finished = _is_in_context = False
     _entry: Entry | None = None
     _context_entry: ContextEntry | None = None
-    _started_at = _exposures_seen = 0
+    _started_at = _exposures_seen = _unwrapped_count = 0
+    _notes: Any = None
 
     def __init__(self) -> None:
         self._reads: dict[Any, Read] = {}
@@ -56,8 +57,18 @@ class Recording:
     @property
     def flaw(self) -> str | None:
         """Why the result must not be cached, if it must not."""
+        if self._flaw is None and self.is_running:
+            _check_for_new_modules(self)
         # One that began before contexts were in use does not listen to any.
         return self._flaw or (None if self._is_in_context is Contexts.in_use else LATE_CONTEXTS)
+
+    @property
+    def notes(self) -> Any:
+        """Its `shared.polling.Notes`."""
+        if self._notes is None:
+            fresh = shared.polling.Notes()
+            self._notes = self._notes or fresh
+        return self._notes
 
     def spoil(self, flaw: str, /) -> None:
         self._flaw = self._flaw or flaw
@@ -94,7 +105,22 @@ def tick() -> int:
     return next(_clock)
 
 
+def _count_unwrapped_modules() -> int:
+    """First wrap those that have been imported."""
+    for name in unwrapped_modules:
+        if name in sys.modules:
+            hooks.hear_workers()
+            break
+    return len(unwrapped_modules)
+
+
+def _check_for_new_modules(recording: Recording) -> None:
+    if _count_unwrapped_modules() != recording._unwrapped_count:
+        recording.spoil(LATE_THREADS)
+
+
 def start(recording: Recording, outer: Audience) -> None:
+    recording._unwrapped_count = _count_unwrapped_modules()
     thread = current_thread()
     recording.level = thread.top.tracking.level + 1
     if Contexts.in_use:
@@ -153,6 +179,7 @@ def finish(recording: Recording) -> None:
         recording._entry = None
     if thread.exposures != recording._exposures_seen:
         shared.recordings.spoil_for_exposure()
+    _check_for_new_modules(recording)
     if recording._inners:
         shared.recordings.catch_up(recording)
     recording.is_running = False
@@ -170,7 +197,7 @@ def finish(recording: Recording) -> None:
 def forget(recording: Recording) -> None:
     """A snapshot may keep the recording alive, but must not keep what it read."""
     recording._reads, recording._effects, recording._inners = {}, {}, {}
-    recording._getter_calls = {}
+    recording._getter_calls, recording._notes = {}, None
 
 
 def reads_of(recording: Recording) -> tuple[Read, ...]:

@@ -51,6 +51,7 @@ kept_groups: "set[str | None]" = set()
 NO_ENTRY = "no entry for these arguments"
 UNHASHABLE_ARGUMENT = "the last result was not cached: an argument was unhashable"
 LATE_CONTEXTS = "contexts first came to hold variables while it ran"
+LATE_THREADS = "a module that starts threads was first imported while it ran"
 LOST_SCOPE = "a greenlet carried off the scope that records its reads"
 TWO_ANSWERS = "{} changed between two of its reads"
 
@@ -59,6 +60,10 @@ TWO_ANSWERS = "{} changed between two of its reads"
 trace_probes: "list[tuple[tuple[str | None, Any, object], ...]]" = [()]
 # Whether the recording of each miss `is_observing`, as it must be once JAX follows a variable.
 observe_misses = [False]
+
+# The modules that hand work to threads, until the program imports them and `hooks.hear_workers`
+# has wrapped them.
+unwrapped_modules = ["threading", "concurrent.futures.thread", "multiprocessing.pool"]
 
 
 class Unset:
@@ -91,8 +96,8 @@ class ScopeError(RuntimeError):
     """
 
 
-_LAZY = """chains context_edits contexts equality flights hooks keys places polling reasons
-recordings requests sets weak"""
+_LAZY = """chains contents context_edits contexts equality flights hooks keys places polling
+reasons recordings requests sets weak"""
 
 
 def __getattr__(name: str) -> "Any":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .. import core
 from .equality import TUPLE, comparison_of
+from .weak import WeakHolder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,6 +14,15 @@ if TYPE_CHECKING:
 def rows_of(key: core.Key) -> list[tuple[Any, Any, Any]]:
     """Return each source, its value, and the token that is compared in place of that."""
     return list(zip(key._sources, key._values, key._tokens, strict=True))
+
+
+def tie(key: core.Key, dependent: object, cache: core.Cache | None = None) -> None:
+    """Have an entry of `cache`, or a `WeakHolder`, go with any object that `key` holds weakly."""
+    holders = {handle for source in key._sources for handle in getattr(source, "_handles", ())}
+    holders.update([value for value in key._values if issubclass(type(value), WeakHolder)])
+    for holder in holders:
+        if holder.dependents is not None:
+            holder.dependents.add(dependent, cache)
 
 
 def are_same_tokens(a: object, b: object) -> bool:

@@ -9,13 +9,18 @@ import sys
 
 from .. import core
 from . import UNSET
+from .copies import Copy
 from .equality import SCALARS
+from .groups import Group
 from .keys import are_same_tokens
+from .trees import Attributes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
-    from typing import Any
+    from typing import Any, TypeAlias
+
+    Reason: TypeAlias = "str | Change | tuple[core.Key, core.Key] | None"
 
 _DEBUG = 10
 _brief = reprlib.Repr()
@@ -28,8 +33,8 @@ def _logger() -> Any:
     return sys.modules["logging"].getLogger("hotscope")
 
 
-def log_miss(cache: core.Cache) -> None:
-    """A core calls this only once the program has imported `logging`."""
+def log_miss(cache: core.Cache, reason: Reason) -> None:
+    """A core calls this only once the program has imported `logging`. Values may be secrets."""
     if not hasattr(sys.modules.get("logging"), "NullHandler"):  # It is still being imported.
         return
     logger = _logger()
@@ -37,13 +42,24 @@ def log_miss(cache: core.Cache) -> None:
     # change. It spares later misses this call. Were it to go, each would make it.
     cache.log_levels = getattr(logger, "_cache", {})
     if logger.isEnabledFor(_DEBUG):
-        logger.debug("%s: %s", cache.name, cache.explain())
+        logger.debug("%s: %s", _escaped(cache.name), explain(reason, with_values=False))
 
 
-def explain(reason: str | Change | tuple[core.Key, core.Key] | None) -> str | None:
+def explain(reason: Reason, with_values: bool = True) -> str | None:
     """A core may keep two keys of plain numbers and strings in place of their `Change`."""
     reason = Change(*reason) if isinstance(reason, tuple) else reason
-    return reason.describe() if isinstance(reason, Change) else reason
+    if isinstance(reason, Change):
+        reason = reason.describe() if with_values else reason.name_sources()
+    return reason and _escaped(reason)
+
+
+def _escaped(text: str) -> str:
+    """A `repr` may hold anything, such as what a terminal or a log would obey."""
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    )
 
 
 def not_cached(flaw: str) -> str:
@@ -53,6 +69,15 @@ def not_cached(flaw: str) -> str:
 def label_of(source: Any) -> object:
     """Return what `str` makes the source's name of."""
     return source._label() if hasattr(source, "_label") else source.name
+
+
+def short_name(source: Any) -> str:
+    """Return the name of `source`, without any value in it."""
+    return _without_values(label_of(source))
+
+
+def _without_values(label: Any) -> str:
+    return label if isinstance(label, str) else str(label.without_values())
 
 
 class Change:
@@ -67,9 +92,15 @@ class Change:
             before, after = (key._functions[i] if key._functions else None for key in (old, new))
             if before is not after:
                 self._redeclared.append(source.name)
+            elif type(source) is Group:
+                if old._values[i] is not new._values[i]:
+                    inner = Change(old._values[i].key, new._values[i].key)
+                    self._rows += [(label, -1, *outlines) for label, _, *outlines in inner._rows]
             elif not are_same_tokens(old._tokens[i], new._tokens[i]):
                 source = label_of(source)
-                if old._values[i] is new._values[i]:  # It was changed in place.
+                if type(old._values[i]) is Copy:  # It shows a value as it was.
+                    self._rows.append((source, -1, *(outline(k._values[i]) for k in (old, new))))
+                elif old._values[i] is new._values[i]:  # It was changed in place.
                     self._rows.append((source, -1, *(outline(k._tokens[i]) for k in (old, new))))
                 else:  # A list or dict may yet be, so its outline is what shows it as it was.
                     place = -1 if before and isinstance(new._values[i], (list, dict)) else i
@@ -80,10 +111,15 @@ class Change:
         if (old := self._keys[0]()) is not None and old._sources is key._sources:
             self._keys[1] = _weakref.ref(key)
 
+    def name_sources(self) -> str:
+        names = {*self._redeclared, *(_without_values(row[0]) for row in self._rows)}
+        return f"{', '.join(sorted(names)) or 'a value'} changed"
+
     def describe(self) -> str:
         keys = [reference() for reference in self._keys]
         lines = [f"{name}: declared again with another key" for name in self._redeclared]
-        for source, i, *outlines in self._rows:
+        # A variable that has another list also has other contents, and the first says it all.
+        for source, i, *outlines in {row[0]: row for row in reversed(self._rows)}.values():
             values = [
                 o if k is None or i < 0 else k._values[i]
                 for k, o in zip(keys, outlines, strict=True)
@@ -118,12 +154,25 @@ def outline(value: Any, depth: int = 4) -> object:
 
 
 def _changes(source: str, before: Any, after: Any) -> list[tuple[str, object, object]]:
-    """Our own externals hold many settings, of which only those that differ are of interest."""
+    """Of an object or one of our externals, only the parts that differ are of interest."""
     if source.startswith("hotscope.external.") and type(before) is type(after) is tuple:
         old, new = dict(before), dict(after)
         names = [n for n in old | new if brief(old.get(n)) != brief(new.get(n))]
         return [(f"{source}.{name}", old.get(name), new.get(name)) for name in names]
+    if type(before) is type(after) is Attributes:
+        old, new = before.values, after.values
+        names = [n for n in old | new if _full(old.get(n, UNSET)) != _full(new.get(n, UNSET))]
+        if names and before.type_name == after.type_name:
+            pairs = {f"{source}.{n}": (old.get(n, UNSET), new.get(n, UNSET)) for n in names}
+            return [change for name, pair in pairs.items() for change in _changes(name, *pair)]
     return [(source, before, after)]
+
+
+def _full(value: object) -> str:
+    try:
+        return repr(value)
+    except Exception:
+        return object.__repr__(value)
 
 
 def brief(value: object) -> str:

@@ -1,0 +1,101 @@
+"""Variables that hold a list, dict, set or mutable dataclass."""
+
+import dataclasses
+import functools
+
+import pytest
+from support import Value, both_owners, unique_name
+
+import hotscope
+from hotscope import trace_cache
+
+pytestmark = both_owners
+each_cache = pytest.mark.parametrize(
+    "decorate", [trace_cache, hotscope.specialize(functools.cache)]
+)
+
+
+@dataclasses.dataclass(eq=False)
+class Options:
+    items: object
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    items: object
+
+
+@each_cache
+@pytest.mark.parametrize("nest", [lambda x: x, lambda x: {"a": (x,)}, Options, Frozen])
+@pytest.mark.parametrize("is_bound", [False, True])
+def test_a_change_in_place_is_seen(var, decorate, nest, is_bound):
+    value = nest(items := [])
+    inner = trace_cache(lambda: var.get() is value and len(items))
+    read = decorate(lambda: inner())
+    var.set(value) if is_bound else var.set_default(value)
+    assert [read(), read(), items.append(1), read(), items.pop(), read()] == [0, 0, None, 1, 1, 0]
+    assert read.cache_info().misses == 2
+
+
+def test_the_change_is_explained_and_identity_still_counts(var):
+    read = trace_cache(var.get)
+    with var.scope(first := {1}):
+        read(), first.add(2), read()
+    assert read.explain() == f"{var.name}: {{1}} -> {{1, 2}}"
+    with var.scope(second := {1, 2}):
+        assert read() is second
+
+
+def test_the_items_of_a_stack_and_a_value_with_a_key_count_too(each_owner):
+    stack = hotscope.Stack(unique_name(), owner=each_owner)
+    keyed = hotscope.Var(unique_name(), more := [], key=len, owner=each_owner)
+    read = trace_cache(stack.push([])(lambda: (len(stack.get()[0]), len(keyed.get()))))
+    with stack.push(items := []):
+        seen = [read(), items.append(1) or read(), more.append(1) or read(), read()]
+    assert (seen, read.cache_info().hits) == ([(0, 0), (1, 0), (1, 1), (1, 1)], 1)
+
+
+@pytest.mark.parametrize("nest", [lambda x: x, lambda x: [x]])
+def test_other_objects_are_handles(var, nest):
+    read = trace_cache(var.get)
+    with var.scope(nest(thing := Value())):
+        read(), setattr(thing, "x", 1), read()
+    assert read.cache_info().hits == 1
+
+
+@pytest.mark.parametrize("value", [1, (1, ("a",)), Frozen(1), Value()])
+def test_a_hit_on_other_values_polls_nothing(var, value):
+    with var.scope(value), hotscope.record() as reads:
+        var.get()
+        assert reads._recording.notes.contents == {}
+
+
+def test_a_call_that_changes_the_contents_is_not_cached_nor_are_those_around_it(var):
+    inner = trace_cache(lambda: var.get().append(1))
+    outer = trace_cache(lambda: inner())
+    binding = trace_cache(lambda: var.scope([])(outer)())
+    with var.scope(log := []):
+        outer(), outer(), binding(), binding()
+    assert (log, binding.cache_info().hits) == ([1, 1], 1)
+    assert f"the contents of {var.name} changed while it ran" in outer.explain()
+
+
+def test_a_value_that_is_too_large_is_cached_only_with_a_key(each_owner):
+    for key, size in ((None, 0), (id, 1)):
+        read = trace_cache(
+            hotscope.Var(unique_name(), [0] * 100_001, key=key, owner=each_owner).get
+        )
+        read()
+        assert read.cache_info().currsize == size and ("key=" in read.explain()) == (key is None)
+
+
+def test_a_records_key_has_the_contents(var):
+    def key():
+        with hotscope.record() as reads:
+            var.get()
+        return reads.key()
+
+    with var.scope(options := Options(1)):
+        before, again = key(), key()
+        options.items = 2
+        assert before == again != key()

@@ -1,0 +1,285 @@
+"""How a tracked getter's answers are held and compared."""
+
+import collections
+import dataclasses
+import enum
+import gc
+import logging
+import pathlib
+import threading
+import tracemalloc
+import types
+import weakref
+
+import pytest
+from support import Value, on_new_thread
+
+import hotscope
+from hotscope import trace_cache, tracked
+
+
+class Slotted:
+    __slots__ = ("x",)
+
+
+class EqualToAll:
+    def __eq__(self, other):
+        return True
+
+    def __hash__(self):
+        return 0
+
+
+class Hidden:
+    def __getattribute__(self, name):
+        return object.__getattribute__(self, name) if name == "x" else None
+
+
+class Table(dict):
+    pass
+
+
+@dataclasses.dataclass
+class Unhashable:
+    x: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    x: object = 0
+
+
+class Color(enum.Enum):
+    RED = 1
+
+
+STATE = {}
+
+
+@tracked
+def state(key):
+    return STATE[key]
+
+
+def cached_on(answer, result=lambda answer: None, **options):
+    get = tracked(lambda: answer, **options)
+    return trace_cache(None)(lambda *args: result(get()))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [Value, Slotted, EqualToAll, Hidden, Table, Unhashable, types.SimpleNamespace, threading.local],
+)
+@pytest.mark.parametrize(
+    "nest",
+    [
+        lambda thing: thing,
+        lambda thing: {"a": [(thing,)]},
+        lambda thing: Frozen(thing),
+        lambda thing: collections.deque([types.MappingProxyType({1: thing})]),
+    ],
+)
+def test_a_change_to_an_attribute_is_seen(make, nest):
+    thing = make()
+    read, seen = cached_on(nest(thing), lambda _: thing.x), []
+    for thing.x in (1, 1, 2, 2, 1):
+        seen.append(read())
+    assert (seen, read.cache_info().misses) == ([1, 1, 2, 2, 1], 2)
+
+
+def test_a_changed_attribute_is_named():
+    settings = types.SimpleNamespace(size=1, locale=Unhashable("EUR"))
+    read = cached_on(settings)
+    read(), setattr(settings.locale, "x", "USD"), read()
+    assert read.explain().endswith("<lambda>().locale.x: 'EUR' -> 'USD'")
+
+
+def test_objects_with_equal_attributes_still_compare_as_they_do_themselves():
+    read = trace_cache(lambda: state("a"))
+    for STATE["a"] in (Value(), Value(), Slotted(), Slotted(), Unhashable()):
+        assert read() is STATE["a"]
+    STATE["a"] = Unhashable()
+    assert read() == STATE["a"] and read.cache_info().hits == 1
+
+
+def test_modules_classes_and_functions_are_not_looked_into():
+    owner = type("Owner", (), {"method": lambda self: None})()
+    things = [types.ModuleType("m"), type(owner), lambda: None]
+    read = cached_on([*things, owner.method])
+    read()
+    for thing in (*things, owner):
+        thing.x = 1
+    assert (read(), read.cache_info().hits) == (None, 1)
+
+
+def test_what_is_shared_or_cyclic_is_visited_once():
+    bottom = node = Value()
+    for _ in range(2000):
+        node = {"main": node, "skip": node}
+    bottom.top, bottom.x = node, 1
+    read = cached_on(node, lambda _: bottom.x)
+    assert (read(), read(), setattr(bottom, "x", 2), read()) == (1, 1, None, 2)
+    assert read.cache_info().hits == 1 and len(read.explain()) < 500
+
+
+@pytest.mark.parametrize(
+    ("answer", "key", "problem"),
+    [
+        ([0] * 100_001, len, "a list with over 100,000 parts"),
+        (types.SimpleNamespace(data=bytearray()), lambda x: bytes(x.data), "unhashable bytearray"),
+        (iter([1]), id, "an iterator"),
+    ],
+    ids=["large", "opaque", "iterator"],
+)
+def test_what_cannot_be_compared_is_cached_only_with_a_key(answer, key, problem):
+    plain, keyed = cached_on(answer), cached_on(answer, key=key)
+    plain(), keyed()
+    assert (plain.cache_info().currsize, keyed.cache_info().currsize) == (0, 1)
+    assert problem in plain.explain() and "key=" in plain.explain()
+
+
+def test_a_change_inside_a_hashable_extension_type_is_seen_only_with_a_key():
+    lock = threading.Lock()
+    caches = [cached_on(lock, type(lock).locked, key=key) for key in (None, type(lock).locked)]
+    assert [read() for read in caches] == [False, False]
+    with lock:
+        assert [read() for read in caches] == [False, True]
+
+
+def test_an_entry_keeps_no_answer_alive_and_goes_with_it():
+    STATE["a"] = [thing := Value()]
+    read, alive = trace_cache(lambda i: len(state("a"))), weakref.ref(thing)
+    read(0), read(1)
+    del thing, STATE["a"]
+    assert (alive(), read.cache_info().currsize) == (None, 0)
+
+
+@pytest.mark.parametrize("make", [dict.fromkeys, tuple])
+def test_entries_share_one_copy_of_an_answer(make):
+    def memory(size):
+        get = tracked(lambda i: make(range(size)))
+        read = trace_cache(None)(lambda i: len(get(i if make is not tuple else 0)))
+        tracemalloc.start()
+        try:
+            for i in range(size):
+                read(i)
+            return tracemalloc.get_traced_memory()[0]
+        finally:
+            tracemalloc.stop()
+
+    assert memory(400) < 20 * memory(40)
+
+
+@pytest.mark.parametrize("is_in_scope", [False, True])
+def test_a_loop_looks_at_a_large_answer_only_once(var, is_in_scope):
+    def loop():
+        return [len(get()) for _ in range(200)]
+
+    looks, table = [], list(range(100))
+    get = tracked(lambda: table, key=lambda table: looks.append(table) or len(table))
+    trace_cache(var.scope(1)(loop) if is_in_scope else loop)()
+    assert len(looks) == 2  # in the call, and after it
+
+
+def test_a_digest_covers_the_answers_that_it_did_in_0_3():
+    point = collections.namedtuple("Point", "x y")
+    point.__module__, point.__qualname__, globals()["Point"] = __name__, "Point", point
+    shared = [1]
+    answers = [
+        ((1, 2), (float, None)),
+        [shared, shared, {"a": {2}}, ([],), collections.OrderedDict(a=(1, (2,)))],
+        point(1, [2]),
+        point(1, (2, (3,))),
+        [Frozen((1, Frozen())), Color.RED, pathlib.PurePosixPath("a"), collections.Counter("a")],
+        Frozen(),
+        int,
+    ]
+    digests = []
+    for STATE[Frozen((1, int))] in answers:
+        with hotscope.record() as reads:
+            state(Frozen((1, int)))
+        digests.append(reads.key().digest()[:8])
+    assert " ".join(digests) == "cf010511 3b5ae713 c6910fb7 488ccdec f921e85a 23f21264 1ddc7d78"
+
+
+def toggled_meanwhile(steps):
+    """Return a call in the middle of which, if `steps` has one left, another thread has its way."""
+
+    def toggle(value):
+        on_new_thread(STATE.update, {"a": value})
+
+    def call():
+        first = state("a")
+        if steps:
+            toggle(steps.pop(0))
+        second = state("a")
+        toggle("EUR")
+        return first, second
+
+    STATE["a"] = "EUR"
+    return call
+
+
+@pytest.mark.parametrize("nest", [lambda f: f, trace_cache])
+def test_a_call_that_got_two_answers_by_chance_is_not_cached(nest):
+    inner = nest(toggled_meanwhile(["USD", "GBP"]))
+    read = trace_cache(lambda: inner())
+    assert read() == ("EUR", "USD") and "gave it two answers" in read.explain()
+    assert [read()[1] for _ in range(3)] == ["GBP", "EUR", "EUR"]
+    assert read.cache_info().hits == 1
+
+
+def test_a_record_with_two_answers_has_a_key_the_second_time():
+    call, keys = toggled_meanwhile(["CHF", "CHF"]), []
+    for _ in range(2):
+        with hotscope.record() as reads:
+            call()
+        keys.append(reads.key())
+    assert keys[0] is None and keys[1].items() == (("state('a')", "EUR"),)
+
+
+def test_a_call_that_puts_in_an_object_of_its_own_is_cached_from_its_second_miss():
+    @trace_cache
+    def read():
+        before, STATE["a"] = state("a"), Value()
+        state("a")
+        STATE["a"] = before
+
+    STATE["a"] = None
+    read(), read(), read()
+    assert read.cache_info()[:2] == (1, 2)
+
+
+def test_the_log_has_no_values_and_an_explanation_no_control_characters(var, caplog):
+    class Loud(str):
+        __slots__ = ()
+
+        def __repr__(self):
+            return f"\x1b[2J\n{self}"
+
+    get = tracked(lambda name, default: (var.get(), STATE[name])[1])
+    read = trace_cache(var.scope("S3CRET")(lambda: get("token", "S3CRET")))
+    with caplog.at_level(logging.DEBUG, "hotscope"):
+        for STATE["token"] in (Loud("S3CRET-1"), Loud("S3CRET-2")):
+            read()
+    assert caplog.messages[-1].endswith("<lambda>('token', ...) changed")
+    assert "S3CRET" not in caplog.text
+    assert read.explain().endswith(r"\x1b[2J\nS3CRET-1 -> \x1b[2J\nS3CRET-2")
+
+
+def test_an_answer_that_points_back_does_not_keep_a_weak_argument_alive():
+    class Widget:
+        @tracked
+        def parts(self):
+            return self.children
+
+        @trace_cache(weak=True)
+        def count(self):
+            return len(self.parts())
+
+    widget = Widget()
+    widget.children, alive = [types.SimpleNamespace(owner=widget)], weakref.ref(widget)
+    assert (widget.count(), widget.count(), Widget.count.cache_info().hits) == (1, 1, 1)
+    del widget
+    gc.collect()
+    assert (alive(), Widget.count.cache_info().currsize) == (None, 0)
