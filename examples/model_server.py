@@ -20,7 +20,7 @@ Precision = Literal["float16", "float32", "float64"]
 FORMATS = {"float16": "e", "float32": "f", "float64": "d"}
 
 
-class Options(hotscope.Config, name="model", owner="context"):
+class Options(hotscope.Config, name="model"):
     precision: Precision = "float32"
 
 

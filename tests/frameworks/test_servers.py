@@ -24,7 +24,8 @@ def test_each_request_to_the_model_server_gets_its_own_precision():
 
 @pytest.mark.slow
 def test_the_model_server_would_mix_requests_up_if_the_thread_owned_its_options():
-    source = (ROOT / "examples" / "model_server.py").read_text().replace('"context"', '"thread"')
+    source = (ROOT / "examples" / "model_server.py").read_text()
+    source = source.replace('name="model"', 'name="model", owner="thread"')
     assert int(run_python(source).stdout.split()[0]) < 200
 
 
@@ -55,7 +56,7 @@ PATCH, IMPORT = "gevent.monkey.patch_all()", "import hotscope, hotscope.concurre
 
 
 @pytest.mark.parametrize("first", [PATCH, IMPORT], ids=["patched first", "imported first"])
-@pytest.mark.parametrize("owner", ["context", "thread"])
+@pytest.mark.parametrize("owner", [None, "context", "thread"])
 def test_greenlets_keep_their_own_values_under_gevents_patches(owner, first):
     code = f"""
         import gevent, gevent.monkey
@@ -78,14 +79,14 @@ def test_greenlets_keep_their_own_values_under_gevents_patches(owner, first):
             greenlets = gevent.joinall([gevent.spawn(hold, i) for i in range(3)], raise_error=True)
             print(sorted(greenlet.value for greenlet in greenlets), var.get(), hotscope.backend)
     """
-    expected = [("default", i, i, i) for i in range(3)]
+    expected = [("default" if owner else "main's", i, i, i) for i in range(3)]
     assert run_python(code).stdout == f"{expected} main's {hotscope.backend}\n"
 
 
-@pytest.mark.parametrize("owner", ["thread", "context"])
+@pytest.mark.parametrize("owner", [None, "thread", "context"])
 def test_a_def_dependency_of_fastapi_is_refused_with_a_remedy_that_works(owner, recwarn):
     var, errors = hotscope.Var(unique_name(), "default", owner=owner), []
-    remedied = hotscope.Var(unique_name(), "default", owner="context")
+    remedied = hotscope.Var(unique_name(), "default")
     app = fastapi.FastAPI()
 
     def on_the_pool(value: str):
@@ -121,7 +122,7 @@ def test_a_def_dependency_of_fastapi_is_refused_with_a_remedy_that_works(owner, 
     seen = []
     asyncio.run(main())
     assert seen == [[str(i) for i in range(20)], ["default"] * 20]
-    assert errors and all('`async def` and declare owner="context"' in error for error in errors)
+    assert errors and all("make it an `async def`" in error for error in errors)
 
 
 def test_a_set_in_a_notebook_cell_that_awaits_is_lost_and_a_default_is_not(tmp_path):

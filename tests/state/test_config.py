@@ -1,3 +1,4 @@
+import abc
 import copy
 import dataclasses
 import enum
@@ -285,7 +286,7 @@ def test_misuse_of_the_class_is_refused(options):
 
 
 def test_only_seven_names_are_refused_as_options():
-    assert len([name for name in dir(Config) if not name.startswith("__")]) == 7
+    assert len([name for name in {*dir(Config)} - {*dir(abc.ABC)} if name[:2] != "__"]) == 7
     names = ["self", "cls", "name", "get", "set", "items", "_private", "options", "float"]
     options = declare(**dict.fromkeys(names, ("float", 0)))
     options.update(**dict.fromkeys(names, 1))
@@ -515,3 +516,16 @@ def test_declaring_options_and_a_cache_loads_no_slow_module():
     path = {"PYTHONPATH": hotscope.__path__[0] + "/.."}
 
     assert run_python(code, "-S", env=path).stdout == "[]\n"
+
+
+def test_an_option_is_changed_on_an_instance_and_never_on_the_class():
+    class Options(hotscope.Config, abc.ABC, name=unique_name()):
+        x: int = 0
+
+    for change in (lambda: setattr(Options, "x", 1), lambda: delattr(Options, "x")):
+        with pytest.raises(AttributeError, match="assign it on an instance, or call set_defaults"):
+            change()
+    Options.helper, (options := Options()).x = "any other name", 1
+    with options.scope(x=2):
+        assert (options.x, Options.x.fget(options), options.helper) == (2, 2, "any other name")
+    assert options.x == 1

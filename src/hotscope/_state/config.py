@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import os
 import sys
 from types import MappingProxyType
@@ -95,7 +96,29 @@ def option(
     return _Option(default, env, convert, validate, key, help)
 
 
-class _WithDict(core.ConfigBase):
+class _ConfigType(abc.ABCMeta):
+    """Keeps a plain value from taking an option's place. Its base lets a Config be an ABC too."""
+
+    if not TYPE_CHECKING:
+
+        def __setattr__(cls, name: str, value: object) -> None:
+            if not isinstance(value, property):  # as cloudpickle puts back
+                cls._refuse_option(name)
+            super().__setattr__(name, value)
+
+        def __delattr__(cls, name: str) -> None:
+            cls._refuse_option(name)
+            super().__delattr__(name)
+
+    def _refuse_option(cls, name: str) -> None:
+        if name in getattr(vars(cls).get("__options__"), "variables", ()):
+            raise AttributeError(
+                f"cannot change the option {name!r} on the class {cls.__qualname__}; assign it on "
+                f"an instance, or call set_defaults({name}=...) on one"
+            )
+
+
+class _WithDict(core.ConfigBase, metaclass=_ConfigType):
     pass
 
 
@@ -137,7 +160,7 @@ class Config(_WithDict):
             if any(isinstance(value, _Option) for value in vars(base).values()):
                 raise TypeError(f"option() belongs in the Config, not in its base {base.__name__}")
         frame = _declaring_frame()
-        if cls.__module__ == "types":  # as `types.new_class` leaves it
+        if cls.__module__ in ("types", "abc"):  # as `types.new_class` leaves it
             cls.__module__ = frame.f_globals.get("__name__", "__main__")
         annotations = annotations_of(cls, frame.f_locals)
         for attribute, value in vars(cls).items():

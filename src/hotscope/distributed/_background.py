@@ -32,8 +32,8 @@ def install() -> None:
     wrap_method(futures.ProcessPoolExecutor, "submit", _note_submission)
     wrap_method(threading.Thread, "start", _forget_unless_started)
     wrap_method(futures.Future, "__init__", _note_future)
-    wrap_method(futures.Future, "result", _note_reading)
-    wrap_method(futures.Future, "exception", _note_reading)
+    for name in {"result", "exception", "_get_snapshot"}.intersection(vars(futures.Future)):
+        wrap_method(futures.Future, name, _note_reading)  # asyncio calls the last, from 3.15 on.
     wrap_method(ApplyResult, "__init__", _note_pools_result)
     wrap_method(ApplyResult, "get", _note_reading)
     wrap_method(ApplyResult, "successful", _note_reading)

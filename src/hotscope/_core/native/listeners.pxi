@@ -286,7 +286,9 @@ cdef int tell_each(tuple members, Read read) except -1:
                 tell(recording, read)
                 continue
             if hears & read.kind:
-                tell(recording, side_of(read, hears & read.kind, (<Recording?>recording).level))
+                side = side_of(read, hears & read.kind, (<Recording?>recording).level)
+                if side is not None:
+                    tell(recording, side)
             if hears & SHARED:
                 for default in defaults_in(read):
                     tell(recording, <Read>default)

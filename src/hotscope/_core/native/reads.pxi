@@ -55,8 +55,7 @@ cdef Read read_of_variable(hs_var *var, hs_binding *binding, object default):
     detail = hs_binding_share(binding) if binding != NULL and binding.pushed else None
     value = resolve(binding, default)
     cdef int kind = CARRIED if var.chain == HS_CARRIED else LOCAL
-    kind = kind if var.store == HS_ON_THREAD else CONTEXT
-    read = new_read(<object>var.object, value, level, kind)
+    read = new_read(<object>var.object, value, level, CONTEXT if var.is_context_owned else kind)
     read.detail = detail
     if uses_default:
         read.uses_default = True
@@ -67,11 +66,11 @@ cdef Read read_of_variable(hs_var *var, hs_binding *binding, object default):
 cdef Read read_of_both(hs_var *var, hs_binding *in_context, hs_binding *on_thread, default):
     cdef hs_binding *newest = on_thread if in_context == NULL else in_context
     cdef Py_ssize_t level = 0 if newest == NULL else newest.level
-    pushes, beneath = hs_binding_share(in_context), hs_binding_share(on_thread)
+    above, beneath = hs_binding_share(in_context), hs_binding_share(on_thread)
     value = resolve(in_context, resolve(on_thread, default))
     read = new_read(<object>var.object, value, level, CARRIED | CONTEXT)
-    read.detail, read.on_thread, read.default = pushes, beneath, default
-    read.uses_default = beneath_pushes(on_thread, 0) == NULL
+    read.detail, read.on_thread, read.default = above, beneath, default
+    read.uses_default = beneath_pushes(in_context, 0) == NULL == beneath_pushes(on_thread, 0)
     return read
 
 
@@ -86,11 +85,15 @@ cdef tuple both_outside(Read read, Py_ssize_t level):
         on_thread = beneath_pushes(on_thread, level)
         if on_thread != NULL and on_thread.level >= level:
             return ()
+    elif in_context.level >= level:
+        return ()
     return (read_of_both(&(<StoredVariable>read.source).var, in_context, on_thread, read.default),)
 
 
 cdef Read side_of(Read read, int kind, Py_ssize_t level):
-    """For a recording that hears only the thread's share of such a read, or only the context's."""
+    """The thread's share of such a read, or the context's. None if it had no part in it."""
+    if kind == CARRIED and beneath_pushes(as_binding(read.detail), 0) != NULL:
+        return None
     side = shared.requests.side_of(read.source, kind)
     outside = side.outside(read.detail if kind == CONTEXT else read.on_thread, read.default)
     value, outer_level = outside(level)

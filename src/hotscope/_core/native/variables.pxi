@@ -334,10 +334,10 @@ cdef object read_in_context(Variable variable, bint report):
     cdef hs_thread *thread = hs_thread_for_reading()
     cdef hs_binding *binding = hs_head_find(frame.table, var)
     report = report and (frame.is_recorded or thread.tracking.recorded)
-    if var.store == HS_IN_BOTH and beneath_pushes(binding, 0) == NULL:
-        return read_in_both(variable, binding, thread, report)
     if binding != NULL and not binding.pushed and not (report and binding.level < frame.level):
         return <object>binding.value
+    if var.store == HS_IN_BOTH:
+        return read_in_both(variable, binding, thread, report)
     if binding != NULL and binding.pushed and not report:
         return variable.items.get_in_context(variable, items_in_context)
     default = hs_var_default(var)
@@ -355,16 +355,15 @@ cdef object items_in_context(stack):
     return resolve(hs_head_find(hs_top_frame().head, var), beneath)
 
 
-cdef object read_in_both(Variable variable, hs_binding *pushes, hs_thread *thread, bint report):
-    """The context has at most pushed onto the thread's value."""
+cdef object read_in_both(Variable variable, hs_binding *binding, hs_thread *thread, bint report):
     cdef hs_var *var = &variable.var
     default = hs_var_default(var)
     cdef hs_binding *on_thread = hs_binding_of(thread, var)
     if report:
-        read = read_of_both(var, pushes, on_thread, default)
+        read = read_of_both(var, binding, on_thread, default)
         tell(current_audience(thread), read)
         return read.value
-    if pushes != NULL or (on_thread != NULL and on_thread.pushed):
+    if binding != NULL or (on_thread != NULL and on_thread.pushed):
         return variable.items.get_in_context(variable, items_in_context)
     return resolve(on_thread, default)
 

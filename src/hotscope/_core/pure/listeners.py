@@ -31,7 +31,7 @@ def tell(members: Audience, read: Read) -> None:
             if hears & read.kind != read.kind:
                 parts = tuple(read.defaults()) if hears & SHARED else ()
                 if isinstance(read, ReadOfBoth) and hears & read.kind:
-                    parts = read.side(hears & read.kind, recording.level), *parts
+                    parts = *read.side(hears & read.kind, recording.level), *parts
             elif read.level >= recording.level:
                 parts = read.parts_outside(recording.level)
             elif _keep(recording, read):

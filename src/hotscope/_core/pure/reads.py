@@ -49,7 +49,7 @@ class VariableRead(Read):
         self.value = default if binding is None else resolve(binding, default)
         self.level = 0 if binding is None else binding.level
         self.kind = (
-            CONTEXT if variable._may_be_in_context else CARRIED if variable._propagate else LOCAL
+            CONTEXT if variable._is_context_owned else CARRIED if variable._propagate else LOCAL
         )
         self._binding = binding
         self._default = default
@@ -66,34 +66,34 @@ class VariableRead(Read):
 
 
 class ReadOfBoth(Read):
-    """Of a variable that a request could have bound. The context has at most pushed onto it."""
+    """Of a variable whose bindings in the context lie over those on the thread."""
 
-    __slots__ = ("_default", "_on_thread", "_pushes")
+    __slots__ = ("_default", "_in_context", "_on_thread")
 
     def __init__(
-        self, variable: Any, pushes: Binding | None, on_thread: Binding | None, default: Any
+        self, variable: Any, in_context: Binding | None, on_thread: Binding | None, default: Any
     ) -> None:
-        newest, value = pushes or on_thread, resolve(pushes, resolve(on_thread, default))
+        newest, value = in_context or on_thread, resolve(in_context, resolve(on_thread, default))
         super().__init__(variable, value, newest.level if newest else 0, CARRIED | CONTEXT)
-        self._pushes, self._on_thread, self._default = pushes, on_thread, default
+        self._in_context, self._on_thread, self._default = in_context, on_thread, default
 
     def parts_outside(self, level: int) -> tuple[Read, ...]:
-        pushes, on_thread = beneath_pushes(self._pushes, level), self._on_thread
-        if pushes is None:
-            on_thread = beneath_pushes(on_thread, level)
-            if on_thread is not None and on_thread.level >= level:
-                return ()
-        return (ReadOfBoth(self.source, pushes, on_thread, self._default),)
+        in_context = beneath_pushes(self._in_context, level)
+        on_thread = self._on_thread if in_context else beneath_pushes(self._on_thread, level)
+        if (newest := in_context or on_thread) and newest.level >= level:
+            return ()
+        return (ReadOfBoth(self.source, in_context, on_thread, self._default),)
 
     def defaults(self) -> Iterator[Read]:
-        if beneath_pushes(self._on_thread, 0) is None:
+        if not (beneath_pushes(self._in_context, 0) or beneath_pushes(self._on_thread, 0)):
             yield Read(self.source._default_source, self._default)
 
-    def side(self, kind: int, level: int) -> Read:
-        """Return the thread's share alone, or the context's, for a recording of `level`."""
-        side = shared.requests.side_of(self.source, kind)
-        outside = side.outside(self._pushes if kind == CONTEXT else self._on_thread, self._default)
-        return BoundRead(side, outside, level, kind)
+    def side(self, kind: int, level: int) -> Iterator[Read]:
+        """Yield the thread's share alone, or the context's, for a recording of `level`."""
+        if kind == CONTEXT or not beneath_pushes(self._in_context, 0):
+            side = shared.requests.side_of(self.source, kind)
+            binding = self._in_context if kind == CONTEXT else self._on_thread
+            yield BoundRead(side, side.outside(binding, self._default), level, kind)
 
 
 class DerivedRead(Read):

@@ -10,6 +10,7 @@ from __future__ import annotations
 import _thread
 import contextvars
 import functools
+import sys
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -276,7 +277,9 @@ def still_open(entries: list[E], is_in_closed: bool = False) -> list[E]:
 
 
 # `values` is the thread's too, and stands here to spare the hot path a step.
-local = _thread._local()
+# gevent's patches put a class in its place that is local to each greenlet.
+_get_original = getattr(sys.modules.get("gevent.monkey"), "get_original", None)
+local: Any = _thread._local() if _get_original is None else _get_original("_thread", "_local")()
 _threads: set[weakref.ref[Thread]] = set()
 
 

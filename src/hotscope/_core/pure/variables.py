@@ -12,7 +12,7 @@ from .audiences import audience, is_recording, report
 from .chain import StoredVariable
 from .frames import Contexts, binding_in, current_frame
 from .listeners import tell
-from .reads import ReadOfBoth, VariableRead, beneath_pushes
+from .reads import ReadOfBoth, VariableRead
 from .scopes import Scope, computed_scope
 from .sets import assign_all
 from .store import all_threads, current_thread, local, note_shared_change
@@ -268,7 +268,7 @@ def _read_in_context(variable: Variable[Any], report: bool) -> Any:
     binding, default = binding_in(current_frame().head, variable), variable._default
     on_thread = current_thread().slots.get(variable)
     if report and is_recording():
-        if beneath_pushes(binding, 0) or (variable._is_context_owned and not on_thread):
+        if variable._is_context_owned and not on_thread:
             tell(audience(), VariableRead(variable, binding, default))
         else:
             tell(audience(), ReadOfBoth(variable, binding, on_thread, default))

@@ -94,12 +94,14 @@ def _runs_cell(task: Any) -> bool:
 
 def _is_top_level(task: Any) -> bool:
     """Return whether the loop was started for `task`, by code that is no request itself."""
+    outer = _contexts_in(core.current_context()())
     if hasattr(task, "_runner"):
         is_main = task._runner.main_task is task
     else:
         names = (getattr(callback, "__qualname__", "") for callback, _ in task._callbacks or ())
         is_main = any("run_until_complete" in name for name in names)
-    outer = _contexts_in(core.current_context()())
+        if type(task.get_loop()).__module__ == "uvloop":  # It enters one of its own first.
+            outer = [context for loops in outer for context in _contexts_in(loops)]
     return is_main and current_greenlet() is None and all(map(_is_threads_own, outer))
 
 
@@ -244,7 +246,8 @@ class Side:
 
     def _key(self, value: Any) -> object:
         key = self._variable._key
-        return value if key is None or value is UNSET else (key, key(value))
+        is_plain = key is None or (type(value) is tuple and value and value[0] is UNSET)
+        return value if is_plain else (key, key(value))
 
     def outside(self, binding: Binding | None, default: Any) -> Callable[[int], tuple[Any, int]]:
         def below(level: int) -> tuple[Any, int]:
@@ -253,7 +256,8 @@ class Side:
                 outer = outer.shadowed
             if outer is None:
                 return (default if self._kind == CARRIED else UNSET), 0
-            return resolve(outer, default), outer.level
+            # Pushes in the context differ from a scope there that has the same items.
+            return resolve(outer, default if self._kind == CARRIED else (UNSET,)), outer.level
 
         return below
 
