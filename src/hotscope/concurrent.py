@@ -134,7 +134,7 @@ class _GreenletState:
         self.parked: weakref.WeakKeyDictionary[Any, core.Layer] = weakref.WeakKeyDictionary()
         self.in_tracer = False
         self.isolations: weakref.WeakSet[Isolation] = weakref.WeakSet()
-        # Under eventlet's patches the pure core has a state for each greenlet, and nothing must move.
+        # Under eventlet's patches the pure core has a state for each greenlet, and none must move.
         with _PROBE.scope():
             self.is_store_shared = greenlet.greenlet(_PROBE._peek).switch()
 
