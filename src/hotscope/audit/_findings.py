@@ -131,7 +131,7 @@ def _name_of(source: Any) -> str:
         name = getter_of(source) + source.name.removeprefix(source._getter.name)
         if source._getter.name == ENVIRONMENT:
             name = f"{ENVIRONMENT}[{os.fsdecode(source._call()[0][1])!r}]"
-        elif _secrecy.holds_secret(source._call()) or _secrecy.holds_secret(
+        elif _secrecy.holds_secret(source._arguments) or _secrecy.holds_secret(
             source.name.partition("(")[2]
         ):
             name = f"{getter_of(source)}({_secrecy.HIDDEN})"
