@@ -1,6 +1,7 @@
 """`tracked`, and caches that hold their first argument weakly."""
 
 import functools
+import types
 
 from harness import Case, Measurement, Target, optional
 
@@ -8,6 +9,13 @@ import hotscope
 
 jax_util = optional("jax._src.util")
 STATE = {f"key{i}": i / 2 for i in range(11)}
+# Each with how many `lru_cache` hits a hit on it may cost.
+ANSWERS = {
+    "list of 3": ([1, 2, 3], 6),
+    "dict of 10": ({f"key{i}": i for i in range(10)}, 10),
+    "object of 10 attributes": (types.SimpleNamespace(**{f"key{i}": i for i in range(10)}), 12),
+    "list of 100 pairs": ([(i, str(i)) for i in range(100)], 15),
+}
 
 
 def bare(key):
@@ -16,6 +24,11 @@ def bare(key):
 
 class Owner:
     pass
+
+
+def cached_on(answer):
+    getter = hotscope.tracked(lambda: answer)
+    return hotscope.trace_cache(lambda x: getter() is answer)
 
 
 def targets():
@@ -33,6 +46,12 @@ def targets():
         Case("`lru_cache`, keyed on them by hand", by_hand, names),
         at_most=1,
     )
+    for name, (answer, at_most) in ANSWERS.items():
+        yield Target(
+            Case(f"a hit on a getter's {name}", "f(1)", {"f": cached_on(answer)}),
+            Case("an `lru_cache` hit", "lru(1)", names),
+            at_most=at_most,
+        )
     plain = hotscope.trace_cache(lambda x: [bare(key) for key in STATE])
     ours, theirs = (Case("", "f.cache_clear(); f(1)", {"f": f}) for f in (cached, plain))
     yield Target(

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import decimal
 import enum
 import gc
 import logging
@@ -127,9 +128,10 @@ def test_what_is_shared_or_cyclic_is_visited_once():
     [
         ([0] * 100_001, len, "a list with over 100,000 parts"),
         (types.SimpleNamespace(data=bytearray()), lambda x: bytes(x.data), "unhashable bytearray"),
+        ([decimal.Context()], lambda x: x[0].prec, "a Context, whose state is not in attributes"),
         (iter([1]), id, "an iterator"),
     ],
-    ids=["large", "opaque", "iterator"],
+    ids=["large", "opaque", "assignable", "iterator"],
 )
 def test_what_cannot_be_compared_is_cached_only_with_a_key(answer, key, problem):
     plain, keyed = cached_on(answer), cached_on(answer, key=key)
@@ -200,6 +202,24 @@ def test_a_digest_covers_the_answers_that_it_did_in_0_3():
             state(Frozen((1, int)))
         digests.append(reads.key().digest()[:8])
     assert " ".join(digests) == "cf010511 3b5ae713 c6910fb7 488ccdec f921e85a 23f21264 1ddc7d78"
+
+
+@pytest.mark.parametrize("nest", [lambda number: number, lambda number: [number]])
+def test_equal_answers_keep_their_own_digests(nest):
+    keys = []
+    for STATE["a"] in (nest(decimal.Decimal("1.0")), nest(decimal.Decimal("1.00"))):
+        with hotscope.record() as reads:
+            state("a")
+        keys.append(reads.key())
+    assert keys[0] == keys[1] and keys[0].digest() != keys[1].digest()
+
+
+@pytest.mark.parametrize("answer", [int, (Frozen(1), (len,))])
+def test_a_key_lists_an_answer_that_cannot_change_as_itself(answer):
+    STATE["a"] = answer
+    with hotscope.record() as reads:
+        state("a")
+    assert reads.key().items() == (("state('a')", answer),)
 
 
 def toggled_meanwhile(steps):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .._core import core
 from .._core.shared import PACKAGE
+from .._core.shared.copies import shown
 from .._core.shared.keys import are_same_tokens, rows_of
 from .._state import UNSET
 
@@ -21,13 +22,14 @@ class ContextKey(core.Key):
     _digest: str
     # Not a global, which a finalizer may find emptied at shutdown.
     _rows = rows_of
+    _shown = staticmethod(shown)
 
     def __new__(cls) -> ContextKey:
         raise TypeError("a ContextKey comes from KeyBuilder.key()")
 
     def items(self) -> tuple[tuple[str, Any], ...]:
         """Return a (name, value) pair for each variable. One that had no value gives `UNSET`."""
-        return tuple((source.name, value) for source, value, _ in self._rows())
+        return tuple((source.name, self._shown(value)) for source, value, _ in self._rows())
 
     def diff(self, old: ContextKey) -> dict[str, tuple[Any, Any]]:
         """Map the name of each variable that differs to its value in `old` and in this key.
@@ -71,7 +73,7 @@ class ContextKey(core.Key):
         return digest
 
     def _by_name(self) -> dict[str, tuple[Any, Any]]:
-        return {source.name: (value, token) for source, value, token in self._rows()}
+        return {source.name: (self._shown(value), token) for source, value, token in self._rows()}
 
     def __repr__(self) -> str:
         return f"<ContextKey {dict(self.items())!r}>"

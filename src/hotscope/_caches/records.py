@@ -88,6 +88,9 @@ class Reads:
             return
         try:
             if is_enough and all(v._confirm(values[v]) for v in values if v._is_polled):
+                for source in [source for source in values if hasattr(source, "_getter")]:
+                    if core.same(exact := source._peek_exactly(), values[source]):
+                        values[source] = exact
                 self._key = (
                     KeyBuilder(*variables)._select().key_of(tuple(map(values.get, variables)))
                 )

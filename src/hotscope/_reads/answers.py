@@ -30,6 +30,10 @@ class Incomparable:
         return f"<{self.description}>"
 
 
+# In place of the latest answer, it asks for a copy that no other answer has.
+UNSHARED = object()
+
+
 def frozen(answer: object, latest: object = None) -> object:
     """Return `latest` if that still stands for `answer`. What cannot change stands for itself."""
     if id(type(answer)) in SCALARS or answer is latest or type(answer) is Raised:
@@ -40,7 +44,7 @@ def frozen(answer: object, latest: object = None) -> object:
         if not is_leaf(answer):
             if layout_of(type(answer)).is_iterator and not hasattr(answer, "fileno"):
                 return Incomparable("an iterator")
-            copy = copy_of(answer, with_attributes)
+            copy = copy_of(answer, with_attributes, is_shared=latest is not UNSHARED)
             if not all(layout_of(row[0]).is_tuple for row in copy.rows):
                 return copy
         core.hash_value(answer)

@@ -16,7 +16,7 @@ from .._core.shared.equality import SCALARS
 from .._core.shared.reasons import brief, outline
 from .._core.shared.recordings import listening, scope_of, spoil_all
 from .._core.shared.weak import Handle, Pin, pin_of
-from .answers import Incomparable, Raised, frozen, is_large
+from .answers import UNSHARED, Incomparable, Raised, frozen, is_large
 from .arguments import Container, IteratorError, given, held, keep_until_the_end, settled
 from .recordings import untracked
 
@@ -59,11 +59,11 @@ class Getter:
         # Code asks the same again and again, and a recording need hear only of other answers.
         call = self, *[one if type(one) is str else id(one) for one in args]
         if kwargs or (known := heard.get(call)) is None:
-            source = self._report(args, kwargs, returned)
-            if source is not None and source._is_named_by(args):
+            read = self._report(args, kwargs, returned)
+            if read is not None and read[0]._is_named_by(args):
                 if len(heard) >= _MAX_HEARD:
                     heard.clear()
-                heard[call] = source, source._latest
+                heard[call] = read
         elif returned is not known[1] or self.key is not None:
             known[0]._report(self._answer_in_call(returned, known[1]))
         return returned
@@ -90,7 +90,7 @@ class Getter:
         returned: object,
         conditions: Conditions | None = None,
         inner: core.Recording | None = None,
-    ) -> GetterCall | None:
+    ) -> tuple[GetterCall, object] | None:
         try:
             source = self.source_for(args, kwargs, conditions)
         except IteratorError:
@@ -102,7 +102,7 @@ class Getter:
             # Each answer that a worker gets is a source of its own, so that each must be confirmed.
             source = _source_with((*source._identity[:-1], (answer,)))
         source._report(answer)
-        return source
+        return source, answer
 
     def _answer_in_call(self, returned: object, latest: object) -> object:
         """A call copies a large answer, or applies `key` to one, only when it first meets it."""
@@ -281,6 +281,12 @@ class GetterCall:
 
     def _confirm(self, value: object) -> bool:
         return core.same(self._peek(), value)
+
+    def _peek_exactly(self) -> object:
+        """Equal answers share a copy, but a digest tells the decimals 1.0 and 1.00 apart."""
+        twin = GetterCall(self._identity)
+        twin._latest = UNSHARED
+        return twin._peek()
 
     def _settled(self, recording: core.Recording) -> GetterCall:
         """Return the source that an entry keeps for this one, once `recording` has ended."""

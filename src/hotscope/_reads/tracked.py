@@ -36,7 +36,7 @@ def tracked(getter: Any = None, *, key: Callable[[Any], object] | None = None) -
     Args:
         getter: Returns some state, and changes none.
         key: Maps an answer to what is compared in its place. An answer needs one if it has
-            over 100,000 parts, or holds an unhashable extension type such as an array.
+            over 100,000 parts, or holds a mutable extension type such as an array.
 
     Raises:
         TypeError: `getter` or `key` is not callable, or `getter` is a generator or coroutine

@@ -77,6 +77,12 @@ class Copy(core.CopyBase, WeakHolder):
         return tree_of(self, outline)
 
 
+def shown(value: Any, copy: type[Copy] = Copy) -> object:
+    """Return `value`, or if it is the copy of what cannot change, that itself."""
+    # `Copy` is a default, since a finalizer may find the globals emptied at shutdown.
+    return tree_of(value) if type(value) is copy and not value.is_mutable else value
+
+
 def _hash_of_leaves(items: tuple[Any, ...]) -> int:
     try:
         return core.hash_value(items)
@@ -92,7 +98,7 @@ def is_leaf(value: Any) -> bool:
     return id(cls) in SCALARS or layout_of(cls).is_leaf
 
 
-def copy_of(value: object, rule: Rule) -> Copy:
+def copy_of(value: object, rule: Rule, *, is_shared: bool = True) -> Copy:
     """Raises `NotCopyableError` if `rule` does, or if `value` is too large."""
     nodes, links, rows, size = [value], {id(value): core.Link(0)}, [], 0
     for node in nodes:
@@ -110,7 +116,7 @@ def copy_of(value: object, rule: Rule) -> Copy:
                     items[i] = links[id(part)]
             parts = tuple(items)
         rows.append((type(node), head, read, parts))
-    return _shared(Copy(tuple(rows)))
+    return _shared(Copy(tuple(rows))) if is_shared else Copy(tuple(rows))
 
 
 # By hash alone, so that the table keeps nothing alive.
@@ -134,6 +140,8 @@ def with_attributes(node: Any, layout: Layout) -> tuple[Any, Any]:
     if head is None and layout.container is None:
         if layout.is_opaque or not layout.has_attributes:
             raise NotCopyableError(f"an unhashable {type(node).__name__}")
+    if layout.has_hidden_state:
+        raise NotCopyableError(f"a {type(node).__name__}, whose state is not in attributes")
     if layout.container is None and not layout.has_attributes:
         return head, no_parts
     return head, None if layout.is_plain else all_parts

@@ -69,10 +69,18 @@ class Layout:
         self.slots = () if is_closed else _slots_of(cls)
         self.dict_reader = None if is_closed else _dict_reader_of(cls)
         self.has_attributes = bool(self.slots or self.dict_reader)
+        # It can be assigned to, as a tensor or a decimal context can, but no part shows that.
+        sets_fields = cls.__setattr__ is not object.__setattr__ and not self.has_own_equality
+        self.has_hidden_state = (
+            self.is_opaque
+            and not is_closed
+            and (hasattr(cls, "__setitem__") or (sets_fields and not self.has_attributes))
+        )
         # A leaf has no parts, and is held and compared as any value is.
         self.is_leaf = cls in (Handle, Pin) or (
             cls.__hash__ is not None
             and not (self.container or self.has_attributes or self.is_iterator)
+            and not self.has_hidden_state
             and (is_immutable or self.has_own_equality or not cls.__weakrefoffset__)
         )
         # `core.plain_parts` finds all the parts.

@@ -13,7 +13,7 @@ from .copies import Copy
 from .equality import SCALARS
 from .groups import Group
 from .keys import are_same_tokens
-from .trees import Attributes
+from .trees import Attributes, tree_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -98,9 +98,7 @@ class Change:
                     self._rows += [(label, -1, *outlines) for label, _, *outlines in inner._rows]
             elif not are_same_tokens(old._tokens[i], new._tokens[i]):
                 source = label_of(source)
-                if type(old._values[i]) is Copy:  # It shows a value as it was.
-                    self._rows.append((source, -1, *(outline(k._values[i]) for k in (old, new))))
-                elif old._values[i] is new._values[i]:  # It was changed in place.
+                if old._values[i] is new._values[i]:  # It was changed in place.
                     self._rows.append((source, -1, *(outline(k._tokens[i]) for k in (old, new))))
                 else:  # A list or dict may yet be, so its outline is what shows it as it was.
                     place = -1 if before and isinstance(new._values[i], (list, dict)) else i
@@ -155,6 +153,9 @@ def outline(value: Any, depth: int = 4) -> object:
 
 def _changes(source: str, before: Any, after: Any) -> list[tuple[str, object, object]]:
     """Of an object or one of our externals, only the parts that differ are of interest."""
+    before, after = (
+        tree_of(v, lambda part: part) if type(v) is Copy else v for v in (before, after)
+    )
     if source.startswith("hotscope.external.") and type(before) is type(after) is tuple:
         old, new = dict(before), dict(after)
         names = [n for n in old | new if brief(old.get(n)) != brief(new.get(n))]
