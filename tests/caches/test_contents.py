@@ -4,7 +4,7 @@ import dataclasses
 import functools
 
 import pytest
-from support import Value, both_owners, unique_name
+from support import Value, both_owners, run_python, unique_name
 
 import hotscope
 from hotscope import trace_cache
@@ -99,3 +99,15 @@ def test_a_records_key_has_the_contents(var):
         before, again = key(), key()
         options.items = 2
         assert before == again != key()
+
+
+def test_a_finalizer_at_shutdown_can_be_the_first_to_read_a_list():
+    code = """
+        import hotscope, os
+        class Last:
+            read = staticmethod(hotscope.trace_cache(hotscope.Var("tests.last", [1]).get))
+            def __del__(self, write=os.write):
+                write(1, b"%d" % self.read()[0])
+        last = Last()
+    """
+    assert run_python(code).stdout == "1"

@@ -89,7 +89,7 @@ def new_cache(decorator: str, function: Callable[..., Any], settings: Settings) 
     # A finalizer may miss at shutdown, when nothing can be imported any more.
     lazy = core.shared
     _ = lazy.hooks.ContextKey, lazy.hooks.reason_not_to_cache, lazy.hooks.hear_workers
-    _ = lazy.polling, lazy.contents, lazy.keys, lazy.reasons, lazy.sets
+    _ = lazy.keys, lazy.reasons, lazy.sets
     return core.Cache(name, settings.maxsize, settings.depends_on)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from .._core import core
 from .._core.shared import PACKAGE
-from .._core.shared.copies import shown
 from .._core.shared.keys import are_same_tokens, rows_of
 from .._state import UNSET
 
@@ -22,7 +21,6 @@ class ContextKey(core.Key):
     _digest: str
     # Not a global, which a finalizer may find emptied at shutdown.
     _rows = rows_of
-    _shown = staticmethod(shown)
 
     def __new__(cls) -> ContextKey:
         raise TypeError("a ContextKey comes from KeyBuilder.key()")
@@ -71,6 +69,10 @@ class ContextKey(core.Key):
         )
         self._digest = digest
         return digest
+
+    @staticmethod
+    def _shown(value: Any) -> Any:
+        return value._listed() if hasattr(type(value), "_listed") else value
 
     def _by_name(self) -> dict[str, tuple[Any, Any]]:
         return {source.name: (self._shown(value), token) for source, value, token in self._rows()}

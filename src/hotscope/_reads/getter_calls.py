@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
     Conditions = tuple[tuple[core.Variable[Any], Any], ...]
 
+_ = core.shared.polling  # A finalizer may miss at shutdown, when nothing can be imported any more.
+
 _MAX_HEARD = 256
 _HOLDERS = Handle, Pin, Container
 

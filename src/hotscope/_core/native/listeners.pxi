@@ -139,7 +139,7 @@ cdef class Recording:
                     self.other_reads = spare
                 earlier = <Read>self.other_reads.setdefault(read.source, read)
         if earlier is read and may_have_contents(read.value):
-            shared.contents.note(self, read.source, read.value)
+            shared.keys.note_contents(self, read.source, read.value)
         if earlier is read or (earlier.level == read.level and are_same(earlier.value, read.value)):
             return True
         if read.kind == SHARED and read.source._is_polled:

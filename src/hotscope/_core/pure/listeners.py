@@ -55,7 +55,7 @@ def _keep(recording: Any, read: Read) -> bool:
         return bool(recording.is_running)
     earlier = recording._reads.setdefault(read.source, read)
     if earlier is read and may_have_contents(read.value):
-        shared.contents.note(recording, read.source, read.value)
+        shared.keys.note_contents(recording, read.source, read.value)
     if earlier is read or (earlier.level == read.level and same(earlier.value, read.value)):
         return bool(recording.is_running)
     if read.kind == SHARED and read.source._is_polled:

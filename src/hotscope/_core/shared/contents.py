@@ -63,7 +63,7 @@ def _contents_of(source: Any) -> ContentsOf:
 
 
 def note(recording: core.Recording, source: Any, value: object) -> None:
-    """A core calls this when `recording` first hears that `source` had `value`."""
+    """Have `recording` depend on the contents of `value`, if they can change."""
     if source._is_polled:
         return
     contents = _contents_of(source)

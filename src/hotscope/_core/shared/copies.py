@@ -73,14 +73,12 @@ class Copy(core.CopyBase, WeakHolder):
     def __repr__(self) -> str:
         return repr(tree_of(self, lambda part: part))
 
+    def _listed(self) -> object:
+        """Return what a key lists for it, which is the value itself if that cannot change."""
+        return self if self.is_mutable else tree_of(self)
+
     def _outlined(self, outline: Callable[[Any], object]) -> object:
         return tree_of(self, outline)
-
-
-def shown(value: Any, copy: type[Copy] = Copy) -> object:
-    """Return `value`, or if it is the copy of what cannot change, that itself."""
-    # `Copy` is a default, since a finalizer may find the globals emptied at shutdown.
-    return tree_of(value) if type(value) is copy and not value.is_mutable else value
 
 
 def _hash_of_leaves(items: tuple[Any, ...]) -> int:

@@ -16,6 +16,16 @@ def rows_of(key: core.Key) -> list[tuple[Any, Any, Any]]:
     return list(zip(key._sources, key._values, key._tokens, strict=True))
 
 
+def note_contents(recording: core.Recording, source: Any, value: object) -> None:
+    """A core calls this when `recording` first hears that `source` had a `value` with contents."""
+    try:
+        contents, _ = core.shared.contents, core.shared.polling
+    except ImportError:  # Few programs need those, and so they are not loaded ahead of a finalizer.
+        recording.spoil("Python is shutting down")
+    else:
+        contents.note(recording, source, value)
+
+
 def tie(key: core.Key, dependent: object, cache: core.Cache | None = None) -> None:
     """Have an entry of `cache`, or a `WeakHolder`, go with any object that `key` holds weakly."""
     holders = {handle for source in key._sources for handle in getattr(source, "_handles", ())}

@@ -9,11 +9,8 @@ import sys
 
 from .. import core
 from . import UNSET
-from .copies import Copy
 from .equality import SCALARS
-from .groups import Group
 from .keys import are_same_tokens
-from .trees import Attributes, tree_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -92,7 +89,7 @@ class Change:
             before, after = (key._functions[i] if key._functions else None for key in (old, new))
             if before is not after:
                 self._redeclared.append(source.name)
-            elif type(source) is Group:
+            elif hasattr(source, "answers_with"):  # It is a group.
                 if old._values[i] is not new._values[i]:
                     inner = Change(old._values[i].key, new._values[i].key)
                     self._rows += [(label, -1, *outlines) for label, _, *outlines in inner._rows]
@@ -153,27 +150,21 @@ def outline(value: Any, depth: int = 4) -> object:
 
 def _changes(source: str, before: Any, after: Any) -> list[tuple[str, object, object]]:
     """Of an object or one of our externals, only the parts that differ are of interest."""
-    before, after = (
-        tree_of(v, lambda part: part) if type(v) is Copy else v for v in (before, after)
-    )
+    before, after = _unfolded(before), _unfolded(after)
     if source.startswith("hotscope.external.") and type(before) is type(after) is tuple:
         old, new = dict(before), dict(after)
         names = [n for n in old | new if brief(old.get(n)) != brief(new.get(n))]
         return [(f"{source}.{name}", old.get(name), new.get(name)) for name in names]
-    if type(before) is type(after) is Attributes:
-        old, new = before.values, after.values
-        names = [n for n in old | new if _full(old.get(n, UNSET)) != _full(new.get(n, UNSET))]
-        if names and before.type_name == after.type_name:
-            pairs = {f"{source}.{n}": (old.get(n, UNSET), new.get(n, UNSET)) for n in names}
-            return [change for name, pair in pairs.items() for change in _changes(name, *pair)]
+    if type(before) is type(after) and hasattr(type(before), "_differences"):
+        pairs = before._differences(after).items()
+        changes = [change for name, pair in pairs for change in _changes(f"{source}.{name}", *pair)]
+        return changes or [(source, before, after)]
     return [(source, before, after)]
 
 
-def _full(value: object) -> str:
-    try:
-        return repr(value)
-    except Exception:
-        return object.__repr__(value)
+def _unfolded(value: Any) -> object:
+    """Return a copy as a tree. Their modules are not imported here, since few programs have any."""
+    return value._outlined(lambda part: part) if hasattr(type(value), "_outlined") else value
 
 
 def brief(value: object) -> str:
