@@ -6,6 +6,7 @@ import functools
 import gc
 import threading
 import weakref
+from unittest import mock
 
 import jax
 import jax.experimental
@@ -228,6 +229,37 @@ def test_a_batching_rule_sees_its_functions_scope_and_its_callers(scale, is_foll
     assert under_each(scale, lambda: batched(jnp.ones(1))[0]) == [52, 53, 52]
 
 
+def test_a_pullback_keeps_its_first_value_as_it_does_a_globals_until_that_is_followed(scale):
+    def pullback(read):
+        layer = with_rule("bwd", read)
+        return jax.vjp(specialize(jax.jit, depends_on=[scale])(lambda x: layer(x)), ONE)[1]
+
+    plain = {"scale": 1.0}
+    for pull in pullback(scale.get), pullback(lambda: plain["scale"]):
+        pull(ONE)
+        with scale.scope(5.0), mock.patch.dict(plain, scale=5.0):
+            assert pull(ONE) == (1,)
+    follow(scale)
+    pull = pullback(scale.get)
+    assert under_each(scale, lambda: pull(ONE)[0]) == [2, 3, 2]
+
+
+def test_a_rule_misses_a_bare_jits_scope_as_it_does_a_globals_until_that_is_followed(scale):
+    def slope(read):
+        layer = with_rule("jvp", read)
+        fast = specialize(jax.jit)(lambda x: layer(x))
+
+        def loss(x):
+            with scale.scope(5.0), mock.patch.dict(plain, scale=5.0):
+                return fast(x)
+
+        return jax.grad(jax.jit(loss))(ONE)
+
+    plain = {"scale": 1.0}
+    assert slope(lambda: plain["scale"]) == slope(scale.get) == 1
+    assert scale in followed_by_jax and slope(scale.get) == 5
+
+
 def test_a_rule_keeps_alive_neither_its_callers_bindings_nor_its_variant(var, other):
     read, unread = Value(), Value()
     alive = weakref.ref(read), weakref.ref(unread)
@@ -260,6 +292,18 @@ def test_a_callback_has_the_variants_values_and_the_followed_ones_or_is_refused(
             changes.by_default_from_another_thread(scale, 4.0, lambda f=compiled: float(f(ONE)))
             == 4
         )
+
+
+def test_a_debug_callback_can_capture_its_values_while_tracing(scale):
+    def note():
+        seen.append(scale.get())
+
+    seen = []
+    fast = specialize(jax.jit)(lambda: jax.debug.callback(hotscope.propagate(note, only=[scale])))
+    for value in (2.0, 3.0, 2.0):
+        scale.scope(value)(fast)()
+        jax.effects_barrier()
+    assert seen == [2, 3, 2]
 
 
 def serve(scale, function, decorate=lambda request: request):
