@@ -139,6 +139,12 @@ def test_what_jax_cannot_follow_is_refused_until_the_outer_function_is_specializ
             assert specialize(jax.jit)(layer)(ONE) == 1
 
 
+def test_a_list_with_a_key_function_may_escape():
+    sizes = hotscope.Var(unique_name(), [1], key=tuple)
+    step = jax.jit(scaling(lambda: sum(sizes.get())))
+    assert [sizes.scope(value)(step)(ONE) for value in ([2], [2, 3], [2])] == [2, 5, 2]
+
+
 def test_jaxs_own_settings_may_escape():
     step = jax.jit(scaling(lambda: len(dict(external.JAX.get())["numpy_rank_promotion"])))
     with jax.numpy_rank_promotion("warn"):
@@ -232,9 +238,11 @@ def test_a_batching_rule_sees_its_functions_scope_and_its_callers(scale, is_foll
 def test_a_pullback_keeps_its_first_value_as_it_does_a_globals_until_that_is_followed(scale):
     def pullback(read):
         layer = with_rule("bwd", read)
-        return jax.vjp(specialize(jax.jit, depends_on=[scale])(lambda x: layer(x)), ONE)[1]
+        functions.append(specialize(jax.jit, depends_on=[scale])(lambda x: layer(x)))
+        return jax.vjp(functions[-1], ONE)[1]
 
-    plain = {"scale": 1.0}
+    # The rule of a function that was collected has no key to go by, and is followed.
+    plain, functions = {"scale": 1.0}, []
     for pull in pullback(scale.get), pullback(lambda: plain["scale"]):
         pull(ONE)
         with scale.scope(5.0), mock.patch.dict(plain, scale=5.0):
