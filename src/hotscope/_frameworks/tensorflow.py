@@ -33,6 +33,12 @@ def may_trace_in(frame: FrameType) -> bool:
     return frame.f_code.co_name in ("_maybe_define_function", "func_graph_from_py_func")
 
 
+def exempt_from_autograph(package: str) -> None:
+    """Have AutoGraph call the functions of `package` as they are."""
+    config = _private("autograph.core.config")
+    config.CONVERSION_RULES = config.DoNotConvert(package), *config.CONVERSION_RULES
+
+
 # Functions that a trace puts aside.
 
 Wrapper = Callable[[Callable[..., Any]], Callable[..., Any]]

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from ..._core.shared import PACKAGE
 from ..._frameworks import tensorflow as internals
 from ..._frameworks import versions
 from ..._frameworks.tensorflow_patches import Patch, internal_module, unsupported, wrap
@@ -35,6 +36,8 @@ class _TensorFlow(Follower):
         callback = functools.partial(deferred.callback, self)
         for patch in _plan_keys(self.keys), *internals.plan_deferred(backward_rule, callback):
             patch.apply()
+        # AutoGraph cannot rewrite the native core, and warns of parts of the pure one.
+        internals.exempt_from_autograph(f"{PACKAGE}._core")
 
     def _admit(self, variables: list[Var[Any]]) -> None:
         """TensorFlow asks for its key at each call, so it can follow any variable."""
