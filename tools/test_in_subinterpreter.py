@@ -15,15 +15,15 @@ import hotscope
 assert hotscope.backend == "native"
 
 # These need the main interpreter: for signals, fork, tracemalloc, greenlet or Hypothesis.
-LEFT_OUT = ["preemption", "stress", "caches/test_cache_properties.py", "carry/test_concurrent.py"]
-LEFT_OUT += ["contexts/test_caches.py", "contexts/test_runtimes.py", "state/test_followers.py"]
+LEFT_OUT = ["preemption", "stress", "caches/test_cache_properties.py", "test_concurrent.py"]
+LEFT_OUT += ["contexts/test_caches.py", "contexts/test_runtimes.py", "variables/test_followers.py"]
 LEFT_OUT += [
     "caches/test_interrupts.py",
     "carry/test_processes.py",
     "contexts/test_growth.py",
-    "reads/test_interleaving.py",
-    "state/test_sets.py",
-    "state/test_state_machine.py",
+    "sources/test_interleaving.py",
+    "variables/test_sets.py",
+    "variables/test_state_machine.py",
 ]
 ARGUMENTS = ["-p", "no:faulthandler", "-p", "no:hypothesispytest", "-m", "not packaging"]
 ARGUMENTS += [f"--ignore=tests/{name}" for name in LEFT_OUT]

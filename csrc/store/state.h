@@ -22,7 +22,7 @@ typedef enum {
     HS_MUTE,
 } hs_action;
 
-/* Which recordings are told of a thread's reads. hotscope/_reads/recordings.py explains it by an example. */
+/* Which recordings are told of a thread's reads. hotscope/_sources/recordings.py explains it by an example. */
 typedef struct {
     Py_ssize_t level;  /* at least that of every recording that listens, and of every binding */
     int32_t listener;  /* one more than the index of the newest entry that matters; 0 if none */

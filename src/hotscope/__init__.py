@@ -9,7 +9,7 @@ import os as _os
 
 from ._core import backend
 from ._core.shared import import_from as _import_from
-from ._state import UNSET, Flag, Scope, ScopeError, Stack, Var, lookup, scope
+from ._variables import UNSET, Flag, Scope, ScopeError, Stack, Var, lookup, scope
 from .saving import (
     async_metrics_context,
     get_load_options,
@@ -75,23 +75,23 @@ def get_include() -> str:
 
 # What a read does not need loads on first use, from these modules.
 _LAZY = {
-    "Config": "_state.config",
-    "option": "_state.config",
-    "ContextKey": "_caches.keys",
-    "KeyBuilder": "_caches.builders",
-    "record": "_caches.records",
-    "describe": "_state.listing",
-    "variables": "_state.listing",
-    "SaveOptions": "_state.save_options",
-    "specialize": "_caches.specialize",
+    "Config": "_options.config",
+    "option": "_options.config",
+    "ContextKey": "_keys.keys",
+    "KeyBuilder": "_keys.builders",
+    "record": "_compilers.records",
+    "describe": "_options.listing",
+    "variables": "_options.listing",
+    "SaveOptions": "_options.save_options",
+    "specialize": "_compilers.specialize",
     "trace_cache": "_caches.trace_cache",
     "Snapshot": "_carry.snapshots",
     "isolated": "_carry.decorators",
     "propagate": "_carry.snapshots",
     "snapshot": "_carry.snapshots",
-    "tracked": "_reads.tracked",
-    "untracked": "_reads.recordings",
-    "VariablePolicy": "_state.save_options",
+    "tracked": "_sources.tracked",
+    "untracked": "_sources.recordings",
+    "VariablePolicy": "_options.save_options",
 }
 
 # Stored pickles and compiled extensions name modules directly in this package. They lie there.
@@ -99,18 +99,18 @@ __path__.append(_os.path.join(__path__[0], "_compat"))
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ._caches.builders import KeyBuilder
-    from ._caches.keys import ContextKey
-    from ._caches.records import record
-    from ._caches.specialize import specialize
     from ._caches.trace_cache import trace_cache
     from ._carry.decorators import isolated
     from ._carry.snapshots import Snapshot, propagate, snapshot
-    from ._reads.recordings import untracked
-    from ._reads.tracked import tracked
-    from ._state.config import Config, option
-    from ._state.listing import describe, variables
-    from ._state.save_options import SaveOptions, VariablePolicy
+    from ._compilers.records import record
+    from ._compilers.specialize import specialize
+    from ._keys.builders import KeyBuilder
+    from ._keys.keys import ContextKey
+    from ._options.config import Config, option
+    from ._options.listing import describe, variables
+    from ._options.save_options import SaveOptions, VariablePolicy
+    from ._sources.recordings import untracked
+    from ._sources.tracked import tracked
 else:
 
     def __getattr__(name: str) -> object:

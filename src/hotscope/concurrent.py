@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 from ._carry import extras
 from ._carry.snapshots import propagate, snapshot
 from ._core import core
-from ._state import Flag
+from ._variables import Flag
 
 if TYPE_CHECKING:
     import asyncio
 
-    from ._reads.externals import External
+    from ._sources.externals import External
 
 __all__ = ["Isolation", "ThreadPoolExecutor", "isolate_greenlets", "isolate_tasks"]
 

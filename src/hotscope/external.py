@@ -15,7 +15,7 @@ from typing import Any
 
 from ._frameworks import jax_state, torch_state
 from ._frameworks.versions import imported
-from ._reads.externals import External
+from ._sources.externals import External
 
 __all__ = ["ALL", "DECIMAL", "JAX", "NUMPY", "SKLEARN", "TORCH", "External"]
 

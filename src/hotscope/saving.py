@@ -5,7 +5,7 @@ Only `save_context` binds them.
 """
 
 from ._core import core
-from ._state import Flag, Var, reserve
+from ._variables import Flag, Var, reserve
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from ._core.shared.types import Steps
-    from ._state.save_options import SaveOptions, VariablePolicy
+    from ._options.save_options import SaveOptions, VariablePolicy
 
 __all__ = [
     "SAVE_OPTIONS",
@@ -77,8 +77,8 @@ _policy_type: "type | None" = None
 def _own_policy(policy: object) -> "VariablePolicy":
     # Importing `enum` costs more than all the rest, so it waits for the first save.
     global _own_policy, _policy_type
-    from ._state.save_options import VariablePolicy as _policy_type
-    from ._state.save_options import own_policy as _own_policy
+    from ._options.save_options import VariablePolicy as _policy_type
+    from ._options.save_options import own_policy as _own_policy
 
     return _own_policy(policy)
 
@@ -134,7 +134,7 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name in ("SaveOptions", "VariablePolicy"):
-            from ._state import save_options
+            from ._options import save_options
 
             return getattr(save_options, name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

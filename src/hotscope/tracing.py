@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._core import core
 from ._core.shared.identity import IdentityTable
-from ._reads.recordings import untracked
-from ._state import Flag, Stack, Var
-from ._state.save_options import VariablePolicy
+from ._options.save_options import VariablePolicy
+from ._sources.recordings import untracked
+from ._variables import Flag, Stack, Var
 from .saving import VARIABLE_POLICY, in_save_context
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from support.states import LEVEL, using_level
 
 import hotscope
 from hotscope import external, specialize
-from hotscope._caches.inner_caches import followed_by_jax
+from hotscope._compilers.inner_caches import followed_by_jax
 from hotscope._frameworks import jax as internals
 from hotscope.integrations.jax import follow
 

@@ -10,7 +10,7 @@ from support.states import LEVEL, using_level
 
 import hotscope
 from hotscope import specialize
-from hotscope._caches.following.tensorflow import follower
+from hotscope._compilers.following.tensorflow import follower
 from hotscope.integrations.tensorflow import follow
 
 

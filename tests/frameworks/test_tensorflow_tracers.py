@@ -53,7 +53,7 @@ def test_a_record_sees_behind_a_warm_function_and_an_inner_one(tf):
 def test_a_version_that_is_too_old_or_untested_is_refused_or_tried_without_starting_the_runtime():
     run_python("""
         import pytest, tensorflow as tf, hotscope
-        from hotscope._caches.following import tensorflow as following
+        from hotscope._compilers.following import tensorflow as following
         from hotscope.integrations.tensorflow import follow, install
 
         v = hotscope.Var("v", 1.0)

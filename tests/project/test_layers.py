@@ -13,16 +13,25 @@ PACKAGE = ROOT / "src" / "hotscope"
 CORE = PACKAGE / "_core"
 CSRC = ROOT / "csrc"
 # From the bottom up. What is not listed is public, and on top.
-LAYERS = [{"_core"}, {"_state"}, {"_reads", "_frameworks"}, {"_carry"}, {"_caches"}, {"_compat"}]
+LAYERS = [
+    "_frameworks",
+    "_core",
+    "_variables",
+    "_sources",
+    "_keys",
+    "_options",
+    "_carry",
+    "_caches",
+    "_compilers",
+    "_pickling",
+]
 # These import from above, inside a function that is seldom called.
 LAZY = {
-    ("hotscope._state", "hotscope._carry.pickles"),
-    ("hotscope._state.config", "hotscope._caches.builders"),
-    ("hotscope._state.config", "hotscope._caches.keys"),
-    ("hotscope._reads.externals", "hotscope._carry.pickles"),
+    ("hotscope._variables", "hotscope._carry.pickles"),
+    ("hotscope._sources.externals", "hotscope._carry.pickles"),
     ("hotscope._carry.extras", "hotscope._carry.pickles"),
     ("hotscope._carry.snapshots", "hotscope._carry.pickles"),
-    ("hotscope._carry.pickles", "hotscope._caches.specialize"),
+    ("hotscope._carry.pickles", "hotscope._compilers.specialize"),
 }
 
 
@@ -57,7 +66,7 @@ def edges():
 
 def layer_of(module):
     top = module.partition(".")[2].partition(".")[0]
-    return next((i for i, layer in enumerate(LAYERS) if top in layer), len(LAYERS))
+    return next((i for i, layer in enumerate(LAYERS) if top == layer), len(LAYERS))
 
 
 def test_no_python_import_closes_a_circle():
@@ -81,7 +90,16 @@ def test_imports_inside_the_package_are_relative():
 
 
 def test_private_packages_load_nothing_by_themselves():
-    for package in ("_caches", "_carry", "_frameworks", "_reads", "_core.pure"):
+    for package in (
+        "_caches",
+        "_carry",
+        "_frameworks",
+        "_sources",
+        "_keys",
+        "_options",
+        "_compilers",
+        "_core.pure",
+    ):
         assert list(imports_of(f"hotscope.{package}")) == []
 
 
@@ -94,7 +112,7 @@ def test_the_layers_above_use_only_the_declared_interface():
     declared = set(re.findall(r"^(\w+) = ", (CORE / "interface.pyi").read_text("utf-8"), re.M))
     assert {name for name in declared if not hasattr(core, name)} == set()
     # What a key or a snapshot holds is for the cores and `shared` alone.
-    insides = r"\._(audience|context_head|functions|head|sources|tokens|values)\b(?!\()"
+    insides = r"[\w)\]]\._(audience|context_head|functions|head|sources|tokens|values)\b(?!\()"
     for module, path in MODULES.items():
         if not module.startswith(("hotscope._core", "hotscope._compat")):
             text = path.read_text("utf-8")

@@ -7,17 +7,17 @@ import os
 from collections import namedtuple
 
 from .._core import core, shared
-from .._state import with_options
+from .._variables import with_options
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from typing import Any, NamedTuple, TypeAlias
 
-    from .._reads.externals import External
-    from .._state import Var
-    from .._state.config import Config
-    from .builders import KeyBuilder
+    from .._keys.builders import KeyBuilder
+    from .._options.config import Config
+    from .._sources.externals import External
+    from .._variables import Var
 
     Dependency: TypeAlias = Var[Any] | Config | External[Any] | KeyBuilder
 

@@ -8,7 +8,7 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
-from .._reads.externals import External
+from .._sources.externals import External
 from .decorators import around_steps, runs_in_steps
 
 State = tuple[External[Any], Any]

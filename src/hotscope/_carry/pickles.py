@@ -29,9 +29,9 @@ from typing import Any
 from .._core import core
 from .._core.shared import PACKAGE
 from .._core.shared.chains import from_steps, tell_of, values_of
-from .._reads.externals import External
-from .._reads.sources import CHANGED_DEFAULTS, listing, read_all_bindings
-from .._state import UNSET, Flag, Stack, Var, changed_defaults, plan_declaration
+from .._sources.externals import External
+from .._sources.sources import CHANGED_DEFAULTS, listing, read_all_bindings
+from .._variables import UNSET, Flag, Stack, Var, changed_defaults, plan_declaration
 from .extras import States, with_externals
 from .snapshots import bind_to_overlay, bind_to_snapshot
 from .trials import check_picklable
@@ -200,7 +200,7 @@ def reduce_specialized(*payload: Any) -> tuple[Any, ...]:
 
 def load_specialized(version: int, *payload: Any) -> Any:
     _check_format("function", version)
-    from .._caches.specialize import specialize
+    from .._compilers.specialize import specialize
 
     compiler, maxsize, depends_on, function = payload
     return specialize(compiler, maxsize=maxsize, depends_on=depends_on)(function)

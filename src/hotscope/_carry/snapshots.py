@@ -8,8 +8,8 @@ import functools
 from .._core import core
 from .._core.shared import ADOPTED, exported
 from .._core.shared.chains import tell_of, values_of
-from .._reads.sources import read_all_bindings
-from .._state import with_options
+from .._sources.sources import read_all_bindings
+from .._variables import with_options
 from .decorators import runs_in_steps
 
 TYPE_CHECKING = False
@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from typing import Any, ParamSpec, TypeVar
 
     from .._core.shared.types import Steps
-    from .._reads.externals import External
-    from .._state import Var
-    from .._state.config import Config
+    from .._options.config import Config
+    from .._sources.externals import External
+    from .._variables import Var
 
     P = ParamSpec("P")
     T = TypeVar("T")

@@ -1,1 +1,1 @@
-from ._state.config import Config, _Option
+from ._options.config import Config, _Option

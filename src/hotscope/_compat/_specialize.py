@@ -1,1 +1,1 @@
-from ._caches.specialize import _specialized, specialize
+from ._compilers.specialize import _specialized, specialize

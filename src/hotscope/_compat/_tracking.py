@@ -1,1 +1,1 @@
-from ._reads.recordings import untracked
+from ._sources.recordings import untracked

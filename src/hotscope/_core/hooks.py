@@ -7,21 +7,21 @@ if TYPE_CHECKING:
     from typing import Any
 
 _HOMES = {
-    "ContextKey": "_caches.keys",
+    "ContextKey": "_keys.keys",
     "Watch": "_carry.switches",
     "adopt": "_carry.snapshots",
-    "announce_trace_state": "_caches.inner_caches",
+    "announce_trace_state": "_compilers.inner_caches",
     "decorate": "_carry.decorators",
     "describe_snapshot": "_carry.snapshots",
     "hear_workers": "_carry.workers",
     "hide_requests_from_threads": "_carry.handoffs",
     "list_snapshot": "_carry.snapshots",
-    "options_of": "_state.config",
+    "options_of": "_options.config",
     "reason_not_to_cache": "_caches.tracers",
     "reduce_options": "_carry.pickles",
     "reduce_snapshot": "_carry.pickles",
-    "require_settable": "_state.config",
-    "unknown_option_error": "_state.config",
+    "require_settable": "_options.config",
+    "unknown_option_error": "_options.config",
 }
 
 

@@ -17,8 +17,8 @@ from typing import Any
 from .._core import core
 from .._core.shared import temporaries
 from .._core.shared.recordings import scope_of
-from .._reads.answers import Incomparable
-from .._reads.recordings import has_bindings_inside, untracked
+from .._sources.answers import Incomparable
+from .._sources.recordings import has_bindings_inside, untracked
 
 # Each source, with the value that was compared: the answer, or what its key function made of it.
 Reads = dict[Any, Any]

@@ -8,11 +8,11 @@ import sys
 from collections.abc import Callable, Container
 from typing import Any
 
-from .._caches import inner_caches
-from .._caches.builders import MembershipSource
-from .._caches.following import tensorflow
-from .._caches.following.follower import variables_of
+from .._compilers import inner_caches
+from .._compilers.following import tensorflow
+from .._compilers.following.follower import variables_of
 from .._core import core
+from .._keys.builders import MembershipSource
 from ._calls import Call, Reads, current
 from ._findings import CHECKPOINT, JIT, TF_FUNCTION, Site, noting_failure
 from ._imports import when_imported

@@ -15,7 +15,7 @@ from typing import Any
 
 from .._core import core
 from .._core.shared.recordings import listening
-from .._reads.answers import Raised
+from .._sources.answers import Raised
 from . import _secrecy
 from ._calls import Reads, changes, current, getter_of
 

@@ -9,10 +9,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from .._reads.answers import Raised
-from .._reads.arguments import IteratorError
-from .._reads.getter_calls import Getter
-from .._reads.tracked import wrapped
+from .._sources.answers import Raised
+from .._sources.arguments import IteratorError
+from .._sources.getter_calls import Getter
+from .._sources.tracked import wrapped
 from . import _findings, _secrecy
 from ._calls import current, hide_from_warnings, thread
 from ._imports import exists, when_imported

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._caches.following.jax import follower
+from .._compilers.following.jax import follower
 from .._frameworks.versions import import_framework
-from .._state import Var
-from .._state.config import Config
+from .._options.config import Config
+from .._variables import Var
 
 __all__ = ["follow"]
 

@@ -1,4 +1,4 @@
-"""What a recording is told of. `hotscope._reads.recordings` explains how these travel."""
+"""What a recording is told of. `hotscope._sources.recordings` explains how these travel."""
 
 from __future__ import annotations
 

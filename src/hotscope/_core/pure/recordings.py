@@ -1,4 +1,4 @@
-"""What one call reads from outside. `hotscope._reads.recordings` explains it by an example."""
+"""What one call reads from outside. `hotscope._sources.recordings` explains it by an example."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The rare steps of read tracking. `_reads/recordings.py` explains the whole by an example."""
+"""The rare steps of read tracking. `_sources/recordings.py` explains the whole by an example."""
 
 from __future__ import annotations
 

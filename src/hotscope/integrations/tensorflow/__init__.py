@@ -6,7 +6,7 @@ import threading
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from ..._caches.following.tensorflow import follower
+from ..._compilers.following.tensorflow import follower
 from ..._frameworks import tensorflow as internals
 from ..._frameworks import versions
 from ..._frameworks.tensorflow_patches import Patch
@@ -14,8 +14,8 @@ from ..._frameworks.versions import import_framework
 from . import _contexts, _keras, _replicas
 
 if TYPE_CHECKING:
-    from ..._state import Var
-    from ..._state.config import Config
+    from ..._options.config import Config
+    from ..._variables import Var
 
 __all__ = ["follow", "install", "uninstall"]
 

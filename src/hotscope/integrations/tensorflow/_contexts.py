@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from ... import saving
 from ..._core import core
 from ..._frameworks.tensorflow_patches import Patch, internal_module, replace, with_copies
-from ..._state.save_options import SaveOptions
+from ..._options.save_options import SaveOptions
 
 if TYPE_CHECKING:
     from ..._core.shared.types import Steps

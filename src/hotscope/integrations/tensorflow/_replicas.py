@@ -7,7 +7,7 @@ from typing import Any
 
 from ..._carry.snapshots import snapshot
 from ..._frameworks.tensorflow_patches import Patch, internal_module, wrap
-from ..._state import Flag
+from ..._variables import Flag
 from ...saving import in_save_context
 
 _REPLICA_OF_A_SAVE = Flag("hotscope.tensorflow.replica_of_a_save", propagate=False)

@@ -6,10 +6,10 @@ import threading
 from types import FunctionType
 from typing import Any
 
-from ..._caches.following.follower import trial_variable
+from ..._compilers.following.follower import trial_variable
 from ..._frameworks import torch as internals
 from ..._frameworks import versions
-from ..._reads.recordings import untracked
+from ..._sources.recordings import untracked
 from . import _autograd, _dynamo, _reads, _scopes, _trials
 
 __all__ = ["install"]

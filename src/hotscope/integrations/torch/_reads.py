@@ -11,7 +11,7 @@ from typing import Any
 
 from ... import saving, tracing
 from ..._core import core
-from ..._state import UNSET, Flag, Stack, Var
+from ..._variables import UNSET, Flag, Stack, Var
 from ._dynamo import open_scopes
 
 _NO_FALLBACK = object()

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..._carry.decorators import decorate
 from ..._core import core
-from ..._state import UNSET, Flag, Stack, Var
+from ..._variables import UNSET, Flag, Stack, Var
 from ._dynamo import is_tracing, keep_open, open_scopes, require
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._caches.trace_cache import trace_cache
-from ..._state import Var
+from ..._variables import Var
 
 
 def trials(torch: Any, variable: Var[int]) -> dict[str, Callable[[], bool]]:

@@ -8,4 +8,4 @@ if backend != "native":
         "import with HOTSCOPE_BACKEND=native to see why"
     )
 
-capsule = core.capsule
+capsule = vars(core)["capsule"]  # Only the native core has it.

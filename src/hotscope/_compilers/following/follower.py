@@ -14,8 +14,8 @@ from typing import Any
 from ..._core import core
 from ..._core.shared import add_note
 from ..._core.shared.locks import RenewedLock
-from ..._state import Var, with_options
-from ..builders import MembershipSource
+from ..._keys.builders import MembershipSource
+from ..._variables import Var, with_options
 
 _lock = RenewedLock()
 _unused_epochs = itertools.count(1)

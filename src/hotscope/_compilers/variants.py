@@ -13,20 +13,20 @@ import weakref
 from collections.abc import Callable, Container
 from typing import TYPE_CHECKING, Any
 
+from .._caches.cache import Settings, new_cache
 from .._core import core
 from .._core.shared import CARRIED
 from .._core.shared.keys import rows_of
 from .._core.shared.polling import confirm, settled_key
 from .._core.shared.reasons import not_cached
 from .._core.shared.recordings import catch_up, listening, scope_of
-from .._reads.externals import external_values
-from .._reads.recordings import has_bindings_inside
+from .._sources.externals import external_values
+from .._sources.recordings import has_bindings_inside
 from . import inner_caches
-from .cache import Settings, new_cache
 from .following import escapes
 
 if TYPE_CHECKING:
-    from .._reads.sources import Source
+    from .._sources.sources import Source
 
 Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
 

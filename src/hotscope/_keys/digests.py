@@ -22,7 +22,7 @@ from .._core.shared.contents import ContentsOf
 from .._core.shared.copies import Copy
 from .._core.shared.equality import TUPLE, comparison_of
 from .._core.shared.trees import Frozen, tree_of
-from .._reads.answers import Raised
+from .._sources.answers import Raised
 
 _PREFIX = b"hotscope key 1\0"
 _PATHS: dict[type, str] = {

@@ -10,12 +10,12 @@ from .._core.shared import exported
 from .._core.shared.contents import ContentsOf
 from .._core.shared.polling import dispute, settled_values
 from .._core.shared.recordings import catch_up, scope_of
-from .._reads.externals import External, external_values
-from .._state import Var
+from .._keys.builders import KeyBuilder, MembershipSource
+from .._keys.keys import ContextKey
+from .._sources.externals import External, external_values
+from .._variables import Var
 from . import inner_caches
-from .builders import KeyBuilder, MembershipSource
 from .following import escapes
-from .keys import ContextKey
 
 # What a cache would remember of the blocks that got two answers to one read.
 _disputes: dict[int, set[int]] = {}

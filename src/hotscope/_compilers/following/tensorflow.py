@@ -13,9 +13,9 @@ from ..._core.shared import PACKAGE
 from ..._frameworks import tensorflow as internals
 from ..._frameworks import versions
 from ..._frameworks.tensorflow_patches import Patch, internal_module, unsupported, wrap
-from ..._reads.recordings import untracked
-from ..._state import Var
-from ..builders import KeyBuilder
+from ..._keys.builders import KeyBuilder
+from ..._sources.recordings import untracked
+from ..._variables import Var
 from ..inner_caches import state_number
 from . import deferred
 from .follower import Follower, trial_variable

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from .._core import core
 from .._core.shared import SET_BIT, exported
 from .._core.shared.places import text_of_place
-from . import Var
+from .._variables import Var
 
 if TYPE_CHECKING:
     from .._core.shared.types import Binding

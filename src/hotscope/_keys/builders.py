@@ -6,18 +6,19 @@ from .._core import core
 from .._core.shared import EVERYTHING, PACKAGE, SHARED
 from .._core.shared.locks import RenewedLock
 from .._core.shared.recordings import listening
-from .._reads.sources import SharedSource
-from .._state import with_options
+from .._sources.sources import SharedSource
+from .._variables import with_options
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
-    from .._reads.externals import External
-    from .._state import Var
-    from .._state.config import Config
+    from .._sources.externals import External
+    from .._variables import Var
     from .keys import ContextKey
+
+    Config = core.ConfigBase
 
 _adding = RenewedLock()
 

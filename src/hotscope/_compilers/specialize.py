@@ -9,15 +9,15 @@ from collections.abc import Callable, Iterable
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Protocol, overload
 
+from .._caches.cache import Controls, Settings, checked_settings
 from .._carry import pickles
 from .._core.shared import exported
 from . import pytrees
-from .cache import Controls, Settings, checked_settings
 from .variants import Compiler, Dispatcher
 
 if TYPE_CHECKING:
-    from .cache import Dependency
-    from .trace_cache import Cached, P, Q, R, T
+    from .._caches.cache import Dependency
+    from .._caches.trace_cache import Cached, P, Q, R, T
 
     class _Compiled(Cached[P, R], Protocol[P, R]):
         """What `specialize` returns, for type checkers. It also has the compiler's own methods."""

@@ -11,7 +11,7 @@ from .._core import core
 from .._core.shared import PACKAGE, SHARED, add_note
 from .._core.shared.polling import read_ahead
 from .._core.shared.recordings import listening
-from .._state import check_name, check_room, tell_inner_caches
+from .._variables import check_name, check_room, tell_inner_caches
 
 T = TypeVar("T")
 

@@ -19,14 +19,14 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from .._caches.tracers import TELLTALES
 from .._core import core
 from .._core.shared.chains import visible_bindings, visible_values
 from .._core.shared.recordings import listening
 from .._core.shared.requests import is_request
 from .._frameworks import jax, tensorflow, versions
-from .._reads.externals import external_values
-from .._state import Var, default_changes
-from .tracers import TELLTALES
+from .._sources.externals import external_values
+from .._variables import Var, default_changes
 
 followed_by_jax: list[Var[Any]] = []
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from .._core import core
 from .._core.shared import PACKAGE
 from .._core.shared.keys import are_same_tokens, rows_of
-from .._state import UNSET
+from .._variables import UNSET
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

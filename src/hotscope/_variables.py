@@ -1,21 +1,18 @@
-"""Declaring variables, and the checks on what they are bound to.
-
-This is the package's own file, since one more would slow `import hotscope`.
-"""
+"""Declaring variables, and the checks on what they are bound to."""
 
 import os
 import sys
 
-from .._core import core, shared
-from .._core.shared import IS_DEBUGGING, PACKAGE, exported
+from ._core import core, shared
+from ._core.shared import IS_DEBUGGING, PACKAGE, exported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping
     from typing import Any, Literal, NoReturn, TypeVar
 
-    from .._core.shared import Unset
-    from .._core.shared.types import Steps
+    from ._core.shared import Unset
+    from ._core.shared.types import Steps
 
     T = TypeVar("T")
     V = TypeVar("V", bound="Var[Any]")
@@ -191,7 +188,7 @@ class Var(core.Variable["T"]):
             raise TypeError(f"{self.name!r} is read-only: only {self._bound_by} binds it")
 
     def __reduce__(self) -> "tuple[Any, ...]":
-        from .._carry.pickles import reduce_variable
+        from ._carry.pickles import reduce_variable
 
         return reduce_variable(self)
 

@@ -16,8 +16,8 @@ from ..._core.shared import followers, observe_misses
 from ..._core.shared.requests import keep_on_thread
 from ..._frameworks import jax as internals
 from ..._frameworks import versions
-from ..._reads.recordings import untracked
-from ..._state import Stack, Var
+from ..._sources.recordings import untracked
+from ..._variables import Stack, Var
 from .. import inner_caches
 from . import deferred
 from .follower import Follower, trial_variable

@@ -8,7 +8,7 @@ from __future__ import annotations
 from .._core import core
 from .._core.shared import CARRIED, CONTEXT
 from .._core.shared.chains import visible_bindings, visible_values
-from .._state import changed_defaults
+from .._variables import changed_defaults
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

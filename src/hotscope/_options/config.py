@@ -9,7 +9,7 @@ from types import MappingProxyType
 
 from .._core import core
 from .._core.shared import exported
-from . import UNSET, Var, check_owner, check_room, plan_declaration
+from .._variables import UNSET, Var, check_owner, check_room, plan_declaration
 from .annotations import annotations_of, choices_of, parser_of
 
 # A library pays for this module at import, so it loads neither `typing` nor `dataclasses`.
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import Any, Literal, TypeVar, overload
 
-    from .._caches.keys import ContextKey
+    from .._keys.keys import ContextKey
 
     T = TypeVar("T")
 
@@ -201,7 +201,7 @@ class Config(_WithDict):
         """Return the `ContextKey` of all the options, as a `KeyBuilder` of them would."""
         cls: Any = type(self)
         if (builder := getattr(cls, "__key_builder__", None)) is None:
-            from .._caches.builders import KeyBuilder
+            from .._keys.builders import KeyBuilder
 
             builder = cls.__key_builder__ = KeyBuilder(self)
         key: ContextKey = builder.key()

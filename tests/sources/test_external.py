@@ -315,7 +315,7 @@ def test_the_first_cache_and_snapshot_load_no_slow_module():
 def test_nothing_is_imported_until_the_program_does_so():
     code = """
         import sys, hotscope
-        lazy = "external", "testing", "_listing", "_places", "_caches", "_reads", "_carry"
+        lazy = "external", "testing", "_options", "_keys", "_caches", "_sources", "_carry"
         print([name for name in lazy if f"hotscope.{name}" in sys.modules])
         from hotscope import external
         cached = hotscope.trace_cache(depends_on=external.ALL)(external.DECIMAL.get)

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._frameworks import jax as internals
-from ..._state import Var
+from ..._variables import Var
 
 Function = Callable[[Any], Any]
 

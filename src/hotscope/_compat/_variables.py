@@ -1,1 +1,0 @@
-from ._state import _steps_from_call, lookup, scope
