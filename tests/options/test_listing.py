@@ -76,6 +76,13 @@ def test_under_hotscope_debug_it_says_who_bound_it(tmp_path, owner):
     assert "job.py" not in run(sys.executable, script, owner, env={"HOTSCOPE_DEBUG": "0"}).stdout
 
 
+@pytest.mark.parametrize(("text", "is_on"), [("y", True), (" T ", True), ("n", False), ("", False)])
+def test_hotscope_debug_is_spelled_as_a_bool_option_is(tmp_path, text, is_on):
+    (script := tmp_path / "job.py").write_text(PROGRAM)
+    table = run(sys.executable, script, "thread", env={"HOTSCOPE_DEBUG": text}).stdout
+    assert ("job.py" in table) is is_on
+
+
 def test_a_bad_hotscope_debug_is_refused():
     result = run_python("import hotscope", env={"HOTSCOPE_DEBUG": "loud"}, check=False)
     assert "HOTSCOPE_DEBUG must be 1, 0 or empty, not 'loud'" in result.stderr

@@ -9,15 +9,13 @@ import builtins
 import sys
 import types
 
+from .._core.shared import BOOLEANS
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
     from typing import Any
 
-_BOOLEANS = {
-    **dict.fromkeys(("1", "true", "yes", "on", "t", "y"), True),
-    **dict.fromkeys(("0", "false", "no", "off", "f", "n"), False),
-}
 _NOT_OPTIONS = "ClassVar", "TypeAlias"
 
 
@@ -177,7 +175,7 @@ def parser_of(name: str, kind: Any) -> Callable[[str], Any]:
     is_optional, only = len(others) < len(members), others[0] if len(others) == 1 else None
     none = {"None": None} if is_optional else {}
     if only is bool:
-        return _one_of({**_BOOLEANS, **none})
+        return _one_of({**BOOLEANS, **none})
     if _is_enum(only):
         return _one_of({**none, **getattr(only, "__members__", {})})
     if only not in (int, float, str):
@@ -207,7 +205,7 @@ def _spelling(choice: Any) -> str:
 
 
 def _one_of(values: dict[str, Any]) -> Callable[[str], Any]:
-    booleans = {text: v for text, v in _BOOLEANS.items() if any(v is x for x in values.values())}
+    booleans = {text: v for text, v in BOOLEANS.items() if any(v is x for x in values.values())}
 
     def parse(text: str) -> Any:
         if text in values:

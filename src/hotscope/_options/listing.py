@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import reprlib
 from typing import TYPE_CHECKING, Any
 
 from .._core import core
 from .._core.shared import SET_BIT, exported
 from .._core.shared.places import text_of_place
+from .._core.shared.reprs import safe_repr
 from .._variables import Var
 
 if TYPE_CHECKING:
     from .._core.shared.types import Binding
-
-_brief = reprlib.Repr()
-_brief.maxstring = _brief.maxother = 40
 
 
 @exported
@@ -49,17 +46,10 @@ def describe(prefix: str = "") -> str:
     rows = [("name", "value", "from", "help")]
     for variable in variables(prefix):
         origin = _origin_of(variable, newest.get(variable))
-        rows.append((variable.name, _text_of(variable._peek()), origin, variable._help))
+        rows.append((variable.name, safe_repr(variable._peek(), 40), origin, variable._help))
     cells = [[" ".join(cell.split("\n")) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-
-
-def _text_of(value: object) -> str:
-    try:
-        return _brief.repr(value)
-    except Exception:
-        return object.__repr__(value)
 
 
 def _origin_of(variable: Var[Any], binding: Binding | None) -> str:

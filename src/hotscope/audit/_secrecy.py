@@ -6,6 +6,8 @@ import os
 import re
 from collections.abc import Iterator
 
+from .._core.shared.reprs import safe_repr
+
 HIDDEN = "<from the environment>"
 _WIDTH = 80
 # Shorter values, such as "1", are in too many other texts to say anything.
@@ -31,7 +33,7 @@ def strings_in(value: object, depth: int = 8) -> Iterator[str]:
 
 
 def holds_secret(value: object) -> bool:
-    texts = [*strings_in(value), _repr(value)]
+    texts = [*strings_in(value), safe_repr(value)]
     secrets = {*_first.values(), *_set_since.copy(), *os.environ.values()}
     return any(s in text for s in secrets if len(s) >= _SHORTEST for text in texts)
 
@@ -44,16 +46,9 @@ def is_dask_setting(key: str) -> bool:
 
 
 def text_of(value: object) -> str:
-    return HIDDEN if holds_secret(value) else cut(_repr(value), _WIDTH)
+    return HIDDEN if holds_secret(value) else cut(safe_repr(value), _WIDTH)
 
 
 def cut(text: str, width: int = 2 * _WIDTH) -> str:
     text = re.sub(r"\s*\n\s*", " ", text[: 2 * width])
     return text if len(text) <= width else f"{text[: width - 3]}..."
-
-
-def _repr(value: object) -> str:
-    try:
-        return repr(value)
-    except Exception:
-        return object.__repr__(value)

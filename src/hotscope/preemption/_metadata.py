@@ -16,6 +16,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from .._core.shared import BOOLEANS
+
 # Both clouds answer here. An address needs no resolver, which could be slow.
 DEFAULT_ADDRESS = "169.254.169.254"
 DMI_FOLDER = Path("/sys/class/dmi/id")
@@ -31,7 +33,7 @@ def setting(variable: str) -> str:
 
 
 def is_true(variable: str) -> bool:
-    return setting(variable).lower() in ("true", "1")
+    return BOOLEANS.get(setting(variable).lower(), False)
 
 
 def firmware(field: str) -> str | None:

@@ -36,9 +36,15 @@ RUNS_IN_STEPS = 0x20 | 0x80 | 0x200
 # In a binding's `origin`. csrc/store/binding.h has the same number.
 SET_BIT = 1
 
+# How an environment variable may spell a boolean, in lower case.
+BOOLEANS = {
+    **dict.fromkeys(("1", "true", "yes", "on", "t", "y"), True),
+    **dict.fromkeys(("0", "false", "no", "off", "f", "n"), False),
+}
+
 _debug = os.environ.get("HOTSCOPE_DEBUG", "")
-IS_DEBUGGING = _debug.strip().lower() in ("1", "true", "yes", "on")
-if not IS_DEBUGGING and _debug.strip().lower() not in ("", "0", "false", "no", "off"):
+IS_DEBUGGING = BOOLEANS.get(_debug.strip().lower() or "0")
+if IS_DEBUGGING is None:
     raise ImportError(f"HOTSCOPE_DEBUG must be 1, 0 or empty, not {_debug!r}")
 
 # The label of a scope that is meant to stay open until its thread ends.

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import _weakref
 import functools
-import reprlib
 import sys
 
 from .. import core
 from . import UNSET
 from .equality import SCALARS
 from .keys import are_same_tokens
+from .reprs import safe_repr
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     Reason: TypeAlias = "str | Change | tuple[core.Key, core.Key] | None"
 
 _DEBUG = 10
-_brief = reprlib.Repr()
-_brief.maxstring = _brief.maxother = 120
 
 
 @functools.cache
@@ -168,10 +166,7 @@ def _unfolded(value: Any) -> object:
 
 
 def brief(value: object) -> str:
-    try:
-        return _brief.repr(value)
-    except Exception:
-        return object.__repr__(value)
+    return safe_repr(value, 120)
 
 
 def unhashable_argument_error(name: str, arguments: Iterable[Any], error: TypeError) -> TypeError:

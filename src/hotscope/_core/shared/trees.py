@@ -5,6 +5,7 @@ from __future__ import annotations
 from .. import core
 from . import UNSET
 from .layouts import layout_of, no_parts
+from .reprs import safe_repr
 from .weak import Handle
 
 TYPE_CHECKING = False
@@ -41,14 +42,7 @@ class Attributes:
     def _differences(self, other: Attributes) -> dict[Any, tuple[object, object]]:
         old, new = (self.values, other.values) if self.type_name == other.type_name else ({}, {})
         pairs = {name: (old.get(name, UNSET), new.get(name, UNSET)) for name in old | new}
-        return {name: (a, b) for name, (a, b) in pairs.items() if _text_of(a) != _text_of(b)}
-
-
-def _text_of(value: object) -> str:
-    try:
-        return repr(value)
-    except Exception:
-        return object.__repr__(value)
+        return {name: (a, b) for name, (a, b) in pairs.items() if safe_repr(a) != safe_repr(b)}
 
 
 def tree_of(copy: core.CopyBase, show: Callable[[Any], object] | None = None) -> object:

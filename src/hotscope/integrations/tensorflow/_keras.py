@@ -17,6 +17,7 @@ _MODULE = "tf_keras.src.distribute.distributed_file_utils"
 
 
 def is_in_use() -> bool:
+    # Exactly the spellings that TensorFlow takes.
     is_chosen = os.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True")
     return "tf_keras" in sys.modules or (is_chosen and bool(importlib.util.find_spec("tf_keras")))
 
