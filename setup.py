@@ -22,17 +22,6 @@ NATIVE_CORE = Extension(
 )
 
 
-def announce(message: str) -> None:
-    print(message, file=sys.stderr)
-    # pip shows the output of a successful build only with -v.
-    if not sys.stderr.isatty():
-        try:
-            with open("CON" if os.name == "nt" else "/dev/tty", "w") as terminal:
-                print(message, file=terminal)
-        except OSError:
-            pass
-
-
 def wants_symbols(debug: object) -> bool:
     return bool(debug) or any(
         flag.startswith("-g") for flag in os.environ.get("CFLAGS", "").split()
@@ -62,9 +51,10 @@ class BuildNativeCore(build_ext):
                     f"HOTSCOPE_BACKEND is 'native', but the native core did not build: {error}"
                 )
             self.extensions = []
-            announce(
+            print(
                 f"hotscope: the native core did not build ({error}).\n"
-                "hotscope: installing the pure-Python core, which is several times slower."
+                "hotscope: installing the pure-Python core, which is several times slower.",
+                file=sys.stderr,
             )
 
 
