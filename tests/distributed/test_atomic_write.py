@@ -169,13 +169,12 @@ def test_a_directory_takes_a_new_name_or_replaces_an_empty_one():
     assert sorted(os.listdir()) == sorted(contents()) == ["empty", "new"]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="makes a system call of Linux")
-def test_a_libc_without_renameat2_still_exchanges(monkeypatch):
-    libc = SimpleNamespace(syscall=ctypes.CDLL(None, use_errno=True).syscall)
-    monkeypatch.setattr(ctypes, "CDLL", lambda *args, **options: libc)
-    for text in ("old", "new"):
-        write("ckpt", "directory", text)
-    assert contents() == ["new"]
+def test_a_libc_without_an_exchange_refuses_to_replace_a_directory_before_the_body(monkeypatch):
+    monkeypatch.setattr(ctypes, "CDLL", lambda *args, **options: SimpleNamespace())
+    write("ckpt", "directory", "old")
+    with pytest.raises(OSError, match=r"C library.*under a new name"), atomic_write("ckpt"):
+        pytest.fail("the body ran")
+    assert (os.listdir(), contents()) == (["ckpt"], ["old"])
 
 
 @pytest.mark.parametrize("code", [errno.EIO, errno.ENOENT])

@@ -6,21 +6,10 @@ import contextlib
 import ctypes
 import errno
 import os
-import re
 import sys
 
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = _RENAME_SWAP = 2
-
-# The number of renameat2, by the machine and the size of a pointer, for a libc that lacks it.
-_RENAMEAT2 = {
-    ("x86_64", 8): 316,
-    ("x86_64|i.86", 4): 353,
-    ("aarch64|riscv64|loongarch64", 8): 276,
-    ("aarch64|arm.*", 4): 382,
-    ("ppc64(le)?", 8): 357,
-    ("s390x", 8): 347,
-}
 
 UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
 
@@ -33,24 +22,11 @@ def exchange(a: str, b: str) -> None:
         failed = libc.renameat2(_AT_FDCWD, first, _AT_FDCWD, second, _RENAME_EXCHANGE)
     elif libc and hasattr(libc, "renamex_np"):
         failed = libc.renamex_np(first, second, _RENAME_SWAP)
-    elif libc and (number := _number_of_renameat2()) is not None:
-        call, here, flags = map(ctypes.c_long, (number, _AT_FDCWD, _RENAME_EXCHANGE))
-        failed = libc.syscall(call, here, first, here, second, flags)
     else:
-        raise OSError(errno.ENOSYS, "this system cannot exchange two paths", b)
+        raise OSError(errno.ENOSYS, "the C library has no call that exchanges two paths", b)
     if failed:
         code = ctypes.get_errno()
         raise OSError(code, os.strerror(code), b)
-
-
-def _number_of_renameat2() -> int | None:
-    if sys.platform == "linux":
-        for (machines, size), number in _RENAMEAT2.items():
-            if size == ctypes.sizeof(ctypes.c_void_p) and re.fullmatch(
-                machines, os.uname().machine
-            ):
-                return number
-    return None
 
 
 def sync(path: str) -> None:
