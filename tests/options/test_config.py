@@ -7,7 +7,7 @@ import sys
 import threading
 import types
 import typing  # noqa: F401, which a string annotation names
-from typing import Annotated, ClassVar, Literal, Optional
+from typing import Annotated, ClassVar, Final, Literal, Optional
 from unittest import mock
 
 import pytest
@@ -143,6 +143,10 @@ def test_an_unknown_attribute_offers_the_nearest_option(options):
         (Literal[1] | None, [1, None], [2]),
         (Optional[Literal[1]], [1, None], [2]),  # noqa: UP045
         (Annotated[Literal[1], "note"], [1], [2]),
+        (Final[Literal[1]], [1], [2]),
+        (Optional["Literal[1]"], [1, None], [2]),
+        ("'Literal[1]'", [1], [2]),
+        (Optional["OnlyForTypeCheckers"], [2], []),  # noqa: F821
         ("Literal[1, 2]", [1, 2], [3]),
         ("typing.Literal[1] | None", [1, None], [3]),
         (Literal[1] | str, [1, 2, None], []),
@@ -173,6 +177,17 @@ def test_string_annotations_see_local_names_and_class_variables():
     assert list(Options().variables) == ["size"]
     with pytest.raises(ValueError, match="'small' or 'large'"):
         Options().size = "huge"
+
+
+def test_a_nested_string_means_what_it_does_where_the_class_is_declared():
+    for size in ("small", "large"):
+        Size = Literal[size]
+
+        class Options(Config, name=unique_name("config")):
+            size: Optional["Size"] = None
+
+        with pytest.raises(ValueError, match=f"takes '{size}' or None"):
+            Options().size = "huge"
 
 
 class Mode(enum.Enum):
@@ -255,6 +270,8 @@ def test_convert_gets_the_environments_text_and_snapshots_bypass_it(monkeypatch)
         ({"x": (list, option([], env="TESTS_OPTION"))}, "x' has env=.*give it convert="),
         ({"x": ("Literal[Missing.A]", 0)}, "cannot evaluate.*import what it names"),
         ({"x": ("Optional[Literal[Missing.A]]", 0)}, "cannot evaluate"),
+        ({"x": (Optional["Literal[Missing.A]"], 0)}, "cannot evaluate"),  # noqa: F821
+        ({"x": ("Optional['Literal[Missing.A]']", 0)}, "cannot evaluate"),
         ({"x": (int, dataclasses.field(default=0))}, r"field; use hotscope\.option"),
         ({"x": (int, property())}, "is a property, so it must not be annotated"),
         ({"x": (int, option(0, convert=1))}, "convert of .*x' must be callable"),

@@ -1,6 +1,6 @@
 """What an option's annotation says: which values it takes, and how to read one from text.
 
-This imports no `typing`. Until the program has, no annotation can come from there.
+`typing` is slow to import, so plain classes and their unions do without it.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ def annotations_of(cls: type, local_names: Mapping[str, Any]) -> dict[str, Any]:
     names = outer | {name: value for name, value in vars(cls).items() if name not in written}
     found = {}
     for name, annotation in written.items():
-        if not _is_no_option(kind := _evaluated(annotation, names, {})):
+        if not _is_no_option(kind := _evaluated(annotation, names)):
             found[name] = kind
         elif name in vars(cls):
             names[name] = vars(cls)[name]
@@ -71,50 +71,50 @@ def _as_written(cls: Any) -> Mapping[str, Any]:
     return written
 
 
-def _evaluated(annotation: Any, names: dict[str, Any], parameters: dict[int, Any]) -> Any:
-    """Resolve strings and aliases, drop `Annotated` and `Final`, and make a union a tuple."""
-    if isinstance(text := getattr(annotation, "__forward_arg__", annotation), str):
-        try:
-            value = names[text] if text in names else vars(builtins).get(text) or eval(text, names)
-            return _evaluated(value, names, parameters)
-        except Exception:
-            return Unresolved(text)
-    if id(annotation) in parameters:
-        return parameters[id(annotation)]
-    if type(annotation) is type or annotation is None:
-        return annotation or type(None)
-    origin = getattr(annotation, "__origin__", annotation)
-    arguments = getattr(annotation, "__args__", ())
-    if hasattr(annotation, "__metadata__"):
-        return _evaluated(origin, names, parameters)
-    if type(origin).__name__ == "TypeAliasType":
-        given = [_evaluated(argument, names, parameters) for argument in arguments]
-        try:
-            own = dict(zip(map(id, origin.__type_params__), given, strict=False))
-            return _evaluated(origin.__value__, names, own)
-        except NameError:
-            return Unresolved(origin.__name__)
-    form = _special_form(origin)
-    if form == "Final" and arguments:
-        return _evaluated(arguments[0], names, parameters)
-    if form == "Literal":
+def _evaluated(annotation: Any, names: dict[str, Any]) -> Any:
+    """Return the option's kind: a class, `_Choices`, another type, or a tuple for a union."""
+    written = getattr(annotation, "__forward_arg__", annotation)
+    try:
+        hint = eval(written, names) if isinstance(written, str) else written
+        members = hint.__args__ if isinstance(hint, types.UnionType) else (hint,)
+        if all(isinstance(member, type) for member in members):
+            return members if len(members) > 1 else hint
+        return _kind_of(hint, names, {})
+    except Exception:
+        return Unresolved(written)
+
+
+def _kind_of(annotation: Any, names: dict[str, Any], parameters: dict[int, Any]) -> Any:
+    """`typing` resolves strings and drops `Annotated`, but leaves `Final` and aliases."""
+    import typing
+
+    holder = type("Holder", (), {"__annotations__": {"option": annotation}})
+    # With one dict for both, `typing` would reuse what a string meant in another class.
+    hint = typing.get_type_hints(holder, {}, names)["option"]
+    origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if _is_alias(origin):
+        given = [_kind_of(argument, names, parameters) for argument in arguments]
+        own = dict(zip(map(id, origin.__type_params__), given, strict=False))
+        return _kind_of(origin.__value__, names, own)
+    if origin is typing.Final and arguments:
+        return _kind_of(arguments[0], names, parameters)
+    if origin is typing.Literal:
         return _Choices(value for argument in arguments for value in _values_of(argument, names))
-    if form == "Union" or isinstance(annotation, types.UnionType):
-        return tuple(k for a in arguments for k in _members(_evaluated(a, names, parameters)))
-    return annotation
+    if origin is typing.Union or origin is types.UnionType:
+        return tuple(k for a in arguments for k in _members(_kind_of(a, names, parameters)))
+    return parameters.get(id(hint), hint)
 
 
-def _special_form(thing: object) -> str | None:
-    """Return its name in `typing`, if it is one of those."""
-    is_special = getattr(thing, "__module__", None) in ("typing", "typing_extensions")
-    return getattr(thing, "__name__", None) if is_special else None
+def _is_alias(hint: object) -> bool:
+    """By name, since `typing_extensions` has a class of its own."""
+    return type(hint).__name__ == "TypeAliasType"
 
 
 def _values_of(argument: Any, names: dict[str, Any]) -> list[Any]:
     """An argument of `Literal` may be an alias of another."""
-    if type(argument).__name__ != "TypeAliasType":
+    if not _is_alias(argument):
         return [argument]
-    members = _members(_evaluated(argument, names, {}))
+    members = _members(_kind_of(argument, names, {}))
     return [value for m in members for value in (m if isinstance(m, _Choices) else [None])]
 
 
@@ -125,20 +125,20 @@ def _members(kind: Any) -> tuple[Any, ...]:
 def _is_no_option(kind: Any) -> bool:
     if isinstance(kind, Unresolved):
         return kind.partition("[")[0].rpartition(".")[2].strip() in _NOT_OPTIONS
-    return _special_form(getattr(kind, "__origin__", kind)) in _NOT_OPTIONS
+    is_special = getattr(kind, "__module__", None) in ("typing", "typing_extensions")
+    return is_special and getattr(kind, "__name__", None) in _NOT_OPTIONS
 
 
 def choices_of(name: str, kind: Any) -> tuple[Any, ...] | None:
     """Return the values that a `Literal`, perhaps with `| None`, allows. None if it is neither."""
     if type(kind) is type:
         return None
+    if isinstance(kind, Unresolved) and "Literal" in kind and _spells_choices(kind):
+        raise TypeError(
+            f"cannot evaluate {str(kind)!r}, the annotation of {name!r}, to learn its "
+            "values; import what it names at run time"
+        )
     members = _members(kind)
-    for member in members:
-        if isinstance(member, Unresolved) and "Literal" in member and _spells_choices(member):
-            raise TypeError(
-                f"cannot evaluate {str(member)!r}, the annotation of {name!r}, to learn its "
-                "values; import what it names at run time"
-            )
     literals = [member for member in members if member is not type(None)]
     if not literals or not all(isinstance(member, _Choices) for member in literals):
         return None
@@ -150,6 +150,10 @@ def _spells_choices(text: str) -> bool:
     import ast
 
     def heads(node: ast.expr) -> set[str]:
+        if isinstance(node, ast.Call) and node.args:  # the `repr` of a `ForwardRef`
+            return heads(node.args[0])
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            return heads(ast.parse(node.value.strip(), mode="eval").body)
         if isinstance(node, ast.BinOp):
             return heads(node.left) | heads(node.right)
         if not isinstance(node, ast.Subscript):
