@@ -276,7 +276,9 @@ def test_memory_is_bounded_by_what_the_caches_hold(folder):
             gc.collect()
             return sys.getallocatedblocks()
 
-        counts = [blocks_after(range(start, start + 1000)) for start in (0, 1000, 2000)]
-        print(counts[2] - counts[1])
+        before = blocks_after(range(500))
+        print(blocks_after(range(500, 5500)) - before)
     """
-    assert int(audit(folder, code).stdout) < 200
+    result = audit(folder, code)
+    assert kinds(result) == {"f": "at risk", "Thing.me": "at risk"}
+    assert int(result.stdout) < 200

@@ -22,4 +22,5 @@ def test_memoize_is_stale_on_stock_and_right_with_the_port():
 def test_its_own_tests_pass_as_on_stock(tmp_path):
     tests = [f"mpmath.tests.test_{name}" for name in ("basic_ops", "mpmath", "fp", "pickle")]
     stock = run_installed_tests("ports", tests, tmp_path, check=False)
-    assert run_installed_tests("ports.mpmath", tests, tmp_path, check=False) == stock > 20
+    assert run_installed_tests("ports.mpmath", tests, tmp_path, check=False) == stock
+    assert len(stock) > 20

@@ -18,7 +18,7 @@ def test_scikit_learns_own_tests_pass(tmp_path):
         "scikit_learn", "import sklearn; print(sklearn.get_config.__self__.__class__.__mro__)"
     )
     modules = ["sklearn.tests.test_config", "sklearn.utils.tests.test_parallel"]
-    assert run_installed_tests("ports.scikit_learn", modules, tmp_path) == 25
+    assert len(run_installed_tests("ports.scikit_learn", modules, tmp_path)) == 25
 
 
 @pytest.mark.slow
@@ -48,7 +48,7 @@ def test_scikit_learns_options_reach_a_process_while_another_library_has_bound_a
 
 def test_sympys_own_tests_pass(tmp_path):
     modules = [f"sympy.core.tests.test_{name}" for name in ("parameters", "cache")]
-    assert run_installed_tests("ports.sympy", modules, tmp_path) == 9
+    assert len(run_installed_tests("ports.sympy", modules, tmp_path)) == 9
 
 
 def test_sympy_adds_rightly_while_another_thread_does_not_evaluate():

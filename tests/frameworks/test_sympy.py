@@ -10,7 +10,7 @@ import hotscope
 @pytest.mark.slow
 def test_sympys_core_tests_pass_on_trace_cache(tmp_path):
     modules = [f"sympy.core.tests.test_{name}" for name in ("cache", "arit", "expand")]
-    assert run_installed_tests("sympy_on_trace_cache", modules, tmp_path) > 100
+    assert len(run_installed_tests("sympy_on_trace_cache", modules, tmp_path)) > 100
 
 
 def test_equal_sympy_floats_hit():

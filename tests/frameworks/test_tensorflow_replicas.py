@@ -1,6 +1,7 @@
 """What replica threads see, and what that does to exports."""
 
 import threading
+from typing import NamedTuple
 
 import pytest
 from support import ROOT, run_example
@@ -57,15 +58,25 @@ def results(model):
     return ", ".join(f"{value.numpy():g}" for value in model.f())
 
 
+class Export(NamedTuple):
+    results: str
+    operations: list[str]
+    # Item 1 of the loaded variable, before and after the call. Empty for a sharded one.
+    states: list[float]
+
+
 def export(tf, model, folder):
-    """Return the loaded model's results, and the kinds of operation that were exported."""
+    def state():
+        return [] if isinstance(model.v, ShardedVariable) else [float(loaded.v[1])]
+
     try:
         tf.saved_model.save(model, str(folder))
         loaded = tf.saved_model.load(str(folder))
         operations = loaded.f.concrete_functions[0].graph.get_operations()
-        return results(loaded), sorted(operation.type for operation in operations)
+        before, answers, after = state(), results(loaded), state()
+        return Export(answers, sorted(operation.type for operation in operations), before + after)
     except ValueError:
-        return "error", []
+        return Export("error", [], [])
 
 
 def is_a_race(kind, operation):
@@ -74,6 +85,17 @@ def is_a_race(kind, operation):
     return kind != "sharded" and (
         operation == "assign_add" or (operation == "assign" and not is_aggregated)
     )
+
+
+def check_race(operation, ours, stock):
+    """Each replica sees its own write or the other's, whichever order they come in."""
+    seen = {float(text) for text in ours.results.split(", ")}
+    before, after = ours.states
+    if operation == "assign":
+        assert before == stock.states[0] and after in seen and seen <= {1, 2}
+    else:  # Sums do not depend on the order.
+        assert ours.states == stock.states
+        assert after in seen and seen <= {(before + after) / 2, after}
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)
@@ -86,25 +108,24 @@ def test_no_export_that_stock_gets_right_goes_wrong(
         return build_model(tf, strategy, kind, operation)
 
     live = results(model())
-    stock, stock_operations = export(tf, model(), tmp_path / "stock")
+    stock = export(tf, model(), tmp_path / "stock")
     integration.install()
     assert results(model()) == live
-    ours, our_operations = export(tf, model(), tmp_path / "ours")
+    ours = export(tf, model(), tmp_path / "ours")
     if kind != "sharded":
-        assert our_operations == stock_operations != []
-    if is_a_race(kind, operation):
-        stock = ours = "a race"
-    assert ours in (live, stock)
+        assert ours.operations == stock.operations != []
 
     # The manual has exactly the cells that stock may get wrong.
     manual = (ROOT / "docs" / "tensorflow.md").read_text("utf-8").replace("**", "")
-    rows = [row for row in manual.splitlines() if row.startswith(f"| {kind} | {operation} |")]
-    if stock == "a race":
+    if is_a_race(kind, operation):
+        check_race(operation, ours, stock)
         (row,) = [r for r in manual.splitlines() if f"| {operation} |" in r and "a race" in r]
         assert kind.partition(",")[0] in row and live in row
     else:
-        expected = f"| {kind} | {operation} | {live} | {stock} | {ours} |"
-        assert rows == ([] if stock == live else [expected])
+        assert ours.results in (live, stock.results)
+        rows = [row for row in manual.splitlines() if row.startswith(f"| {kind} | {operation} |")]
+        expected = f"| {kind} | {operation} | {live} | {stock.results} | {ours.results} |"
+        assert rows == ([] if stock.results == live else [expected])
 
 
 @pytest.mark.thorough

@@ -80,20 +80,27 @@ def test_it_is_stale_on_stock_and_right_with_the_port(name, port):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize(
-    ("port", "tests"),
+    ("port", "tests", "at_least"),
     [
         (
             "matplotlib",
             [f"matplotlib.tests.test_{name}" for name in ("rcparams", "textpath", "style")],
+            250,
         ),
-        ("matplotlib", ["matplotlib.tests.test_mathtext", "-k", "not rendering and not fontset"]),
-        ("dask", ["dask.tests.test_config", "dask.array.tests.test_rechunk"]),
-        ("dask", ["dask.array.tests.test_array_core", "-k", "normalize"]),
+        (
+            "matplotlib",
+            ["matplotlib.tests.test_mathtext", "-k", "not rendering and not fontset"],
+            50,
+        ),
+        ("dask", ["dask.tests.test_config", "dask.array.tests.test_rechunk"], 140),
+        ("dask", ["dask.array.tests.test_array_core", "-k", "normalize"], 15),
     ],
 )
-def test_the_librarys_own_tests_pass_as_on_stock(port, tests, tmp_path):
+def test_the_librarys_own_tests_pass_as_on_stock(port, tests, at_least, tmp_path):
+    """A few fail on stock too, as root or with no baseline images."""
     stock = run_installed_tests("ports", tests, tmp_path, check=False)
-    assert run_installed_tests(f"ports.{port}", tests, tmp_path, check=False) == stock > 10
+    assert run_installed_tests(f"ports.{port}", tests, tmp_path, check=False) == stock
+    assert len(stock) >= at_least
 
 
 @pytest.mark.parametrize(

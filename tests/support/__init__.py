@@ -100,10 +100,10 @@ def run_example(name, *args, **options):
 
 
 def run_installed_tests(plugin, modules, folder, check=True):
-    """Run another project's tests under `plugin` and not our settings. Return how many passed."""
+    """Run another project's tests under `plugin` and not our settings. Return those that passed."""
     modules = [*modules, *["-p", "matplotlib_without_images"] * ("matplotlib" in modules[0])]
     path = os.pathsep.join(str(ROOT / name) for name in ("tests", "examples"))
-    command = sys.executable, "-m", "pytest", "-q", "-p", plugin, "-p", "no:cacheprovider"
+    command = sys.executable, "-m", "pytest", "-qrp", "-p", plugin, "-p", "no:cacheprovider"
     result = run(
         *command,
         "--pyargs",
@@ -113,4 +113,4 @@ def run_installed_tests(plugin, modules, folder, check=True):
         timeout=900,
         check=check,
     )
-    return int(re.search(r"(\d+) passed", result.stdout)[1])
+    return sorted(re.findall(r"^PASSED (.*)", result.stdout, re.M))
