@@ -121,7 +121,7 @@ def checks_target():
         _atomic_local._check_size_limit("", staged)
         new = _replacing._entries(str(staging))
         for _ in ("before the swap", "after it"):
-            _replacing._others(_replacing._entries(str(staging)), new)
+            _replacing._unmatched_entries(_replacing._entries(str(staging)), new)
         _atomic_local._check_room(str(folder / "probe"), "")
         _open_files.check_closed("", staged)
         _formats.check_finished("", staged, bytes)

@@ -43,7 +43,7 @@ def custom_loop(preempt_at=None):
             if (worker.rank, step) == (1, preempt_at):
                 os.kill(os.getpid(), signal.SIGTERM)
             train(tf.constant(np.random.default_rng([step, worker.rank]).random(4, "float32")))
-            time.sleep(0.01)  # so that the workers confer before the last step
+            time.sleep(0.01)  # so that the workers synchronize before the last step
             guard.step(step)
     print("weights", weights.numpy().tobytes().hex())
 

@@ -48,7 +48,7 @@ def test_the_usual_settings_keep_their_value_and_digest():
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in jax_state._USUAL if internals.option(name) is not None]
+    "name", [name for name in jax_state._BASELINE if internals.option(name) is not None]
 )
 def test_each_option_is_keyed_carried_and_reset(name):
     option = internals.option(name)

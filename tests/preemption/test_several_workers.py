@@ -67,7 +67,7 @@ def test_a_notice_is_acted_on_within_two_steps_once_they_become_slow(run):
     assert errors == [None] * 3 and saved in ([100] * 3, [101] * 3)
 
 
-def test_quick_steps_do_not_confer_in_one_guard_after_another(monkeypatch):
+def test_quick_steps_do_not_synchronize_in_one_guard_after_another(monkeypatch):
     monkeypatch.setattr(_schedule, "PAUSE_SECONDS", 3600)
     rounds = []
 

@@ -152,7 +152,7 @@ def may_trace_in(frame: types.FrameType) -> bool:
 _WAITS = "block_until_ready", "try_to_block"
 
 
-# Functions that a trace puts aside: rules, which JAX traces when it needs them, and callbacks.
+# Functions that a trace defers: rules, which JAX traces when it needs them, and callbacks.
 
 Wrapper = Callable[[Callable[..., Any]], Callable[..., Any]]
 # Options that switch to another implementation of those rules.

@@ -18,9 +18,9 @@ _ALWAYS_LISTED = (
     "disable_jit",
     "default_device",
 )
-# Listed only where they differ from these values, which stand for good whatever the defaults of a
+# Listed only where they differ from these values, which are fixed whatever the defaults of a
 # version are. So stored digests and pickles hold, and a version may lack an option.
-_USUAL: dict[str, object] = {
+_BASELINE: dict[str, object] = {
     "default_prng_impl": "threefry2x32",
     "threefry_partitionable": True,
     "random_seed_offset": 0,
@@ -43,18 +43,18 @@ _MESHES = "mesh", "abstract_mesh", "entered_meshes"
 _OVERRIDDEN = "overridden"
 
 
-class _Borrowed(threading.local):
+class _InheritedOverrides(threading.local):
     def __init__(self) -> None:
         # The overrides that stand in for another thread's or process's `jax.config.update`.
         self.values: dict[str, object] = {}
 
 
-_borrowed = _Borrowed()
+_inherited = _InheritedOverrides()
 
 
 @functools.cache
 def _options() -> dict[str, Any]:
-    found = {name: internals.option(name) for name in (*_ALWAYS_LISTED, *_USUAL)}
+    found = {name: internals.option(name) for name in (*_ALWAYS_LISTED, *_BASELINE)}
     return {name: option for name, option in found.items() if option is not None}
 
 
@@ -71,9 +71,9 @@ def get(jax: Any) -> State:
     state = []
     for name, option in _options().items():
         value = option.value
-        if name not in _USUAL:
+        if name not in _BASELINE:
             state.append((name, _plain(value)))
-        elif value != _USUAL[name] and (value := _plain(value)) != _USUAL[name]:
+        elif value != _BASELINE[name] and (value := _plain(value)) != _BASELINE[name]:
             state.append((name, value))
     return *state, *_meshes()
 
@@ -93,22 +93,22 @@ def _meshes() -> State:
 
 def notes(jax: Any) -> State:
     """Return what a worker needs to know besides the value."""
-    unset, borrowed = internals.unset(), _borrowed.values
-    names = [n for n, o in _options().items() if o.get_local() is not borrowed.get(n, unset)]
+    unset, inherited = internals.unset(), _inherited.values
+    names = [n for n, o in _options().items() if o.get_local() is not inherited.get(n, unset)]
     return ((_OVERRIDDEN, tuple(names)),) if names else ()
 
 
 @functools.cache
 def _yield_to_updates(name: str) -> None:
-    """Let `jax.config.update` through a borrowed override, on the thread that calls it."""
+    """Let `jax.config.update` through an inherited override, on the thread that calls it."""
     option = _options()[name]
     stock = option._update_global_hook
 
     def on_update(value: object) -> None:
         if stock is not None:
             stock(value)
-        if name in _borrowed.values and option.get_local() is _borrowed.values[name]:
-            _borrowed.values[name] = value
+        if name in _inherited.values and option.get_local() is _inherited.values[name]:
+            _inherited.values[name] = value
             internals.override(option, value)
 
     option._update_global_hook = on_update
@@ -122,13 +122,13 @@ class Scope:
         self._meshes = {name: state.pop(name) for name in _MESHES if name in state}
         if unknown := state.keys() - _options().keys():
             raise ValueError(f"JAX {internals.version()} has no option jax_{min(unknown)}")
-        self._wanted = _USUAL | state
+        self._wanted = _BASELINE | state
 
     def __enter__(self) -> None:
         parts = *_options().values(), *(internals.mesh_parts() if internals.has_set_mesh() else ())
         self._overrides = [(part, part.get_local()) for part in parts]
         self._entered_meshes = internals.entered_meshes()
-        self._borrowed, _borrowed.values = _borrowed.values, {}
+        self._inherited, _inherited.values = _inherited.values, {}
         try:
             self._set_options()
             self._set_meshes()
@@ -137,7 +137,7 @@ class Scope:
             raise
 
     def __exit__(self, *exc_info: object) -> None:
-        _borrowed.values = self._borrowed
+        _inherited.values = self._inherited
         for part, override in self._overrides:
             if part.get_local() is not override:
                 internals.override(part, override)
@@ -158,7 +158,7 @@ class Scope:
             internals.override(option, value)
             if name not in self._overridden:
                 _yield_to_updates(name)
-                _borrowed.values[name] = value
+                _inherited.values[name] = value
 
     def _set_meshes(self) -> None:
         wanted = self._meshes

@@ -39,7 +39,7 @@ def exempt_from_autograph(package: str) -> None:
     config.CONVERSION_RULES = config.DoNotConvert(package), *config.CONVERSION_RULES
 
 
-# Functions that a trace puts aside.
+# Functions that a trace defers.
 
 Wrapper = Callable[[Callable[..., Any]], Callable[..., Any]]
 

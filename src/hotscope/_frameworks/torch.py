@@ -54,8 +54,8 @@ def search_rules() -> list[tuple[Any, Callable[[Any], Iterable[Any] | None]]]:
 
 class Setting(NamedTuple):
     name: str
-    # A value lists the setting only where it differs from this, which therefore stands for good.
-    usual: object
+    # A value lists the setting only where it differs from this, which must therefore never change.
+    baseline: object
     get: Callable[[], object]
     set: Callable[[Any], object]
 
@@ -108,11 +108,13 @@ def process_settings() -> list[Setting]:
         ),
     ]
     if hasattr(native, "_get_fp32_precision_getter"):
-        found += [_precision(native, name, usual) for name, usual in _FLOAT32_PRECISIONS.items()]
-    for name, usual in _FLAGS.items():
+        found += [
+            _precision(native, name, baseline) for name, baseline in _FLOAT32_PRECISIONS.items()
+        ]
+    for name, baseline in _FLAGS.items():
         get = getattr(native, f"_get_{name}", None)
-        if get is not None and type(get()) is type(usual):
-            found.append(Setting(name, usual, get, _spreading(getattr(native, f"_set_{name}"))))
+        if get is not None and type(get()) is type(baseline):
+            found.append(Setting(name, baseline, get, _unpacking(getattr(native, f"_set_{name}"))))
     for kernel in ("cudnn", "flash", "math", "mem_efficient"):
         if get := getattr(native, f"_get_{kernel}_sdp_enabled", None):
             setter = getattr(native, f"_set_sdp_use_{kernel}")
@@ -120,23 +122,23 @@ def process_settings() -> list[Setting]:
     return found
 
 
-def _spreading(setter: Any) -> Callable[[Any], object]:
+def _unpacking(setter: Any) -> Callable[[Any], object]:
     return lambda value: setter(*value) if isinstance(value, tuple) else setter(value)
 
 
-def _summary(native: Any, name: str, usual: object) -> Setting:
+def _summary(native: Any, name: str, baseline: object) -> Setting:
     stock = getattr(native, f"_get_{name}")
 
     def get() -> object:
         try:
             return stock()
         except RuntimeError:  # The operations were given different precisions, one by one.
-            return usual
+            return baseline
 
-    return Setting(name, usual, get, getattr(native, f"_set_{name}"))
+    return Setting(name, baseline, get, getattr(native, f"_set_{name}"))
 
 
-def _precision(native: Any, name: str, usual: str) -> Setting:
+def _precision(native: Any, name: str, baseline: str) -> Setting:
     backend, operation = name.split(".")
     stock = native._get_fp32_precision_getter
 
@@ -149,4 +151,4 @@ def _precision(native: Any, name: str, usual: str) -> Setting:
         if get() != precision:
             native._set_fp32_precision_setter(backend, operation, precision)
 
-    return Setting(f"{name}.fp32_precision", usual, get, set_to)
+    return Setting(f"{name}.fp32_precision", baseline, get, set_to)

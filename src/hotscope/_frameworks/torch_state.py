@@ -45,7 +45,9 @@ def _of_thread(torch: Any) -> State:
 
 def get(torch: Any) -> State:
     unusual = [
-        (name, value) for name, usual, get, _ in process_settings() if (value := get()) != usual
+        (name, value)
+        for name, baseline, get, _ in process_settings()
+        if (value := get()) != baseline
     ]
     return *_of_thread(torch), *unusual
 
@@ -53,10 +55,10 @@ def get(torch: Any) -> State:
 def notes(torch: Any) -> State:
     """Return what a worker needs to know besides the value."""
     # What a task from another process has set here must be held for the work that it hands on.
-    return ((_PROCESS, b"" if _visitors.threads else _visitors.process),)
+    return ((_PROCESS, b"" if _remote_tasks.threads else _remote_tasks.process),)
 
 
-class _Visitors:
+class _RemoteTasks:
     """The tasks from other processes that are running here, and share the process's settings."""
 
     def __init__(self) -> None:
@@ -71,8 +73,8 @@ class _Visitors:
         self.threads: list[int] = []
         self.own_settings: dict[str, Any] = {}
 
-    def arrive(self, wanted: dict[str, Any]) -> dict[str, Any]:
-        """Put `wanted` in force, and return what to give `leave`."""
+    def enter(self, wanted: dict[str, Any]) -> dict[str, Any]:
+        """Put `wanted` in force, and return what to give `exit`."""
         with self.lock:
             before = {name: get() for name, _, get, _ in process_settings()}
             thread, differing = threading.get_ident(), _differing(wanted)
@@ -88,11 +90,11 @@ class _Visitors:
             try:
                 _set_for_process(wanted)
             except BaseException:
-                self.leave(before)
+                self.exit(before)
                 raise
             return before
 
-    def leave(self, before: dict[str, Any]) -> None:
+    def exit(self, before: dict[str, Any]) -> None:
         with self.lock:
             thread = threading.get_ident()
             if thread in self.threads:  # or else the task has forked
@@ -101,16 +103,18 @@ class _Visitors:
                 _set_for_process(before if self.threads else self.own_settings)
 
 
-_visitors = _Visitors()
+_remote_tasks = _RemoteTasks()
 
 
 def _differing(wanted: dict[str, Any]) -> list[str]:
-    return [name for name, usual, get, _ in process_settings() if get() != wanted.get(name, usual)]
+    return [
+        name for name, baseline, get, _ in process_settings() if get() != wanted.get(name, baseline)
+    ]
 
 
 def _set_for_process(wanted: dict[str, Any]) -> None:
-    for name, usual, get, set_to in process_settings():
-        if get() != (value := wanted.get(name, usual)):
+    for name, baseline, get, set_to in process_settings():
+        if get() != (value := wanted.get(name, baseline)):
             set_to(value)
 
 
@@ -143,10 +147,10 @@ class Scope:
             self._set_modes(state)
             if state["device"] != self._before["device"]:
                 torch.set_default_device(state["device"])
-            if state.get(_PROCESS, _visitors.process) == _visitors.process:
+            if state.get(_PROCESS, _remote_tasks.process) == _remote_tasks.process:
                 _require_in_force(state)
             else:
-                self._process_before = _visitors.arrive(state)
+                self._process_before = _remote_tasks.enter(state)
         except BaseException:
             self.__exit__()
             raise
@@ -154,7 +158,7 @@ class Scope:
     def __exit__(self, *exc_info: object) -> None:
         torch, device = self._torch, self._before["device"]
         if self._process_before is not None:
-            _visitors.leave(self._process_before)
+            _remote_tasks.exit(self._process_before)
         # Autocast drops its cast weights as its outermost block ends. The call must not count as
         # one while it runs, or a training loop in it would go on with the first step's weights.
         torch.autocast_increment_nesting()

@@ -14,7 +14,7 @@ from ._findings import CACHE, PROPERTY, Site
 
 _stock_lru_cache: Any = functools.lru_cache
 _stock_get: Any = functools.cached_property.__get__
-# No user of the audit could mend their caches.
+# No user of the audit could fix their caches.
 _NOT_AUDITED = {*sys.stdlib_module_names, PACKAGE, "_pytest"}
 
 

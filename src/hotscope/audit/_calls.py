@@ -1,6 +1,6 @@
 """What one cached call has read, and whether that still holds.
 
-A recording hears of variables and of the program's own tracked getters. The getters that only the
+A recording sees variables and the program's own tracked getters. The getters that only the
 audit watches must stay out of the program's keys, so they tell the `Call` itself.
 """
 
@@ -69,7 +69,7 @@ class Call:
             # It may have pinned the very value that is outside too, so that cannot be compared.
             self.reads |= {s: Incomparable() for s in self.reads if self._has_written(s)}
         if self.outer is not None:
-            self.outer.hear({source: self.reads[source] for source in own})
+            self.outer.add_reads({source: self.reads[source] for source in own})
             self.outer.written |= self.written
         if self.reads:
             # What differs out here, the call has changed for itself.
@@ -82,8 +82,8 @@ class Call:
         keys = None, *(argument for argument in source._arguments if type(argument) is str)
         return any((getter_of(source), key) in self.written for key in keys)
 
-    def hear(self, reads: Reads) -> None:
-        """Take reads that no recording has heard."""
+    def add_reads(self, reads: Reads) -> None:
+        """Take reads that no recording has seen."""
         fresh = [source for source in reads if source not in self.reads]
         if fresh and not self._is_importing():
             may_have_bound = has_bindings_inside(self._recording)
@@ -122,7 +122,7 @@ def hide_from_warnings(wrapper: Any, function: object = None) -> Any:
 
 
 def changes(reads: Reads) -> dict[Any, Any]:
-    """Return the sources that have other values now, with those. Nobody hears of the asking."""
+    """Return the sources that have other values now, with those. These reads are untracked."""
     call, thread.call = thread.call, None
     try:
         if not core.is_recording():

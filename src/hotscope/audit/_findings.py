@@ -79,7 +79,7 @@ class Site:
         if self.cache == CHECKPOINT:
             return
         if (call := current()) is not None:
-            call.hear(reads)
+            call.add_reads(reads)
         if core.is_recording() and (finding := found.get(self._key("at risk"))):
             finding.is_hiding = finding.is_hiding or _is_hiding(reads)
 
@@ -105,7 +105,7 @@ class Site:
 
 
 def _is_hiding(reads: Reads) -> bool:
-    """Return whether a cache of hotscope's around this hit would have heard of those reads."""
+    """Return whether a cache of hotscope's around this hit would have seen those reads."""
     call = current()
     around = next((r for r in listening() if not (call and call.is_recorded_by(r))), None)
     audible = [s for s in reads if not hasattr(getattr(s, "_getter", None), "is_secret")]

@@ -52,17 +52,17 @@ class Watched(Getter):
         try:
             returned = self.function(*args, **kwargs)
         except Exception as error:
-            self._tell(args, kwargs, Raised((type(error),)))
+            self._report_read(args, kwargs, Raised((type(error),)))
             raise
         self.is_secret = self.is_secret or _Environment.read_count != count
-        self._tell(args, kwargs, returned)
+        self._report_read(args, kwargs, returned)
         return returned
 
-    def _tell(self, args: tuple[Any, ...], kwargs: dict[str, Any], result: object) -> None:
+    def _report_read(self, args: tuple[Any, ...], kwargs: dict[str, Any], result: object) -> None:
         call, thread.call = thread.call, None  # Hashing an argument may call a getter.
         try:
             if call is not None and (source := self.source_for(args, kwargs)) not in call.reads:
-                call.hear({source: self.answer(result, source._latest)})
+                call.add_reads({source: self.answer(result, source._latest)})
         except IteratorError:
             pass  # It cannot be asked again.
         finally:

@@ -124,24 +124,24 @@ def _write_together(path: StrPath, strategy: Any, agree: Agreement) -> Iterator[
                     "with agree=, all must write one path on storage that they share"
                 )
             earlier = _processes.running()
-            rounds.confer()
+            rounds.synchronize()
             with _running_body(path, prefix) as block:
                 yield like(path, target.staging(prefix))
             if os.getpid() != process:  # A child that was forked in the body leaves the rest to us.
                 return
             # Workers cannot tell their own files and processes from each other's, so all first end.
-            rounds.confer()
+            rounds.synchronize()
             _processes.check(block, earlier)
             target.sync(prefix)
-            rounds.confer()
+            rounds.synchronize()
         commit.close()
-        rounds.confer()
+        rounds.synchronize()
 
 
 def _token_of_sole_chief(rounds: Rounds, token: int | None) -> int:
     limit = _staging.TOKEN_LIMIT
     # The largest token, and the smallest. Both come to 0 if there is none.
-    highest, lowest = rounds.confer(*((0, 0) if token is None else (token + 1, limit - token)))
+    highest, lowest = rounds.synchronize(*((0, 0) if token is None else (token + 1, limit - token)))
     if highest - 1 != limit - lowest:
         rounds.end()
         count = "several" if highest else "none"

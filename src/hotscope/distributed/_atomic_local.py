@@ -90,7 +90,7 @@ class LocalTarget:
         names = set(_own_names(self._folder, worker, prefix))
         if f"{prefix}.lock" not in names:
             raise OSError(f"another job swept {staging!r} away, so {path!r} is unchanged")
-        _staging.check_no_companions(path, os.path.basename(staging), names - {f"{prefix}.lock"})
+        _staging.check_no_siblings(path, os.path.basename(staging), names - {f"{prefix}.lock"})
         _formats.check_finished(path, [e for e in staged if e != staging], _read_if_file)
         _replacing.put_in_place(staging, path)
         if self._on_commit is not None:

@@ -141,7 +141,7 @@ class RemoteTarget:
         written = storage.sizes(staging)
         if not any(written.values()):
             raise _staging.nothing_written(self._url, self.staging(prefix))
-        _staging.check_no_companions(self._url, name, {*names} - {*self._probe_names(prefix)})
+        _staging.check_no_siblings(self._url, name, {*names} - {*self._probe_names(prefix)})
         folders = {str(folder) for file in written for folder in PurePosixPath(file).parents}
         inside = sorted(folder for folder in folders if folder.startswith(f"{staging}/"))
         _formats.check_finished(self._url, [*inside, *written], storage.fs.cat_file)

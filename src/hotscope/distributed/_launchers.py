@@ -129,8 +129,8 @@ def _from_slurm() -> Worker | None:
     worker = _from_rank("SLURM_PROCID", "SLURM_NTASKS")
     # A batch script is one process, though it has rank 0 and the whole job's task count.
     # It has no step, or one with a reserved number near 2**32.
-    is_in_step = re.fullmatch(r"[0-9]{1,9}", _text("SLURM_STEP_ID"))
-    return None if worker and worker.is_chief and not is_in_step else worker
+    is_in_sync = re.fullmatch(r"[0-9]{1,9}", _text("SLURM_STEP_ID"))
+    return None if worker and worker.is_chief and not is_in_sync else worker
 
 
 def _from_tf_config() -> Worker | None:

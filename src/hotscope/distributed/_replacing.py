@@ -78,7 +78,7 @@ def put_in_place(staging: str, path: str) -> None:
     kept, source = os.path.join(folder, _staging.new_kept_name(name)), staging
     try:
         new = _entries(staging)
-        if _others(_entries(path), new):
+        if _unmatched_entries(_entries(path), new):
             # The swap leaves the old directory under this name, where no sweep deletes it.
             os.rename(staging, kept)
             source = kept
@@ -89,7 +89,8 @@ def put_in_place(staging: str, path: str) -> None:
             os.rename(source, kept)
             source = kept
         raise _staging.not_committed(path, source, error) from error
-    if source == staging and _others(_entries(staging), new):  # They came since we looked.
+    # Entries may have come since we looked.
+    if source == staging and _unmatched_entries(_entries(staging), new):
         os.rename(staging, kept)
     # The old checkpoint may go only once the new name is on the disk.
     _syscalls.sync(folder)
@@ -141,7 +142,7 @@ def _is_replaced(old: list[str], new: list[str]) -> bool:
     return len(old) <= len(new) or (bool(new) and min(map(numbers, new)) <= max(map(numbers, old)))
 
 
-def _others(old: set[str], new: set[str]) -> set[str]:
+def _unmatched_entries(old: set[str], new: set[str]) -> set[str]:
     """Return the entries of `old` that `new` does not replace."""
     if old <= new:
         return set()
@@ -155,7 +156,7 @@ def _others(old: set[str], new: set[str]) -> set[str]:
 
 
 def _remove_replaced(old: str, new: set[str], path: str) -> None:
-    others = _others(entries := _entries(old), new)
+    others = _unmatched_entries(entries := _entries(old), new)
     with contextlib.suppress(OSError):  # The save has succeeded, whatever is left over here.
         for name in entries - others:
             remove_local(os.path.join(old, name.removesuffix("/")))

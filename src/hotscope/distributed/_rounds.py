@@ -38,13 +38,13 @@ class Phase(enum.IntEnum):
 
 
 class Rounds:
-    """The rounds of one undertaking, in the order of `phases`. `task` names it in errors."""
+    """The rounds of one operation, in the order of `phases`. `task` names it in errors."""
 
     def __init__(self, agree: Agreement, task: str, *phases: Phase) -> None:
         self._agree, self._task, self._phases = agree, task, list(phases)
         self._process = os.getpid()
 
-    def confer(self, first: int = 0, second: int = 0) -> tuple[int, int]:
+    def synchronize(self, first: int = 0, second: int = 0) -> tuple[int, int]:
         """Take the next round. Raises `RuntimeError` on all workers if one has failed."""
         # After an error here, there is nobody left to tell.
         (phase, *later), self._phases = self._phases, []
@@ -52,10 +52,10 @@ class Rounds:
             raise RuntimeError(
                 f"cannot {self._task}: an earlier failure left the workers out of step"
             )
-        is_in_step, has_failed, first, second = _take_round(self._agree, phase, 0, first, second)
+        is_in_sync, has_failed, first, second = _take_round(self._agree, phase, 0, first, second)
         if has_failed:
             raise RuntimeError(f"another worker failed to {self._task}")
-        if not is_in_step:
+        if not is_in_sync:
             raise RuntimeError(
                 f"cannot {self._task}: the workers are out of step; all must make the same calls "
                 "with their agreement, in the same order"

@@ -67,11 +67,11 @@ def nothing_written(path: str, staging: str) -> FileNotFoundError:
     )
 
 
-def check_no_companions(path: str, staging_name: str, names: Iterable[str]) -> None:
+def check_no_siblings(path: str, staging_name: str, names: Iterable[str]) -> None:
     """They would be discarded, and the new checkpoint would lack them."""
-    if companions := sorted(name for name in names if name != staging_name):
+    if siblings := sorted(name for name in names if name != staging_name):
         raise OSError(
-            f"{companions[0]!r} was written beside the staging path, so {path!r} is unchanged. "
+            f"{siblings[0]!r} was written beside the staging path, so {path!r} is unchanged. "
             "For a checkpoint of several files, make the staging path a directory"
         )
 

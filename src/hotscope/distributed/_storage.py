@@ -134,13 +134,13 @@ class RemoteStorage:
         path: str = self._url_to_fs(url)[1]
         return path
 
-    def _speaks(self, protocol: str) -> bool:
+    def _has_protocol(self, protocol: str) -> bool:
         own = self.fs.protocol
         return protocol in ((own,) if isinstance(own, str) else own)
 
     @property
     def is_local(self) -> bool:
-        return self._speaks("file")
+        return self._has_protocol("file")
 
     def copy(self, source: str, target: str) -> None:
         """Copy on the server, and return once the copy is whole."""
@@ -150,7 +150,7 @@ class RemoteStorage:
 
     def await_copy(self, target: str) -> str | None:
         """Return why the last copy to `target` failed. adlfs returns while one is still pending."""
-        if not self._speaks("abfs"):
+        if not self._has_protocol("abfs"):
             return None
         blob = self.fs.service_client.get_blob_client(*self.fs.split_path(target)[:2])
         run = importlib.import_module("fsspec.asyn").sync

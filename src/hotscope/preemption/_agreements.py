@@ -25,7 +25,7 @@ class EngineAgreement:
 
     agree: Agreement
     # Another, which a thread may use whatever the job is doing. A guard borrows it.
-    spare: Agreement | None
+    background: Agreement | None
     is_running: Callable[[], bool]
 
     def __call__(self, numbers: list[int]) -> list[int]:
@@ -36,7 +36,7 @@ def torch_agreement(group: Any = None) -> Agreement:
     """Return an agreement over `torch.distributed`. Every rank must call this, once it is set up.
 
     By default it makes gloo groups of all ranks, apart from the job's own collectives. A `group`
-    that you pass must take CPU tensors, and a guard then confers at every step.
+    that you pass must take CPU tensors, and a guard then synchronizes at every step.
 
     Raises `RuntimeError` if `torch.distributed` is not set up yet.
     """
@@ -50,11 +50,13 @@ def torch_agreement(group: Any = None) -> Agreement:
         largest: list[int] = tensor.tolist()
         return largest
 
-    spare = None
+    background = None
     if group is None:
         group = torch.distributed.new_group(backend="gloo")
-        spare = functools.partial(agree, torch.distributed.new_group(backend="gloo"))
-    return EngineAgreement(functools.partial(agree, group), spare, torch.distributed.is_initialized)
+        background = functools.partial(agree, torch.distributed.new_group(backend="gloo"))
+    return EngineAgreement(
+        functools.partial(agree, group), background, torch.distributed.is_initialized
+    )
 
 
 def jax_agreement() -> Agreement:

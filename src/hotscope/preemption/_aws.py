@@ -16,7 +16,7 @@ _ADDRESSES = {"": None, "ipv4": None, "ipv6": "[fd00:ec2::254]"}
 _DISABLED_VARIABLE = "AWS_EC2_METADATA_DISABLED"
 
 
-def is_evident() -> bool | None:
+def detect_locally() -> bool | None:
     """Return whether this is AWS, or None if only the service can tell."""
     if _metadata.is_true(_DISABLED_VARIABLE):
         return False

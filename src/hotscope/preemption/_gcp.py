@@ -18,7 +18,7 @@ _HOST_VARIABLES = "GCE_METADATA_HOST", "GCE_METADATA_IP"
 _LONG_POLL_SECONDS = 60
 # A GPU host's notice of maintenance stands for an hour. A job that starts under one, as the restart
 # of one that it stopped does, trains this long before it acts on it.
-STANDING_NOTICE_SECONDS = 300.0
+EXISTING_NOTICE_DELAY_SECONDS = 300.0
 
 
 def _get(client: Client, path: str, wait: float = 0) -> Response:
@@ -33,7 +33,7 @@ def _get(client: Client, path: str, wait: float = 0) -> Response:
     return response
 
 
-def is_evident() -> bool | None:
+def detect_locally() -> bool | None:
     """Return whether this is Google Cloud, or None if only the service can tell."""
     if _metadata.is_true("NO_GCE_CHECK"):
         return False
@@ -45,8 +45,8 @@ def is_evident() -> bool | None:
 
 def on_gcp() -> bool:
     """Return whether this runs on Google Cloud. It takes two seconds at most."""
-    if (evident := is_evident()) is not None:
-        return evident
+    if (detected := detect_locally()) is not None:
+        return detected
     client, answered = Client(_metadata.endpoint(*_HOST_VARIABLES)), threading.Event()
 
     def probe() -> None:
@@ -113,9 +113,12 @@ class _MaintenanceWatcher(_KeyWatcher):
             _MaintenanceWatcher._act_at = None
             return notice
         if (act_at := self._act_at) is None:
-            _MaintenanceWatcher._act_at = act_at = time.monotonic() + STANDING_NOTICE_SECONDS
+            _MaintenanceWatcher._act_at = act_at = time.monotonic() + EXISTING_NOTICE_DELAY_SECONDS
             logging.getLogger("hotscope").warning(
-                "%s was %s already; saving in %.0f s", self.name, notice, STANDING_NOTICE_SECONDS
+                "%s was %s already; saving in %.0f s",
+                self.name,
+                notice,
+                EXISTING_NOTICE_DELAY_SECONDS,
             )
         if time.monotonic() >= act_at:
             return notice

@@ -20,7 +20,7 @@ from ._schedule import Schedule
 from ._signals import SignalTrap
 
 # How often `step` looks for a handler that C code has installed, and for a new process group.
-INSPECT_SECONDS = 0.05
+HANDLER_CHECK_SECONDS = 0.05
 
 _NO_STEP = object()
 _CLOUDS = {"gcp": _gcp, "aws": _aws}
@@ -72,8 +72,8 @@ class PreemptionGuard:
         self._own_exit: BaseException | None = None
         self._is_open = self._has_logged_notice = self._has_begun_saving = self._has_saved = False
         # With the clock, all that `step` looks at in a lone process with no notice.
-        self._needs_attention, self._next_inspection = True, 0.0
-        self._presumes_to_be_alone = agree is None
+        self._needs_check, self._next_handler_check = True, 0.0
+        self._assumes_single_worker = agree is None
         self._refuse_group()
 
     def __enter__(self) -> PreemptionGuard:
@@ -83,7 +83,8 @@ class PreemptionGuard:
         watchers = [
             watcher
             for name, cloud in _CLOUDS.items()
-            if self._cloud == name or (self._cloud == "auto" and cloud.is_evident() is not False)
+            if self._cloud == name
+            or (self._cloud == "auto" and cloud.detect_locally() is not False)
             for watcher in cloud.watchers()
         ]
         with contextlib.ExitStack() as cleanup:
@@ -97,13 +98,13 @@ class PreemptionGuard:
         if self._agree is not None:
             self._schedule = Schedule(self._agree)
         self._process, self._is_open = os.getpid(), True
-        self._needs_attention = self._agree is not None
+        self._needs_check = self._agree is not None
         if self._notice is not None:
-            self._needs_attention = True
+            self._needs_check = True
         return self
 
     def __exit__(self, exc_type: object, error: BaseException | None, traceback: object) -> None:
-        self._is_open, self._needs_attention = False, True
+        self._is_open, self._needs_check = False, True
         if os.getpid() != self._process:
             return
         try:
@@ -128,22 +129,22 @@ class PreemptionGuard:
     def _notify(self, notice: str) -> None:
         if self._notice is None:
             self._notice = notice
-        self._needs_attention = True
+        self._needs_check = True
 
     def step(self, step: Any) -> bool:
         """Mark the end of `step`. Workers that agree must all call this equally often."""
         self._last_step = step
-        if monotonic() > self._next_inspection:
+        if monotonic() > self._next_handler_check:
             self._trap.reclaim()
             self._refuse_group()
-            self._next_inspection = monotonic() + INSPECT_SECONDS
-        return self._needs_attention and self._attend()
+            self._next_handler_check = monotonic() + HANDLER_CHECK_SECONDS
+        return self._needs_check and self._check_notice()
 
     def _refuse_group(self) -> None:
-        if self._presumes_to_be_alone and (member := member_of_group()):
+        if self._assumes_single_worker and (member := member_of_group()):
             raise ValueError(_NEEDS_AGREEMENT.format(member.world_size))
 
-    def _attend(self) -> bool:
+    def _check_notice(self) -> bool:
         if not self._is_open:
             self._last_step = _NO_STEP
             raise RuntimeError("call step() inside `with PreemptionGuard(...) as guard:`")
@@ -161,8 +162,8 @@ class PreemptionGuard:
         return self._has_saved
 
     def _end(self, error: BaseException | None) -> None:
-        can_confer = self._schedule is None or self._schedule.can_confer()
-        if error is None and can_confer:
+        can_synchronize = self._schedule is None or self._schedule.can_synchronize()
+        if error is None and can_synchronize:
             self._log_notice()
             self._save_on_notice(Phase.GUARD_ENDS)
             return
@@ -170,7 +171,7 @@ class PreemptionGuard:
         if self._notice is not None and (error is None or isinstance(error, Exception)):
             reason = f"raised {error!r}" if error else "shut its process group down"
             _logger.error("nothing was saved for %s, since the job %s", self._notice, reason)
-        if self._agree is not None and can_confer:
+        if self._agree is not None and can_synchronize:
             Rounds(self._agree, "go on", Phase.GUARD_ENDS).report_failure()
 
     def _log_notice(self) -> None:
@@ -182,7 +183,9 @@ class PreemptionGuard:
         has_notice = int(self._notice is not None)
         steps = most_steps = 0 if self._schedule is None else self._schedule.steps
         if self._agree is not None:
-            has_notice, most_steps = Rounds(self._agree, "go on", phase).confer(has_notice, steps)
+            has_notice, most_steps = Rounds(self._agree, "go on", phase).synchronize(
+                has_notice, steps
+            )
         if not has_notice or (self._last_step is _NO_STEP and not most_steps):
             return
         self._refuse_group()
@@ -204,7 +207,7 @@ class PreemptionGuard:
                 if is_behind:
                     raise RuntimeError("cannot save: all workers must call step() equally often")
                 self._save_alone(step)
-            rounds.confer()
+            rounds.synchronize()
         self._has_saved = True
         self._trap.finish_pending()
 

@@ -36,7 +36,7 @@ class _Action:
             _libc.sigaction(number, None, self._struct)
             self.handler = ctypes.c_void_p.from_buffer(self._struct).value
 
-    def put_back(self) -> None:
+    def restore(self) -> None:
         if _libc is not None:
             _libc.sigaction(self._number, self._struct, None)
 
@@ -48,7 +48,7 @@ class _Handler(NamedTuple):
     def install(self, number: int) -> None:
         _set_handler(number, _signal.SIG_DFL if self.in_python is None else self.in_python)
         if self.in_system is not None:
-            self.in_system.put_back()
+            self.in_system.restore()
 
 
 class SignalTrap:
@@ -120,7 +120,7 @@ class SignalTrap:
         for number, ours in self._ours.items():
             now = _Action(number)
             if now.handler != ours.handler and _get_handler(number) == self._handle:
-                ours.put_back()
+                ours.restore()
                 self._after[number] = self._after[number]._replace(in_system=now)
                 _logger.error(
                     "C code, such as jax.distributed.initialize, took over %s inside the "
@@ -151,7 +151,7 @@ class SignalTrap:
                 # Through the module, so that a trap around this one displaces it in turn.
                 _signal.signal(number, after.in_python)
                 if after.in_system is not None:
-                    after.in_system.put_back()
+                    after.in_system.restore()
         if self in _open_traps:
             _open_traps.remove(self)
         pending, self.pending = self.pending, {}

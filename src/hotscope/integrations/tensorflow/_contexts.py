@@ -1,4 +1,4 @@
-"""Stand-ins for TensorFlow's three context modules.
+"""Replacements for TensorFlow's three context modules.
 
 Code that imported one of their functions by name keeps the original, which calls the module's
 singleton. That is why the singletons are replaced too.

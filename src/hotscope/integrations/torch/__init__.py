@@ -62,8 +62,8 @@ def install() -> None:
 def _apply(torch: Any, patches: tuple[_autograd.Patch, ...]) -> None:
     for owner, name, replacement in (*patches, *_reads.ATTRIBUTES):
         setattr(owner, name, replacement)
-    for original, stand_in in (_reads.stand_ins() | _scopes.stand_ins()).items():
-        torch.compiler.substitute_in_graph(original, skip_signature_check=True)(stand_in)
+    for original, polyfill in (_reads.polyfills() | _scopes.polyfills()).items():
+        torch.compiler.substitute_in_graph(original, skip_signature_check=True)(polyfill)
         if isinstance(original, FunctionType):
             # Dynamo looks for no substitute when it calls a method that is written in Python.
-            vars(original)["_torchdynamo_inline"] = stand_in
+            vars(original)["_torchdynamo_inline"] = polyfill

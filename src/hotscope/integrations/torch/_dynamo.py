@@ -60,7 +60,7 @@ def patches() -> list[tuple[object, str, object]]:
 
 
 def disconnect() -> None:
-    """Make every stand-in break the graph, since Dynamo cannot be made to forget them."""
+    """Make every polyfill break the graph, since Dynamo cannot be made to forget them."""
     global comptime
     comptime = _break_instead
 

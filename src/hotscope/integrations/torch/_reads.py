@@ -1,7 +1,7 @@
-"""Stand-ins that let Dynamo trace reads, and guard on their values.
+"""Polyfills that let Dynamo trace reads, and guard on their values.
 
 Dynamo cannot trace a native call. But it evaluates an attribute whose descriptor it cannot look
-into, and evaluates it again in its guards. So each reader gets a stand-in that reads one.
+into, and evaluates it again in its guards. So each reader gets a polyfill that reads one.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ _NO_FALLBACK = object()
 
 
 class _Guarded:
-    """The value of a variable or of a `_Reading`; `UNSET` if there is none."""
+    """The value of a variable or of a `_Getter`; `UNSET` if there is none."""
 
     # Dynamo would trace into a plain function.
     @staticmethod
@@ -37,7 +37,7 @@ ATTRIBUTES: list[tuple[object, str, object]] = [
 ]
 
 
-class _Reading:
+class _Getter:
     """Makes a function of no arguments look like a variable."""
 
     _guarded = _Guarded()
@@ -47,7 +47,7 @@ class _Reading:
 
 
 # Dynamo needs a global to find these by.
-_readings: dict[str, _Reading] = {}
+_getters: dict[str, _Getter] = {}
 
 
 def _in_force(variable: Any) -> Any:
@@ -84,13 +84,13 @@ def _as_dict(config: Any, /) -> dict[str, Any]:
     return {name: _in_force(variable) for name, variable in config.__options__.variables.items()}
 
 
-def _stand_in_for(reader: Callable[[], Any]) -> Callable[[], Any]:
+def _polyfill_for(reader: Callable[[], Any]) -> Callable[[], Any]:
     name = reader.__name__
-    _readings[name] = _Reading(reader)
-    return lambda: _readings[name]._guarded
+    _getters[name] = _Getter(reader)
+    return lambda: _getters[name]._guarded
 
 
-def stand_ins() -> dict[Any, Callable[..., Any]]:
+def polyfills() -> dict[Any, Callable[..., Any]]:
     readers: list[Callable[[], Any]] = [
         saving.in_save_context,
         saving.in_load_context,
@@ -109,7 +109,7 @@ def stand_ins() -> dict[Any, Callable[..., Any]]:
         tracing.is_tracing,
         tracing.variable_creators,
     ]
-    found: dict[Any, Callable[..., Any]] = {r: _stand_in_for(r) for r in readers}
+    found: dict[Any, Callable[..., Any]] = {r: _polyfill_for(r) for r in readers}
     found.update({kind.get: _get for kind in (core.Variable, Var, Flag, Stack)})
     found[Stack.top] = _top
     found[core.ConfigBase.as_dict] = _as_dict

@@ -1,4 +1,4 @@
-"""Stand-ins that let Dynamo trace a scope. Compiled code opens none: its reads were answered."""
+"""Polyfills that let Dynamo trace a scope. Compiled code opens none: its reads were answered."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ def _config_scope(config: Any, /, **values: Any) -> _TracedScope:
     return _TracedScope(None, None, (options.boundary, *steps))
 
 
-def stand_ins() -> dict[Any, Callable[..., Any]]:
+def polyfills() -> dict[Any, Callable[..., Any]]:
     return {
         core.computed_scope: _computed_scope,
         core.scope_of_dict: _scope_of_dict,
