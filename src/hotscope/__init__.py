@@ -6,9 +6,10 @@
 # The modules imported here decide what `import hotscope` costs. They import nothing slow at run
 # time, not even `__future__`, which is why their annotations are quoted.
 import os as _os
+import sys as _sys
 
 from ._core import backend
-from ._core.shared import import_from as _import_from
+from ._core.shared import import_late as _import_late
 from ._variables import UNSET, Flag, Scope, ScopeError, Stack, Var, lookup, scope
 from .saving import (
     async_metrics_context,
@@ -73,34 +74,25 @@ def get_include() -> str:
     return _os.path.join(_os.path.dirname(__file__), "include")
 
 
-# What a read does not need loads on first use, from these modules.
-_LAZY = {
-    "Config": "_options.config",
-    "option": "_options.config",
-    "ContextKey": "_keys.keys",
-    "KeyBuilder": "_keys.builders",
-    "record": "_compilers.records",
-    "describe": "_options.listing",
-    "variables": "_options.listing",
-    "SaveOptions": "_options.save_options",
-    "specialize": "_compilers.specialize",
-    "trace_cache": "_caches.trace_cache",
-    "Snapshot": "_carry.snapshots",
-    "isolated": "_carry.decorators",
-    "propagate": "_carry.snapshots",
-    "snapshot": "_carry.snapshots",
-    "tracked": "_sources.tracked",
-    "untracked": "_sources.recordings",
-    "VariablePolicy": "_options.save_options",
-}
+class _OldModuleFinder:
+    """Lets stored pickles import the private modules of earlier releases. It is asked last."""
 
-# Stored pickles and compiled extensions name modules directly in this package. They lie there.
-__path__.append(_os.path.join(__path__[0], "_compat"))
+    @staticmethod
+    def find_spec(name: str, *_: object) -> object:
+        # Looking for a native core that is not there must load nothing more.
+        if not name.startswith(f"{__name__}._") or name.endswith(("._native", "._old_names")):
+            return None
+        from ._old_names import spec_of
+
+        return spec_of(name)
+
+
+_sys.meta_path.append(_OldModuleFinder)  # type: ignore[arg-type]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._caches.trace_cache import trace_cache
-    from ._carry.decorators import isolated
+    from ._carry.isolated import isolated
     from ._carry.snapshots import Snapshot, propagate, snapshot
     from ._compilers.records import record
     from ._compilers.specialize import specialize
@@ -112,15 +104,24 @@ if TYPE_CHECKING:
     from ._sources.recordings import untracked
     from ._sources.tracked import tracked
 else:
-
-    def __getattr__(name: str) -> object:
-        if name not in _LAZY:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        value = globals()[name] = _import_from(_LAZY[name], name)
-        return value
+    # What a read does not need loads on first use.
+    __getattr__ = _import_late(
+        globals(),
+        """
+        _sources.recordings:untracked  _sources.tracked:tracked
+        _keys.builders:KeyBuilder  _keys.keys:ContextKey
+        _options.config:Config  _options.config:option
+        _options.listing:describe  _options.listing:variables
+        _options.save_options:SaveOptions  _options.save_options:VariablePolicy
+        _carry.isolated:isolated
+        _carry.snapshots:Snapshot  _carry.snapshots:propagate  _carry.snapshots:snapshot
+        _caches.trace_cache:trace_cache
+        _compilers.records:record  _compilers.specialize:specialize
+        """,
+    )
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *_LAZY})
+        return sorted({*globals(), *__all__})
 
 
 del TYPE_CHECKING

@@ -1,10 +1,11 @@
 """Declaring variables, and the checks on what they are bound to."""
 
+import _thread
 import os
 import sys
 
 from ._core import core, shared
-from ._core.shared import IS_DEBUGGING, PACKAGE, exported
+from ._core.shared import IS_DEBUGGING, PACKAGE, check_format, exported, stored
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,6 +22,12 @@ if TYPE_CHECKING:
     Check = Callable[[Any], object] | None
 
 MAX_VARIABLES = 65_536
+_PICKLE_FORMAT = 3
+# The default travels with every task that names its variable, and is seldom needed.
+_MAX_DEFAULT_BYTES = 4096
+_MAIN = ("__main__", "__mp_main__")
+# The threads that are pickling a default, which may refer to its own variable.
+_pickling_default: "set[int]" = set()
 # How often any default has changed.
 default_changes = [0]
 UNSET = core.UNSET
@@ -28,6 +35,7 @@ Scope = core.Scope
 ScopeError = core.ScopeError
 
 
+@exported
 class Var(core.Variable["T"]):
     """A value that scopes bind per thread or per request, over a default that all threads share.
 
@@ -64,7 +72,6 @@ class Var(core.Variable["T"]):
         "_pickled_default",
         "_validate",
     )
-    __module__ = PACKAGE
 
     _kind = "Var"
     _bound_by: str | None
@@ -188,9 +195,8 @@ class Var(core.Variable["T"]):
             raise TypeError(f"{self.name!r} is read-only: only {self._bound_by} binds it")
 
     def __reduce__(self) -> "tuple[Any, ...]":
-        from ._carry.pickles import reduce_variable
-
-        return reduce_variable(self)
+        identity = self.name, self._module, self._kind, self.propagate
+        return load_variable, (_PICKLE_FORMAT, *identity, _pickled_default(self), self.owner)
 
     def _depend(self) -> None:
         """Count as read, for `depends_on`, with the default that a plain thread would see."""
@@ -214,6 +220,7 @@ class Var(core.Variable["T"]):
         return f"<{self._kind} {self.name!r}>"
 
 
+@exported
 class Flag(core.FlagVariable, Var[bool]):
     """A variable that takes only `True` and `False`. `scope()` binds it to `True`.
 
@@ -223,7 +230,6 @@ class Flag(core.FlagVariable, Var[bool]):
     """
 
     __slots__ = ()
-    __module__ = PACKAGE
 
     _kind = "Flag"
 
@@ -243,18 +249,13 @@ class Flag(core.FlagVariable, Var[bool]):
             cls, module, name, default, validate, key, propagate, owner, set_globally=set_globally
         )()
 
-    def _swap_default_for(self, followers: "tuple[Any, ...]", value: object) -> "Any":
-        if not followers:
-            return self._swap_default(value)
-        with followers[0]():
-            return self._swap_default_for(followers[1:], value)
-
     def _accept(self, value: "Any", validate: "Check", convert: "Check" = None) -> "Any":
         if value is not True and value is not False:
             raise TypeError(f"the flag {self.name!r} takes True or False, not {value!r}")
         return super()._accept(value, validate)
 
 
+@exported
 class Stack(core.StackVariable["T"], Var["tuple[T, ...]"]):
     """A variable that scopes push items onto. Its value is a tuple, oldest item first.
 
@@ -262,7 +263,6 @@ class Stack(core.StackVariable["T"], Var["tuple[T, ...]"]):
     """
 
     __slots__ = ()
-    __module__ = PACKAGE
 
     _kind = "Stack"
 
@@ -281,12 +281,6 @@ class Stack(core.StackVariable["T"], Var["tuple[T, ...]"]):
         return plan_declaration(
             cls, module, name, default, validate, key, propagate, owner, set_globally=set_globally
         )()
-
-    def _swap_default_for(self, followers: "tuple[Any, ...]", value: object) -> "Any":
-        if not followers:
-            return self._swap_default(value)
-        with followers[0]():
-            return self._swap_default_for(followers[1:], value)
 
     def _accept(self, value: "Any", validate: "Check", convert: "Check" = None) -> "Any":
         if isinstance(value, (str, bytes)) or not hasattr(value, "__iter__"):
@@ -490,6 +484,7 @@ def scope(bindings: "Bindings | Callable[[], Bindings]", /) -> core.Scope:
     return core.scope_of_dict(_as_dict(bindings))
 
 
+@stored
 def _steps_from_call(function: "Callable[[], Bindings]") -> "Steps":
     steps: Steps = core.scope_of_dict(_as_dict(function()))._recipe[2]
     return steps
@@ -501,7 +496,66 @@ def _as_dict(bindings: "Bindings") -> "dict[Any, Any]":
     return dict(bindings.items())
 
 
-def changed_defaults(*, local_too: bool = False) -> "dict[Any, Any]":
-    """Return the defaults that are not the declared ones, of the variables that propagate."""
-    touched = [v for v in list(core.defaults_set) if local_too or v.propagate]
-    return {v: default for v in touched if (default := v._get_default()) is not v._declared_default}
+def _pickled_default(variable: "Var[Any]") -> bytes | None:
+    import pickle
+
+    if (thread := _thread.get_ident()) in _pickling_default:
+        return None
+    try:
+        _pickling_default.add(thread)
+        data = pickle.dumps(variable._declared_default, protocol=4)
+    except Exception:
+        return None
+    finally:
+        _pickling_default.discard(thread)
+    return data if len(data) <= _MAX_DEFAULT_BYTES or variable._module in _MAIN else None
+
+
+@stored
+def load_variable(version: int, *payload: "Any") -> "Var[Any]":
+    import contextlib
+    import pickle
+
+    check_format("variable", version, _PICKLE_FORMAT)
+    name, module, kind, propagate, pickled_default = payload[:5]
+    owner = None if version == 1 else payload[5]
+    variable: Var[Any] | None = find_declared(name, module)
+    if variable is not None and variable._kind == "External":
+        raise pickle.UnpicklingError(f"{name!r} was pickled as a {kind}, but is an External here")
+    if variable is None or _is_outdated_stand_in(variable, pickled_default):
+        default = UNSET
+        with contextlib.suppress(Exception):
+            default = pickle.loads(pickled_default)
+        if default is UNSET and kind == "Stack":
+            raise pickle.UnpicklingError(
+                f"declare the stack {name!r} first: its default is unknown"
+            )
+        cls: type[Var[Any]] = {"Flag": Flag, "Stack": Stack}.get(kind, Var)
+        variable = plan_declaration(
+            cls, module, name, default, None, None, propagate, owner, stand_in=True
+        )()
+        variable._pickled_default = pickled_default
+    if (variable._kind, variable.propagate) != (kind, propagate):
+        raise pickle.UnpicklingError(
+            f"{name!r} was pickled as a {kind} with propagate={propagate}, but here "
+            f"{variable._module} declares it as a {variable._kind} with "
+            f"propagate={variable.propagate}"
+        )
+    return variable
+
+
+def find_declared(name: str, module: str) -> "Any":
+    """Return what has that name once `module` is imported, where it can be; or None."""
+    if name not in core.registry and module not in _MAIN:
+        try:
+            __import__(module)
+        except ModuleNotFoundError as error:
+            if not f"{module}.".startswith(f"{error.name}."):
+                raise
+    return core.registry.get(name)
+
+
+def _is_outdated_stand_in(variable: "Var[Any]", pickled_default: bytes | None) -> bool:
+    """A stand-in follows its original, which a notebook may have declared again."""
+    is_untouched = variable._is_stand_in and variable._default_set_in is None
+    return is_untouched and variable._pickled_default != pickled_default

@@ -4,7 +4,10 @@
 Only `save_context` binds them.
 """
 
+import sys
+
 from ._core import core
+from ._core.shared import import_late
 from ._variables import Flag, Var, reserve
 
 TYPE_CHECKING = False
@@ -71,24 +74,15 @@ in_async_metrics_context: "Callable[[], bool]" = core.reader(
 
 _NOT_SAVING = object()
 _BIND_SAVING = (SAVING, True, False)
-_policy_type: "type | None" = None
-
-
-def _own_policy(policy: object) -> "VariablePolicy":
-    # Importing `enum` costs more than all the rest, so it waits for the first save.
-    global _own_policy, _policy_type
-    from ._options.save_options import VariablePolicy as _policy_type
-    from ._options.save_options import own_policy as _own_policy
-
-    return _own_policy(policy)
+_this: "Any" = sys.modules[__name__]
 
 
 def _save_steps(options: object) -> "Steps":
     if in_save_context():
         raise ValueError("already in a SaveContext")
     policy = getattr(options, "experimental_variable_policy", None)
-    if type(policy) is not _policy_type and options is not None:
-        policy = _own_policy(policy)
+    if options is not None and type(policy) is not _this.VariablePolicy:
+        policy = _this._own_policy(policy)
     return _BIND_SAVING, (SAVE_OPTIONS, options, False), (VARIABLE_POLICY, policy, False)
 
 
@@ -131,10 +125,7 @@ def async_metrics_context() -> core.Scope:
 
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        if name in ("SaveOptions", "VariablePolicy"):
-            from ._options import save_options
-
-            return getattr(save_options, name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    # Importing `enum` costs more than all the rest, so it waits for the first save.
+    __getattr__ = import_late(
+        globals(), ":SaveOptions :VariablePolicy _options.save_options:_own_policy"
+    )

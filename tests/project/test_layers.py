@@ -2,12 +2,12 @@
 
 import ast
 import graphlib
+import importlib
 import re
 
-import pytest
 from support import ROOT
 
-from hotscope._core import core, hooks
+from hotscope._core import core
 
 PACKAGE = ROOT / "src" / "hotscope"
 CORE = PACKAGE / "_core"
@@ -25,14 +25,6 @@ LAYERS = [
     "_compilers",
     "_pickling",
 ]
-# These import from above, inside a function that is seldom called.
-LAZY = {
-    ("hotscope._variables", "hotscope._carry.pickles"),
-    ("hotscope._sources.externals", "hotscope._carry.pickles"),
-    ("hotscope._carry.extras", "hotscope._carry.pickles"),
-    ("hotscope._carry.snapshots", "hotscope._carry.pickles"),
-    ("hotscope._carry.pickles", "hotscope._compilers.specialize"),
-}
 
 
 def name_of(path):
@@ -47,7 +39,6 @@ def imports_of(module):
     """All of them, be they inside a function or for type checkers only."""
     path = MODULES[module]
     package = module if path.stem == "__init__" else module.rpartition(".")[0]
-    package = package.removesuffix("._compat")
     for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names if alias.name in MODULES)
@@ -61,7 +52,7 @@ def imports_of(module):
 
 def edges():
     found = {(module, imported) for module in MODULES for imported in imports_of(module)}
-    return sorted(found - LAZY)
+    return sorted(found)
 
 
 def layer_of(module):
@@ -72,10 +63,8 @@ def layer_of(module):
 def test_no_python_import_closes_a_circle():
     graph = {}
     for module, imported in edges():
-        # The cores are picked after `shared` is loaded, and its lazy modules use the one in force.
-        if module != "hotscope._core":
-            graph.setdefault(module, set()).add(imported)
-    assert "hotscope._carry.snapshots" in graph["hotscope._carry.pickles"]
+        graph.setdefault(module, set()).add(imported)
+    assert "hotscope._carry.extras" in graph["hotscope._carry.snapshots"]
     graphlib.TopologicalSorter(graph).prepare()
 
 
@@ -103,9 +92,22 @@ def test_private_packages_load_nothing_by_themselves():
         assert list(imports_of(f"hotscope.{package}")) == []
 
 
-@pytest.mark.parametrize("name", hooks._HOMES)
-def test_each_hook_leads_somewhere(name):
-    assert getattr(hooks, name) is not None
+def late_imports():
+    """Each (module, imported module, name) that is given to `import_late`."""
+    for module, path in MODULES.items():
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Call) and "import_late" in ast.unparse(node.func):
+                for text in getattr(node.args[1], "value", "").split():
+                    home, _, name = text.partition(":")
+                    yield module, f"hotscope.{home}".rstrip("."), name or home.rpartition(".")[2]
+
+
+def test_each_late_import_leads_somewhere_and_only_the_hooks_point_up():
+    found = list(late_imports())
+    assert len(found) > 30
+    assert [row for row in found if not hasattr(importlib.import_module(row[0]), row[2])] == []
+    upward = {name for module, home, name in found if layer_of(module) < layer_of(home)}
+    assert upward == {"ContextKey", "announce_trace_state", "reason_not_to_cache"}
 
 
 def test_the_layers_above_use_only_the_declared_interface():
@@ -114,7 +116,7 @@ def test_the_layers_above_use_only_the_declared_interface():
     # What a key or a snapshot holds is for the cores and `shared` alone.
     insides = r"[\w)\]]\._(audience|context_head|functions|head|sources|tokens|values)\b(?!\()"
     for module, path in MODULES.items():
-        if not module.startswith(("hotscope._core", "hotscope._compat")):
+        if not module.startswith("hotscope._core"):
             text = path.read_text("utf-8")
             assert not any(".pure" in name or "_native" in name for name in imports_of(module))
             if "import core" in text:

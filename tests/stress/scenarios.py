@@ -91,10 +91,10 @@ def a_foreign_thread_takes_and_drops_a_thread_state():
 
 @scenario
 def a_foreign_thread_leaves_no_followed_value_behind():
-    from hotscope._core.shared import followers
+    from hotscope._compilers.following import notifications
 
     tokens, seen = {}, []
-    followers.follow(var, lambda token: tokens.update({threading.get_ident(): token}), None)
+    notifications.follow(var, lambda token: tokens.update({threading.get_ident(): token}), None)
     import_foreign().on_foreign_thread(
         lambda: seen.append(tokens.get(threading.get_ident())) or var.set(1), 3
     )

@@ -9,8 +9,8 @@ from support.faults import fail_by_interrupt
 
 import hotscope
 import hotscope.concurrent
+from hotscope._compilers.following import notifications
 from hotscope._core import core
-from hotscope._core.shared import followers
 
 
 class Listener(threading.local):
@@ -33,7 +33,7 @@ class Listener(threading.local):
 def following(variable):
     listener = Listener()
     variable._needs_key = True
-    followers.follow(variable, listener.push, "unbound")
+    notifications.follow(variable, listener.push, "unbound")
     return listener
 
 
@@ -125,7 +125,7 @@ def test_a_change_that_a_finalizer_makes_meanwhile_has_the_last_word():
 def test_an_interrupt_leaves_no_outdated_token(var):
     tokens = []
     # A builtin, as JAX's setter is, so that no interrupt lands inside it.
-    followers.follow(var, tokens.append, "default")
+    notifications.follow(var, tokens.append, "default")
     for step in range(80):
         scope = var.scope(step)
 

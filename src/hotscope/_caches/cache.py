@@ -34,12 +34,11 @@ if TYPE_CHECKING:
         weak: bool = False
         unhashable: str = "raise"
 else:
-    # Its module is the one that stored pickles know, which stays importable.
-    CacheInfo = namedtuple(
-        "CacheInfo", "hits misses maxsize currsize", module=f"{shared.PACKAGE}._cache"
-    )
-    Settings = namedtuple(
-        "Settings", "maxsize depends_on typed weak unhashable", defaults=[False, False, "raise"]
+    CacheInfo = shared.stored(namedtuple("CacheInfo", "hits misses maxsize currsize"))
+    Settings = shared.stored(
+        namedtuple(
+            "Settings", "maxsize depends_on typed weak unhashable", defaults=[False, False, "raise"]
+        )
     )
 
 if hasattr(os, "register_at_fork"):
@@ -79,7 +78,7 @@ def new_cache(decorator: str, function: Callable[..., Any], settings: Settings) 
     if not callable(function):
         raise TypeError(f"{decorator} decorates functions, not {name}")
     if not shared.is_plain_function(function):
-        from .._carry.decorators import runs_in_steps
+        from .._core.shared.decorators import runs_in_steps
 
         if runs_in_steps(function):
             raise TypeError(
@@ -88,7 +87,7 @@ def new_cache(decorator: str, function: Callable[..., Any], settings: Settings) 
             )
     # A finalizer may miss at shutdown, when nothing can be imported any more.
     lazy = core.shared
-    _ = lazy.hooks.ContextKey, lazy.hooks.reason_not_to_cache, lazy.hooks.hear_workers
+    _ = lazy.hooks.ContextKey, lazy.hooks.reason_not_to_cache, lazy.workers
     _ = lazy.keys, lazy.reasons, lazy.sets
     return core.Cache(name, settings.maxsize, settings.depends_on)
 

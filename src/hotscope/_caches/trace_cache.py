@@ -6,7 +6,7 @@ import functools
 from types import FunctionType
 
 from .._core import core
-from .._core.shared import exported
+from .._core.shared import exported, stored
 from .cache import Controls, checked_settings, new_cache
 
 TYPE_CHECKING = False
@@ -101,6 +101,7 @@ def trace_cache(
     return _cached(settings, maxsize) if is_bare else functools.partial(_cached, settings)
 
 
+@stored
 def _cached(settings: Settings, function: Callable[..., Any]) -> Any:
     if isinstance(function, (staticmethod, classmethod)):
         return type(function)(_cached(settings, function.__func__))

@@ -16,7 +16,7 @@ import gc
 import sys
 from types import CodeType, FrameType, FunctionType, ModuleType
 
-from .._core.shared import import_from, trace_probes
+from .._core.shared import trace_probes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,9 +52,11 @@ def _meet(framework: str) -> bool:
     """Learn how to ask `framework`, unless it is still being imported."""
     if sys.is_finalizing() or TELLTALES[framework] not in sys.modules:
         return False
-    if import_from("_frameworks.versions", "imported")(framework) is None:
+    from .._frameworks import jax, tensorflow, torch, versions
+
+    if versions.imported(framework) is None:
         return False
-    module = import_from("_frameworks", framework)
+    module: Any = {"jax": jax, "tensorflow": tensorflow, "torch": torch}[framework]
     try:
         _rules[framework] = module.search_rules()
     except (AttributeError, KeyError):

@@ -8,8 +8,9 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
+from .._core.shared import PICKLE_FORMAT, check_format, stored
+from .._core.shared.decorators import around_steps, runs_in_steps
 from .._sources.externals import External
-from .decorators import around_steps, runs_in_steps
 
 State = tuple[External[Any], Any]
 States = tuple[State, ...]
@@ -67,9 +68,13 @@ class _WithExternals(functools.partial[Any]):
     _function: Callable[..., Any]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from .pickles import reduce_with_externals
+        return load_with_externals, (PICKLE_FORMAT, self._states, self._function)
 
-        return reduce_with_externals(self._states, self._function)
+
+@stored
+def load_with_externals(version: int, *payload: Any) -> Any:
+    check_format("function", version)
+    return with_externals(*payload)
 
 
 def with_externals(states: States, function: Callable[..., Any]) -> Callable[..., Any]:

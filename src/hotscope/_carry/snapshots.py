@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import _thread
 import functools
 
 from .._core import core
-from .._core.shared import ADOPTED, exported
-from .._core.shared.chains import tell_of, values_of
-from .._sources.sources import read_all_bindings
+from .._core.shared import PICKLE_FORMAT, check_format, exported, stored
+from .._core.shared.decorators import runs_in_steps
 from .._variables import with_options
-from .decorators import runs_in_steps
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,10 +24,6 @@ if TYPE_CHECKING:
 
 Snapshot = core.Snapshot
 snapshot = core.snapshot
-
-# Keeps the scopes of `Snapshot.adopt` alive, and so open, as long as their thread.
-_adopted = _thread._local()
-_describing = _thread._local()
 
 
 @exported
@@ -104,11 +97,8 @@ class _Propagated(functools.partial["Any"]):
     _function: Callable[..., Any]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from . import pickles
-
-        if isinstance(self._context, dict):
-            return pickles.reduce_overlaid(self._context, self._function)
-        return pickles.load_propagated, (pickles.FORMAT, self._context, self._function)
+        load = load_overlaid if isinstance(self._context, dict) else load_propagated
+        return load, (PICKLE_FORMAT, self._context, self._function)
 
     def _standing_for(self, function: Callable[P, T], context: Any) -> Callable[P, T]:
         self._context, self._function = context, function
@@ -142,23 +132,14 @@ def _run_in_layer(scope: core.Scope, function: Any, /, *args: Any, **kwargs: Any
         del layer  # A traceback would keep its values alive.
 
 
-def adopt(taken: Snapshot) -> None:
-    scope = core.computed_scope(ADOPTED, None, taken)
-    scope.__enter__()
-    vars(_adopted).setdefault("scopes", []).append(scope)
+@stored
+def load_propagated(version: int, *payload: Any) -> Any:
+    check_format("function", version)
+    return bind_to_snapshot(*payload)
 
 
-def list_snapshot(taken: Snapshot) -> tuple[tuple[str, Any], ...]:
-    tell_of(taken, read_all_bindings)
-    return tuple((variable.name, value) for variable, value in values_of(taken).items())
-
-
-def describe_snapshot(taken: Snapshot) -> str:
-    """One inside another is cut short: each may hold all the earlier ones."""
-    if getattr(_describing, "is_busy", False):
-        return "<Snapshot ...>"
-    try:
-        _describing.is_busy = True
-        return f"<Snapshot {dict(taken.items())!r}>"
-    finally:
-        _describing.is_busy = False
+@stored
+def load_overlaid(version: int, *payload: Any) -> Any:
+    check_format("function", version)
+    values, function = payload
+    return bind_to_overlay(dict(values), function)

@@ -10,8 +10,7 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Protocol, overload
 
 from .._caches.cache import Controls, Settings, checked_settings
-from .._carry import pickles
-from .._core.shared import exported
+from .._core.shared import PICKLE_FORMAT, check_format, exported, stored
 from . import pytrees
 from .variants import Compiler, Dispatcher
 
@@ -57,6 +56,14 @@ def specialize(
     return functools.partial(_specialized, compiler, checked_settings(maxsize, depends_on))
 
 
+@stored
+def load_specialized(version: int, *payload: Any) -> Any:
+    check_format("function", version)
+    compiler, maxsize, depends_on, function = payload
+    return specialize(compiler, maxsize=maxsize, depends_on=depends_on)(function)
+
+
+@stored
 def _specialized(compiler: Compiler, settings: Settings, function: Callable[..., Any]) -> Any:
     if isinstance(function, (staticmethod, classmethod)):
         return type(function)(_specialized(compiler, settings, function.__func__))
@@ -123,9 +130,8 @@ class Specialized:
             return str(names["__qualname__"])
         dispatcher = self._dispatcher
         maxsize, depends_on, *_ = dispatcher.settings
-        return pickles.reduce_specialized(
-            dispatcher.compiler, maxsize, depends_on, dispatcher.function
-        )
+        payload = dispatcher.compiler, maxsize, depends_on, dispatcher.function
+        return load_specialized, (PICKLE_FORMAT, *payload)
 
     def __copy__(self) -> Specialized:
         return self
@@ -159,7 +165,8 @@ class _SpecializedTree(Specialized):
         if not isinstance(models := self._rebuild, _Models):
             return super().__reduce__()
         maxsize, depends_on, *_ = models.settings
-        return pickles.reduce_specialized(models.compiler, maxsize, depends_on, self._tree)
+        payload = models.compiler, maxsize, depends_on, self._tree
+        return load_specialized, (PICKLE_FORMAT, *payload)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return self._rebuild(copy.deepcopy(self._tree, memo))

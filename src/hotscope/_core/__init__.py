@@ -29,4 +29,5 @@ else:
 
         _ = core.shared.sets  # A finalizer may set a variable at shutdown, when imports fail.
     # The native core outlives a re-import of the package, and must not call the old modules.
-    vars(core.shared).pop("hooks", None)
+    for _name in ("hooks", "options", "snapshots"):
+        vars(core.shared).pop(_name, None)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from .._core import core
-from .._core.shared import EVERYTHING, PACKAGE, SHARED
+from .._core.shared import EVERYTHING, SHARED, exported
 from .._core.shared.locks import RenewedLock
 from .._core.shared.recordings import listening
-from .._sources.sources import SharedSource
+from .._core.shared.snapshots import SharedSource
 from .._variables import with_options
 
 TYPE_CHECKING = False
@@ -37,6 +37,7 @@ class MembershipSource(SharedSource):
         self.made_at = core.tick()
 
 
+@exported
 class KeyBuilder(core.KeyBuilderBase):
     """Makes `ContextKey`s from the values of `variables`, for a cache of your own.
 
@@ -44,7 +45,6 @@ class KeyBuilder(core.KeyBuilderBase):
     """
 
     __slots__ = ("__weakref__", "_members", "_membership")
-    __module__ = PACKAGE
 
     def __init__(self, *variables: Var[Any] | Config | External[Any]) -> None:
         self._members = _checked(variables)

@@ -8,7 +8,8 @@ import sys
 from types import MappingProxyType
 
 from .._core import core
-from .._core.shared import exported
+from .._core.shared import exported, stored
+from .._core.shared.options import options_of, require_settable, unknown_option_error
 from .._variables import UNSET, Var, check_owner, check_room, plan_declaration
 from .annotations import annotations_of, choices_of, parser_of
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _RESERVED = "as_dict", "key", "reset", "scope", "set_defaults", "update", "variables"
 
 
+@stored
 class _Option:
     def __init__(
         self,
@@ -96,6 +98,7 @@ def option(
     return _Option(default, env, convert, validate, key, help)
 
 
+@stored
 class _ConfigType(abc.ABCMeta):
     """Keeps a plain value from taking an option's place. Its base lets a Config be an ABC too."""
 
@@ -241,29 +244,6 @@ class Config(_WithDict):
     def __repr__(self) -> str:
         values = ", ".join(f"{name}={value!r}" for name, value in self.as_dict().items())
         return f"{type(self).__qualname__}({values})"
-
-
-def options_of(cls: type) -> core.Options:
-    try:
-        options: core.Options = cls.__options__  # type: ignore[attr-defined]
-    except AttributeError:
-        raise TypeError(f"{cls.__qualname__} has no options; declare them in a subclass") from None
-    return options
-
-
-def unknown_option_error(cls: type, name: str, error: type[Exception]) -> Exception:
-    message = f"{cls.__qualname__} has no option {name!r}"
-    if hasattr(cls, "__options__") and not name.startswith("__"):
-        import difflib
-
-        for nearest in difflib.get_close_matches(name, options_of(cls).variables, 1, cutoff=0):
-            message += f"; the nearest is {nearest!r}"
-    return error(message)
-
-
-def require_settable(config: Config, name: str) -> None:
-    if not hasattr(getattr(type(config), name, None), "__set__"):
-        raise unknown_option_error(type(config), name, AttributeError)
 
 
 def _by_variable(config: Config, values: dict[str, Any]) -> dict[Var[Any], Any]:

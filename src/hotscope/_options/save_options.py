@@ -58,6 +58,6 @@ class SaveOptions:
 SaveOptions.__module__ = PACKAGE
 
 
-def own_policy(policy: object) -> VariablePolicy:
+def _own_policy(policy: object) -> VariablePolicy:
     """Return the member for the policy of any options object. Other enums match by name."""
     return _BY_NAME.get(getattr(policy, "_name_", "")) or _as_policy(policy)

@@ -8,10 +8,10 @@ from contextlib import AbstractContextManager, suppress
 from typing import Any, Generic, TypeVar
 
 from .._core import core
-from .._core.shared import PACKAGE, SHARED, add_note
+from .._core.shared import PACKAGE, PICKLE_FORMAT, SHARED, add_note, check_format, exported, stored
 from .._core.shared.polling import read_ahead
 from .._core.shared.recordings import listening
-from .._variables import check_name, check_room, tell_inner_caches
+from .._variables import check_name, check_room, find_declared, tell_inner_caches
 
 T = TypeVar("T")
 
@@ -31,7 +31,6 @@ class External(Generic[T]):
     """
 
     __slots__ = ("_for_worker", "_get", "_key", "_module", "_name", "_scope")
-    __module__ = f"{PACKAGE}.external"
 
     # Adds to a value what a worker needs to know of its origin, which is no part of a key.
     _for_worker: Callable[[T], T]
@@ -121,11 +120,27 @@ class External(Generic[T]):
         return f"<External {self._name!r}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from .._carry.pickles import reduce_external
-
-        return reduce_external(self)
+        return load_external, (PICKLE_FORMAT, self._name, self._module)
 
 
+exported(External, f"{PACKAGE}.external")
+
+
+@stored
+def load_external(version: int, *payload: Any) -> External[Any]:
+    check_format("External", version)
+    name, module = payload
+    if not isinstance(external := find_declared(name, module), External):
+        import pickle
+
+        raise pickle.UnpicklingError(
+            f"this process has no External {name!r}, which {module} declared; declare it at the "
+            "top of a module that workers can import"
+        )
+    return external
+
+
+@stored
 class _Scope:
     __slots__ = ("_entered", "_external", "_value")
 

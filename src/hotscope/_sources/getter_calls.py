@@ -11,7 +11,7 @@ import _weakref
 import functools
 
 from .._core import core
-from .._core.shared import SHARED
+from .._core.shared import SHARED, stored
 from .._core.shared.equality import SCALARS
 from .._core.shared.reasons import brief, outline
 from .._core.shared.recordings import listening, scope_of, spoil_all
@@ -33,14 +33,19 @@ _MAX_HEARD = 256
 _HOLDERS = Handle, Pin, Container
 
 
+@stored
 class Getter:
     """A function that `tracked` has wrapped."""
 
     def __init__(self, function: Callable[..., Any], key: Callable[[Any], object] | None) -> None:
         self.function, self.key = function, key
         self.name = str(getattr(function, "__qualname__", type(function).__qualname__))
-        names = getattr(getattr(function, "__code__", None), "co_varnames", ())
-        self.takes_self = names[:1] in (("self",), ("cls",)) and not hasattr(function, "__self__")
+
+    @functools.cached_property
+    def takes_self(self) -> bool:
+        """Computed late, since a getter that 0.3.0 pickled has only the attributes above."""
+        names = getattr(getattr(self.function, "__code__", None), "co_varnames", ())
+        return names[:1] in (("self",), ("cls",)) and not hasattr(self.function, "__self__")
 
     def answer(self, returned: object, latest: object = None) -> object:
         if self.key is not None:

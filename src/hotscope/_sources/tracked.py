@@ -6,7 +6,7 @@ import functools
 from types import FunctionType
 
 from .._core import core
-from .._core.shared import RUNS_IN_STEPS, exported
+from .._core.shared import RUNS_IN_STEPS, exported, stored
 from .getter_calls import Getter
 
 TYPE_CHECKING = False
@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from typing import Any, TypeVar, overload
 
     F = TypeVar("F", bound=Callable[..., Any])
+
+# cloudpickle copies a wrapper with this, and the other process may have the other core.
+is_recording = stored(core.is_recording)
 
 _VARIADIC = 0x04 | 0x08  # CO_VARARGS and CO_VARKEYWORDS, as `inspect` has them
 
@@ -54,7 +57,7 @@ def tracked(getter: Any = None, *, key: Callable[[Any], object] | None = None) -
         raise TypeError(f"tracked decorates functions, not {getter!r}")
     if getattr(getattr(getter, "__code__", None), "co_flags", 0) & RUNS_IN_STEPS:
         raise TypeError(f"tracked cannot take {getter!r}, which reads after its call returns")
-    return wrapped(getter, core.is_recording, Getter(getter, key).call_and_report)
+    return wrapped(getter, is_recording, Getter(getter, key).call_and_report)
 
 
 def wrapped(getter: Any, is_recording: Callable[[], object], report: Callable[..., Any]) -> Any:

@@ -14,7 +14,7 @@ from multiprocessing.pool import ApplyResult, IMapIterator
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from .._carry.handoffs import add_carrier, is_part_of_pool, wrap_method
+from .._core.shared.handoffs import add_carrier, is_part_of_pool, wrap_method
 from ._blocks import Block, Work, open_blocks, run_for
 
 # What these hand to a thread or a pool ends by itself, so a block waits for it.

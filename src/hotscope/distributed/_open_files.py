@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from .._carry.handoffs import wrap_method
+from .._core.shared.handoffs import wrap_method
 from ._blocks import Work, open_blocks, still_open
 
 # Each writes its ending only as it is closed, and may outlast the file that it writes to. The

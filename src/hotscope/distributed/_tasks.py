@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from .._carry.handoffs import wrap_method
+from .._core.shared.handoffs import wrap_method
 from ._blocks import Block, Work, open_blocks
 
 

@@ -12,14 +12,14 @@ from types import FrameType
 from typing import Any
 
 from ..._core import core
-from ..._core.shared import followers, observe_misses
+from ..._core.shared import observe_misses
 from ..._core.shared.requests import keep_on_thread
 from ..._frameworks import jax as internals
 from ..._frameworks import versions
 from ..._sources.recordings import untracked
 from ..._variables import Stack, Var
 from .. import inner_caches
-from . import deferred
+from . import deferred, notifications
 from .follower import Follower, trial_variable
 from .jax_trials import trials
 
@@ -74,7 +74,7 @@ class _Jax(Follower):
         # A stack's default counts beneath what a thread has pushed, so that must not override it.
         default = internals.new_key_part(None) if isinstance(variable, Stack) else bound
         selection = core.selection_of((variable,))
-        followers.follow(variable, bound.set_local, bound.get_local())
+        notifications.follow(variable, bound.set_local, bound.get_local())
         return lambda: default.set_global(selection.key_of((variable._get_default(),)))
 
     def _set_epoch(self, epoch: int) -> None:

@@ -7,7 +7,7 @@ cdef inline Py_ssize_t count_unwrapped_modules() except -1:
     global modules_at_last_look
     cdef Py_ssize_t count = len(<dict>modules)
     if len(unwrapped_modules) != 0 and modules_at_last_look != count:
-        if shared.hooks.hear_workers():
+        if shared.workers.hear_workers():
             modules_at_last_look = count
     return len(unwrapped_modules)
 

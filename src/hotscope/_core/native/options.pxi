@@ -40,7 +40,7 @@ cdef class Options:
         pass
 
     def __reduce__(self):
-        return shared.hooks.reduce_options(self)
+        return shared.options.reduce_options(self)
 
     cdef inline OptionSlot *slot_of(self, name) noexcept:
         """The name's slot, or else an empty one. A name that is not interned is never found."""
@@ -89,12 +89,12 @@ cdef object other_attribute(config, name):
     except AttributeError:
         if hasattr(type(config), name):
             raise
-    raise shared.hooks.unknown_option_error(type(config), name, AttributeError)
+    raise shared.options.unknown_option_error(type(config), name, AttributeError)
 
 
 cdef inline Options options_of(ConfigBase config):
     if config.options is None:
-        options = <Options?>shared.hooks.options_of(type(config))
+        options = <Options?>shared.options.options_of(type(config))
         with cython.critical_section(config):
             if config.options is None:
                 config.options = options
@@ -110,7 +110,7 @@ cdef object config_set_attribute(ConfigBase config, PyObject **args, Py_ssize_t 
     if variable != NULL and type(<object>args[1]) is not property:  # as from @dataclass
         set_variable(<Variable>variable, <object>args[1])
     else:
-        shared.hooks.require_settable(config, <object>args[0])
+        shared.options.require_settable(config, <object>args[0])
         (<object>super)(ConfigBase, config).__setattr__(<object>args[0], <object>args[1])
 
 
@@ -135,7 +135,7 @@ cdef object config_scope(ConfigBase config, PyObject **args, Py_ssize_t nargs, P
         found = options.slot_of(name).variable
         variable = options.variables.get(name) if found == NULL else <object>found
         if variable is None:
-            raise shared.hooks.unknown_option_error(type(config), name, TypeError)
+            raise shared.options.unknown_option_error(type(config), name, TypeError)
         if (<Variable>variable)._checked and value is not unset:
             value = checked(<Variable>variable, value)
         steps[i + 1] = variable, value, False

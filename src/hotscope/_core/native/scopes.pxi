@@ -31,7 +31,7 @@ cdef class Scope:
         raise TypeError("scopes are made by var.scope(), stack.push() and hotscope.scope()")
 
     def __call__(self, function, /):
-        return shared.hooks.decorate(self, function)
+        return shared.decorators.decorate(self, function)
 
     def __repr__(self):
         with cython.critical_section(self):

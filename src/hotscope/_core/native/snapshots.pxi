@@ -19,17 +19,17 @@ cdef class Snapshot(StoredSnapshot):
 
         It pickles, so it serves as a pool's `initializer` or a data loader's `worker_init_fn`.
         """
-        shared.hooks.adopt(self)
+        shared.snapshots.adopt(self)
 
     def items(self):
         """Return a (name, value) pair for each variable that was bound."""
-        return shared.hooks.list_snapshot(self)
+        return shared.snapshots.list_snapshot(self)
 
     def __repr__(self):
-        return shared.hooks.describe_snapshot(self)
+        return shared.snapshots.describe_snapshot(self)
 
     def __reduce__(self):
-        return shared.hooks.reduce_snapshot(self)
+        return shared.snapshots.reduce_snapshot(self)
 
     def __copy__(self):
         return self

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, final
 
-from .. import hooks
+from .. import hooks, shared
 from .audiences import is_recording, report
 from .chain import StoredVariable
 from .memos import Memo
@@ -135,6 +135,7 @@ def note_new_key_function() -> None:
     """Say that a source other than a variable has another `_key`. Here none is remembered."""
 
 
+@shared.stored
 class KeyBuilderBase:
     """The base of `KeyBuilder`."""
 

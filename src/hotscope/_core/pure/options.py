@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, final
 
-from .. import hooks
+from .. import shared
 from ..shared import UNSET
 from .chain import Boundary
 from .scopes import Scope, computed_scope
@@ -23,9 +23,10 @@ class Options:
             variable._group = group
 
     def __reduce__(self) -> Any:
-        return hooks.reduce_options(self)
+        return shared.options.reduce_options(self)
 
 
+@shared.stored
 class ConfigBase:
     """The base of `Config`. The native one reads an option without calling its property."""
 
@@ -36,16 +37,16 @@ class ConfigBase:
         def __getattr__(self, name: str, /) -> Any:
             if hasattr(type(self), name):  # Let a property raise its own error.
                 return object.__getattribute__(self, name)
-            raise hooks.unknown_option_error(type(self), name, AttributeError)
+            raise shared.options.unknown_option_error(type(self), name, AttributeError)
 
     def __set_attribute__(self, name: str, value: object, /) -> None:
         """`Config.__setattr__`. As a slot of a native base, it would bar `object.__setattr__`."""
-        hooks.require_settable(self, name)
+        shared.options.require_settable(self, name)
         super().__setattr__(name, value)
 
     def as_dict(self, /) -> dict[str, Any]:
         """Return a new dict of the values in force, in declaration order."""
-        variables = hooks.options_of(type(self)).variables
+        variables = shared.options.options_of(type(self)).variables
         return {name: Variable.get(variable, UNSET) for name, variable in variables.items()}
 
     def scope(self, /, **values: Any) -> Scope:
@@ -54,11 +55,11 @@ class ConfigBase:
         An unknown option is a `TypeError`, and a bad value raises as in `Var.scope`. `UNSET`
         leaves an option with no value, as `as_dict` reports one.
         """
-        options = hooks.options_of(type(self))
+        options = shared.options.options_of(type(self))
         steps: list[Any] = [options.boundary]
         for name, value in values.items():
             if name not in options.variables:
-                raise hooks.unknown_option_error(type(self), name, TypeError)
+                raise shared.options.unknown_option_error(type(self), name, TypeError)
             variable = options.variables[name]
             if variable._checked and value is not UNSET:
                 value = variable._check(value)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, final
 
-from .. import hooks, shared
+from .. import shared
 from ..shared import EVERYTHING, LATE_CONTEXTS, LATE_THREADS, SHARED, unwrapped_modules
 from .audiences import audience
 from .chain import Audience
@@ -109,7 +109,7 @@ def _count_unwrapped_modules() -> int:
     """First wrap those that have been imported."""
     for name in unwrapped_modules:
         if name in sys.modules:
-            hooks.hear_workers()
+            shared.workers.hear_workers()
             break
     return len(unwrapped_modules)
 

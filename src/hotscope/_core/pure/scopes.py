@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, final
 
-from .. import hooks, shared
+from .. import shared
 from ..shared import CARRIED, CONTEXT, IS_DEBUGGING, ON_THREAD
 from .chain import StoredSnapshot, context_half
 from .frames import (
@@ -106,7 +106,7 @@ class Scope:
             watch.end(exc_type)
 
     def __call__(self, function: F, /) -> F:
-        decorated: F = hooks.decorate(self, function)
+        decorated: F = shared.decorators.decorate(self, function)
         return decorated
 
     def __repr__(self) -> str:

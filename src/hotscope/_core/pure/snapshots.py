@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, final
 
-from .. import hooks, shared
+from .. import shared
 from ..shared import EVERYTHING, MAX_GENERATIONS, SHORT_CHAIN
 from .audiences import audience
 from .chain import Audience, Binding, StoredSnapshot, context_half
@@ -20,11 +20,11 @@ T = TypeVar("T")
 
 
 @final
+@shared.exported
 class Snapshot(StoredSnapshot):
     """The bindings that a thread had at one moment. Immutable."""
 
     __slots__ = ()
-    __module__ = shared.PACKAGE
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError("a Snapshot comes from hotscope.snapshot()")
@@ -58,19 +58,19 @@ class Snapshot(StoredSnapshot):
 
         It pickles, so it serves as a pool's `initializer` or a data loader's `worker_init_fn`.
         """
-        hooks.adopt(self)
+        shared.snapshots.adopt(self)
 
     def items(self) -> tuple[tuple[str, Any], ...]:
         """Return a (name, value) pair for each variable that was bound."""
-        items: tuple[tuple[str, Any], ...] = hooks.list_snapshot(self)
+        items: tuple[tuple[str, Any], ...] = shared.snapshots.list_snapshot(self)
         return items
 
     def __repr__(self) -> str:
-        text: str = hooks.describe_snapshot(self)
+        text: str = shared.snapshots.describe_snapshot(self)
         return text
 
     def __reduce__(self) -> Any:
-        return hooks.reduce_snapshot(self)
+        return shared.snapshots.reduce_snapshot(self)
 
     def __copy__(self) -> Snapshot:
         return self

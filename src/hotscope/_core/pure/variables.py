@@ -24,6 +24,7 @@ V = TypeVar("V", bound="Variable[Any]")
 _NO_FALLBACK: Any = object()
 
 
+@shared.stored
 class Variable(StoredVariable, Generic[T]):
     """The base of `Var`, which supplies `_check` and `_assign`."""
 
@@ -158,6 +159,7 @@ class Variable(StoredVariable, Generic[T]):
         (self._assign if self._sets_globally else assign_all)({self: UNSET})
 
 
+@shared.stored
 class FlagVariable(Variable[bool]):
     __slots__ = ()
 
@@ -171,6 +173,7 @@ class FlagVariable(Variable[bool]):
         return computed_scope(None, None, ((self, value, False),))
 
 
+@shared.stored
 class StackVariable(Variable[tuple[T, ...]]):
     __slots__ = ()
 

@@ -1,7 +1,8 @@
 """What the two cores share. Here are a sentinel, constants and errors.
 
 The modules beside this one have the logic that is too rarely run to exist twice. Each is imported
-when a core first asks for it, as an attribute of this package, and so is `hooks`.
+when a core first asks for it, as an attribute of this package, and so is `hooks`. The
+helpers that `import hotscope` needs are in this file, since each further module would slow that.
 """
 
 import os
@@ -9,6 +10,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any, TypeVar
 
     from .types import Binding
@@ -17,6 +19,9 @@ if TYPE_CHECKING:
 
 # A library may copy the package under another name.
 PACKAGE = __name__.removesuffix("._core.shared")
+
+# `_pickling` describes the formats.
+PICKLE_FORMAT = 1
 
 # A chain that has passed through this many snapshots is compacted, unless it is short.
 MAX_GENERATIONS = 16
@@ -67,7 +72,7 @@ trace_probes: "list[tuple[tuple[str | None, Any, object], ...]]" = [()]
 # Whether the recording of each miss `is_observing`, as it must be once JAX follows a variable.
 observe_misses = [False]
 
-# The modules that hand work to threads, until the program imports them and `hooks.hear_workers`
+# The modules that hand work to threads, until the program imports them and `workers.hear_workers`
 # has wrapped them.
 unwrapped_modules = ["threading", "concurrent.futures.thread", "multiprocessing.pool"]
 
@@ -88,10 +93,29 @@ UNSET = Unset()
 Unset.__module__ = PACKAGE
 
 
-def exported(thing: "T") -> "T":
-    """Say that `thing` lives in `hotscope`, so that no pickle names the private module it is in."""
-    thing.__module__ = PACKAGE
+def exported(thing: "T", module: str = PACKAGE) -> "T":
+    """Say that `thing` lives in `module`, so that no pickle names the private module it is in."""
+    if isinstance(thing, type):  # cloudpickle names a bound method by its function's module.
+        for name, member in vars(thing).items():
+            if type(member) is type(exported) and member.__name__ == name:
+                member.__module__ = module
+    thing.__module__ = module
     return thing
+
+
+def stored(thing: "T") -> "T":
+    """Have pickles find a private function or class in `_pickling`, which must list it."""
+    return exported(thing, f"{PACKAGE}._pickling")
+
+
+def check_format(what: str, version: int, newest: int = PICKLE_FORMAT) -> None:
+    if version > newest:
+        import pickle
+
+        raise pickle.UnpicklingError(
+            f"this {what} was pickled in format {version}, but this hotscope reads formats up to "
+            f"{newest}; upgrade hotscope"
+        )
 
 
 @exported
@@ -102,20 +126,34 @@ class ScopeError(RuntimeError):
     """
 
 
-_LAZY = """chains contents context_edits contexts equality flights hooks keys places polling
-reasons recordings requests sets weak"""
+def import_late(namespace: "dict[str, Any]", paths: str) -> "Callable[[str], Any]":
+    """Return a `__getattr__` for the module of `namespace`, which imports names at first use.
+
+    `paths` has a `module` or a `module:name` for each, relative to the package.
+    """
+
+    def __getattr__(name: str) -> "Any":
+        for path in paths.split():
+            module, _, member = path.partition(":")
+            if name == (member or module.rpartition(".")[2]):
+                found = __import__(f"{PACKAGE}.{module}".rstrip("."), fromlist=["__name__"])
+                return namespace.setdefault(name, getattr(found, member) if member else found)
+        raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
+
+    return __getattr__
 
 
-def __getattr__(name: str) -> "Any":
-    if name not in _LAZY.split():
-        raise AttributeError(name)
-    package = f"{PACKAGE}._core" if name == "hooks" else __name__
-    module = globals()[name] = __import__(f"{package}.{name}", fromlist=["_"])
-    return module
-
-
-def import_from(module: str, name: str) -> "Any":
-    return getattr(__import__(f"{PACKAGE}.{module}", fromlist=[name]), name)
+__getattr__ = import_late(
+    globals(),
+    """
+    _core:core  _core.hooks  _core.shared.chains  _core.shared.contents  _core.shared.context_edits
+    _core.shared.contexts  _core.shared.decorators  _core.shared.equality  _core.shared.flights
+    _core.shared.keys  _core.shared.options  _core.shared.places  _core.shared.polling
+    _core.shared.reasons  _core.shared.recordings  _core.shared.requests  _core.shared.sets
+    _core.shared.snapshots  _core.shared.weak  _core.shared.workers
+    """,
+)
+_this: "Any" = sys.modules[__name__]
 
 
 def resolve(binding: "Binding | None", default: "Any") -> "Any":
@@ -129,9 +167,7 @@ def resolve(binding: "Binding | None", default: "Any") -> "Any":
 
 
 def origin_of_set() -> int:
-    return SET_BIT | (
-        import_from("_core.shared.places", "place_of_caller")() if IS_DEBUGGING else 0
-    )
+    return SET_BIT | (_this.places.place_of_caller() if IS_DEBUGGING else 0)
 
 
 def is_plain_function(thing: "Any") -> bool:
@@ -220,13 +256,15 @@ def already_running_error() -> RuntimeError:
     return RuntimeError("this generator or coroutine is already running")
 
 
+@stored
 def rebuild_scope(label: "str | None", compute: "Any", argument: "Any") -> object:
     """Unpickle a scope, on whichever core this process has."""
-    return import_from("_core", "core").computed_scope(label, compute, argument)
+    return _this.core.computed_scope(label, compute, argument)
 
 
+@stored
 def rebuild_boundary(group: str, variable: object) -> object:
-    return import_from("_core", "core").Boundary(group, variable)
+    return _this.core.Boundary(group, variable)
 
 
 def describe_scope(label: "str | None", steps: object) -> str:

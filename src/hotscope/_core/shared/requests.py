@@ -10,13 +10,15 @@ from __future__ import annotations
 
 import _thread
 import contextvars
+import functools
 import gc
 import sys
 
-from .. import core, hooks
+from .. import core
 from . import CARRIED, CONTEXT, UNSET, ScopeError, resolve
 from .chains import from_steps, values_of, visible_bindings
 from .context_edits import has_boundary_in_context, prepare_contexts
+from .handoffs import run_once, wrap_method
 from .recordings import spoil_all
 
 TYPE_CHECKING = False
@@ -108,7 +110,7 @@ def _is_top_level(task: Any) -> bool:
 def _open_to_requests(variable: Any) -> None:
     if not variable._may_be_in_context:
         prepare_contexts()
-        hooks.hide_requests_from_threads()
+        _hide_requests_from_threads()
         variable._look_in_contexts()
 
 
@@ -123,7 +125,11 @@ def admit(steps: Steps) -> Any:
             elif type(step) is tuple:
                 kept.append(variable)
     has_layer, _ = core.floors_on_thread()
-    return hooks.Watch(kept) if kept and not has_layer else None
+    if not kept or has_layer:
+        return None
+    from .switches import Watch
+
+    return Watch(kept, current_task(), current_greenlet())
 
 
 def takes_set(variable: Any, is_reset: bool) -> bool:
@@ -131,7 +137,9 @@ def takes_set(variable: Any, is_reset: bool) -> bool:
     task = current_task()
     task = task if task is not None and _is_in_own_context(task) else None
     if variable._is_kept_on_thread:
-        has_own_boundary = any(core.floors_on_thread()) or hooks.Watch.is_any_open_here()
+        from .switches import Watch
+
+        has_own_boundary = any(core.floors_on_thread()) or Watch.is_any_open_here()
         if is_reset or (task is not None and _is_top_level(task)):
             return False
         if has_own_boundary and core.has_boundary_on_thread(variable):
@@ -204,6 +212,24 @@ def snapshot_for_request(snapshot: core.Snapshot) -> core.Snapshot:
 
 def _steps_of(bindings: list[Binding], show: Callable[[Any], Any] = lambda value: value) -> Steps:
     return tuple((binding.variable, show(binding.value), binding.pushed) for binding in bindings)
+
+
+@functools.cache
+def _hide_requests_from_threads() -> None:
+    """Have each new thread see the defaults, even where it gets a copy of its creator's context."""
+    if sys.version_info >= (3, 14):
+        import threading
+
+        def start(method: Callable[..., Any], thread: Any) -> None:
+            def run(run: Callable[..., Any] = thread.run) -> None:
+                drop_inherited_requests()
+                run()
+
+            if thread.ident is None:
+                thread.run = functools.partial(run_once, thread, run)
+            method(thread)
+
+        wrap_method(threading.Thread, "start", start)
 
 
 def drop_inherited_requests() -> None:

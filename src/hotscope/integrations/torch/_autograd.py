@@ -11,7 +11,7 @@ from typing import Any
 
 from ..._core import core
 from ..._core.shared.chains import bindings_of, visible_values
-from ..._variables import changed_defaults
+from ..._core.shared.snapshots import changed_defaults
 from ._dynamo import is_tracing
 
 # Where the engine's threads find the caller's context. PyTorch copies its own TLS to them.

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ..._carry.decorators import decorate
 from ..._core import core
+from ..._core.shared.decorators import decorate
 from ..._variables import UNSET, Flag, Stack, Var
 from ._dynamo import is_tracing, keep_open, open_scopes, require
 

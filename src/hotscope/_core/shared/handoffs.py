@@ -68,7 +68,7 @@ def add_carrier(carrier: "Carrier", *modules: str) -> None:
         if thread.ident is None and not is_part_of_pool(thread):
             run = thread.run
             if (carried := carrier(run, thread)) is not run:
-                thread.run = functools.partial(_run_once, thread, carried)
+                thread.run = functools.partial(run_once, thread, carried)
         method(thread)
 
     for module in modules:
@@ -78,26 +78,6 @@ def add_carrier(carrier: "Carrier", *modules: str) -> None:
             wrap_method(cls, name, start if name == "start" else submit)
 
 
-def _run_once(thread: "Thread", run: "Function") -> None:
+def run_once(thread: "Thread", run: "Function") -> None:
     vars(thread).pop("run", None)  # which would keep the thread in a reference cycle
     run()
-
-
-@functools.cache
-def hide_requests_from_threads() -> None:
-    """Have each new thread see the defaults, even where it gets a copy of its creator's context."""
-    if sys.version_info >= (3, 14):
-        import threading
-
-        from .._core.shared.requests import drop_inherited_requests
-
-        def start(method: "Function", thread: "Any") -> None:
-            def run(run: "Function" = thread.run) -> None:
-                drop_inherited_requests()
-                run()
-
-            if thread.ident is None:
-                thread.run = functools.partial(_run_once, thread, run)
-            method(thread)
-
-        wrap_method(threading.Thread, "start", start)

@@ -9,8 +9,8 @@ from __future__ import annotations
 import functools
 import sys
 
-from .._core import core
-from .._core.shared import SHARED, unwrapped_modules
+from .. import core
+from . import SHARED, unwrapped_modules
 from .handoffs import ENTRANCES, add_carrier
 
 TYPE_CHECKING = False

@@ -6,29 +6,17 @@ import functools
 import sys
 import types
 
-from .._core import core
-from .._core.shared import exported, is_plain_function
+from .. import core
+from . import is_plain_function, stored
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-    from typing import Any, TypeVar
+    from typing import Any
 
-    F = TypeVar("F", bound=Callable[..., Any])
     Wrap = Callable[[Any, Any], Any]
 
 _CO_ITERABLE_COROUTINE = 0x100  # as in `inspect`, which is slow to import and seldom needed
-
-
-@exported
-def isolated(function: F) -> F:
-    """Keep the scopes that a generator or coroutine function opens from those who resume it.
-
-    They are in force only while its body runs, on top of those of whoever resumed it.
-    Raises `TypeError` for a function of any other kind.
-    """
-    wrapper: F = decorate(None, function)
-    return wrapper
 
 
 def decorate(scope: Any, function: Any) -> Any:
@@ -100,10 +88,12 @@ def _wrap_for(function: object) -> Wrap | None:
 
 
 # cloudpickle copies a wrapper with the globals it names, so the core stays behind these two.
+@stored
 def _layer_with(scope: core.Scope | _Runners | None) -> Any:
     return scope.new() if isinstance(scope, _Runners) else core.Layer(scope)
 
 
+@stored
 def _inside(layer: Any, inner: object) -> Any:
     return (core.Stepper if isinstance(layer, core.Layer) else _RunnerStepper)(layer, inner)
 
@@ -143,6 +133,7 @@ def _wrap_async_generator(scope: Any, function: Any) -> Any:
     return wrapper
 
 
+@stored
 def _first_step(inner: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
     """Start `inner` unknown to the event loop, which would close it outside its layer."""
     hooks = sys.get_asyncgen_hooks()

@@ -10,9 +10,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from .._core import core
-from .._core.shared import ScopeError
-from .._core.shared.requests import current_greenlet, current_task
+from .. import core
+from . import ScopeError
 from .handoffs import wrap_method
 
 _watches: weakref.WeakSet[Watch] = weakref.WeakSet()
@@ -22,10 +21,10 @@ _lock = threading.RLock()
 class Watch:
     """Lasts as long as a request's scope of `variables`."""
 
-    def __init__(self, variables: list[Any]) -> None:
+    def __init__(self, variables: list[Any], task: Any, greenlet: Any) -> None:
         self._variables, self._context = variables, core.current_context()
         self._thread = threading.get_native_id()
-        self._task, self._greenlet = current_task(), current_greenlet()
+        self._task, self._greenlet = task, greenlet
         self._has_paused = self._has_leaked = False
         # What each other task of asyncio was waiting for. Nothing tells of its steps.
         self._waiters: dict[Any, object] = {}

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .. import core
-from . import resolve
+from ..._core import core
+from ..._core.shared import resolve
 
 
 def follow(variable: core.Variable[Any], push: Callable[[Any], object], unbound: object) -> None:

@@ -1,1 +1,0 @@
-from ._caches.cache import CacheInfo, Settings

@@ -1,1 +1,0 @@
-from ._options.config import Config, _Option

@@ -1,1 +1,0 @@
-from ._carry.snapshots import propagate

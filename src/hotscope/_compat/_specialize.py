@@ -1,1 +1,0 @@
-from ._compilers.specialize import _specialized, specialize

@@ -1,1 +1,0 @@
-from ._caches.trace_cache import _cached, trace_cache

@@ -1,1 +1,0 @@
-from ._sources.recordings import untracked
