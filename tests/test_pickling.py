@@ -1,6 +1,7 @@
 import copy
 import io
 import pickle
+import sys
 import threading
 
 import cloudpickle
@@ -8,8 +9,7 @@ import pytest
 from support import ROOT, both_owners, run_python, tasks, unique_name
 
 import hotscope
-from hotscope import snapshot
-from hotscope._carry import pickles
+from hotscope import _pickling, snapshot
 
 pytestmark = both_owners
 
@@ -74,9 +74,26 @@ print(var.get(), hotscope.Var({name!r}, "second") is var, var.get(), taken.run(v
     ("pickler", "value"),
     [(pickle, threading.Lock()), (cloudpickle, threading.Lock()), (pickle, lambda: 1)],
 )
-def test_a_value_that_cannot_be_pickled_names_its_variable(pickler, value, var, other):
-    with other.scope(1), var.scope(value), pytest.raises(pickle.PicklingError, match=var.name):
+def test_a_value_that_cannot_be_pickled_raises_the_picklers_own_error(pickler, value, var, other):
+    with pytest.raises((TypeError, pickle.PicklingError)) as alone:
+        pickler.dumps(value)
+    with other.scope(1), var.scope(value), pytest.raises(alone.type) as carried:
         pickler.dumps(hotscope.propagate(print))
+    assert str(carried.value) == str(alone.value)
+    if sys.version_info >= (3, 14):
+        assert any(var.name in note for note in carried.value.__notes__)
+
+
+def test_each_value_is_pickled_once(var):
+    class Counted:
+        def __reduce__(self):
+            calls.append(self)
+            return int, ()
+
+    calls = []
+    with var.scope(Counted()):
+        pickle.dumps((snapshot(), hotscope.propagate(print, only=[var])))
+    assert len(calls) == 1
 
 
 def test_cloudpickle_takes_what_it_can(var):
@@ -93,18 +110,15 @@ def test_a_value_may_hold_its_own_snapshot(var):
 
 
 @pytest.mark.parametrize("what", ["snapshot", "variable"])
-def test_a_newer_format_fails_clearly(monkeypatch, var, what):
-    with monkeypatch.context() as patch:
-        patch.setattr(pickles, "FORMAT", 9)
-        patch.setattr(pickles, "_VARIABLE_FORMAT", 9)
-        data = pickle.dumps(snapshot() if what == "snapshot" else var)
+def test_a_newer_format_fails_clearly(var, what):
+    load, (_, *payload) = (snapshot() if what == "snapshot" else var).__reduce__()
     with pytest.raises(pickle.UnpicklingError, match=r"format 9.*upgrade hotscope"):
-        pickle.loads(data)
+        load(9, *payload)
 
 
 def test_a_variable_of_another_kind_is_refused(var):
     with pytest.raises(pickle.UnpicklingError, match=f"{var.name}.*as a Flag"):
-        pickles.load_variable(1, var.name, "elsewhere", "Flag", True, None)
+        _pickling.load_variable(1, var.name, "elsewhere", "Flag", True, None)
 
 
 def test_a_default_that_was_put_back_does_not_travel():

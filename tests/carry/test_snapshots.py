@@ -233,7 +233,7 @@ def test_only_neither_keeps_nor_pickles_other_bindings(var, other):
         data = pickle.dumps(task)
     del value
     assert (alive(), other.name.encode() in data, pickle.loads(data)()) == (None, False, "carried")
-    with var.scope(threading.Lock()), pytest.raises(pickle.PicklingError, match=var.name):
+    with var.scope(threading.Lock()), pytest.raises(TypeError, match=r"cannot pickle.*lock"):
         pickle.dumps(propagate(print, only=[var]))
 
 

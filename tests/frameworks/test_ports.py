@@ -38,7 +38,7 @@ def test_scikit_learns_options_reach_a_process_while_another_library_has_bound_a
 
         with hotscope.Var("other.lock").scope(threading.Lock()):
             sklearn.set_config(working_memory=7)
-            with pytest.raises(pickle.PicklingError):
+            with pytest.raises(TypeError, match="cannot pickle.*lock"):
                 pickle.dumps(hotscope.snapshot())
             task = hotscope.propagate(memory, only=[ports.scikit_learn.options])
             print(joblib.Parallel(2)(joblib.delayed(task)() for _ in range(2)))
