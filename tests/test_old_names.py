@@ -1,24 +1,24 @@
 """What each release pickled still loads, and new pickles name nothing that could move."""
 
 import importlib
-import io
 import pickle
+import re
 
 import pytest
-from support import ROOT, run_python, stored
+from support import ROOT, run_python
 
 import hotscope
 from hotscope import _old_names, _pickling
 
 DATA = ROOT / "tests" / "data"
 ENV = {"PYTHONPATH": str(ROOT / "tests")}
-METHODS = [("methods_of_variables", "cloudpickle"), ("methods_of_a_snapshot", "cloudpickle")]
+OF_PURE_CORE = ["methods_of_variables", "methods_of_a_snapshot", "class_of_options"]
 LEFT_OUT = {
     # It holds a copy of a variable that was private to that release's core.
-    "0.1.0": [("untracked_scope", "pickle"), ("untracked_scope", "cloudpickle")],
+    "0.1.0": ["untracked_scope"],
     "0.2.0": [],
-    # These name the pure core's own functions, which take no native object.
-    "0.3.0": METHODS if hotscope.backend == "native" else [],
+    # These name the pure core's own code, which takes no native object.
+    "0.3.0": OF_PURE_CORE if hotscope.backend == "native" else [],
 }
 
 
@@ -36,14 +36,14 @@ def test_a_pickle_finds_an_old_module_before_hotscope_is_imported():
 
 
 def names_in(paths):
-    return [path.partition(":")[2] for path in paths.split()]
+    return [re.split("[:.]", path.partition("=")[0])[-1] for path in paths.split()]
 
 
 @pytest.mark.parametrize("old", _old_names.MODULES)
 def test_each_old_module_has_its_names_and_hides_no_file(old):
     module = importlib.import_module(f"hotscope.{old}")
     assert not hasattr(module, "__file__")
-    assert all(callable(getattr(module, name)) for name in names_in(_old_names.MODULES[old]))
+    assert all(hasattr(module, name) for name in names_in(_old_names.MODULES[old]))
 
 
 def test_a_module_that_never_existed_is_still_missing():
@@ -57,18 +57,20 @@ def test_each_stored_name_pickles_as_itself(name):
     assert (thing.__module__, thing.__qualname__) == ("hotscope._pickling", name)
 
 
-class ModuleLister(pickle.Unpickler):
-    def find_class(self, module, name):
-        self.modules.add(module)
-        return super().find_class(module, name)
-
-
 def test_new_pickles_work_and_name_only_public_modules_and_pickling():
-    pickles, modules = stored.dump_all(), set()
-    assert {name for name, pickler in pickles if pickler == "cloudpickle"} == set(stored.CASES)
-    for (name, _), data in pickles.items():
-        stored.check(name, data)
-        lister = ModuleLister(io.BytesIO(data))
-        lister.modules = modules
-        lister.load()
-    assert {m for m in modules if m.startswith("hotscope") and "._" in m} == {"hotscope._pickling"}
+    code = "from support import stored; print(*stored.check_new_pickles())"
+    modules = run_python(code, env=ENV).stdout.split()
+    assert [m for m in modules if m.startswith("hotscope") and "._" in m] == ["hotscope._pickling"]
+
+
+@pytest.mark.parametrize(
+    "thing", ["var", "var.get", "hotscope.scope(dict)", "hotscope.snapshot()", "hotscope.option(1)"]
+)
+def test_cloudpickle_copies_no_loader_though_it_is_the_first_to_pickle(thing):
+    code = f"""
+        import cloudpickle, hotscope
+        var = hotscope.Var("var", 0)
+        data = cloudpickle.dumps({thing})
+        print(b"hotscope._pickling" in data, b"_make_function" in data)
+    """
+    assert run_python(code).stdout == "True False\n"

@@ -93,7 +93,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._caches.trace_cache import trace_cache
     from ._carry.isolated import isolated
-    from ._carry.snapshots import Snapshot, propagate, snapshot
+    from ._carry.propagation import Snapshot, propagate, snapshot
     from ._compilers.records import record
     from ._compilers.specialize import specialize
     from ._keys.builders import KeyBuilder
@@ -114,7 +114,7 @@ else:
         _options.listing:describe  _options.listing:variables
         _options.save_options:SaveOptions  _options.save_options:VariablePolicy
         _carry.isolated:isolated
-        _carry.snapshots:Snapshot  _carry.snapshots:propagate  _carry.snapshots:snapshot
+        _carry.propagation:Snapshot  _carry.propagation:propagate  _carry.propagation:snapshot
         _caches.trace_cache:trace_cache
         _compilers.records:record  _compilers.specialize:specialize
         """,

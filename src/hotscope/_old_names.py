@@ -12,16 +12,25 @@ from typing import Any
 from ._core import core
 from ._core.shared import PACKAGE, import_late
 
-_DECORATORS = "_pickling:_first_step _pickling:_inside _pickling:_layer_with"
-_CONFIG = ":Config _pickling:_Option"
 
-# The old module, and where its names are now, as `import_late` takes them.
+def _unused(names: str) -> str:
+    """0.2.0 left these in the state of an `Upward`. They need only exist."""
+    return " ".join(f"{name}=:UNSET" for name in names.split())
+
+
+_CONFIG = ":Config _pickling:_Option"
+_DECORATORS = "_pickling:_first_step _pickling:_inside _pickling:_layer_with"
+_DEFAULTS = "_core.shared.snapshots:changed_defaults"
+
+# Each old module, and where its names are now, as `import_late` takes them. Under 0.2.0 and 0.3.0
+# cloudpickle often copied the code of a `load_` function, and so named all that it calls.
 MODULES = {
-    # 0.1.0 and later
+    # From 0.1.0
     "_cache": "_pickling:CacheInfo _pickling:Settings",
-    "_common": "_old_names:rebuild_scope",
+    "_common": "_old_names:rebuild_scope _old_names:Upward",
     "_decorators": f":isolated {_DECORATORS}",
     "_pure": "",
+    "_pure.core": "_core:core.Options",
     "_pure.keys": "_pickling:KeyBuilderBase",
     "_pure.scopes": ":Scope",
     "_pure.snapshots": ":Snapshot",
@@ -30,17 +39,41 @@ MODULES = {
     "_specialize": ":specialize _pickling:_specialized",
     "_trace_cache": ":trace_cache _pickling:_cached",
     "_tracking": ":untracked",
-    # 0.2.0 and later
-    "_caches.specialize": "_pickling:_specialized",
+    # From 0.2.0
     "_caches.builders": ":KeyBuilder",
-    "_carry.decorators": _DECORATORS,
-    "_config": _CONFIG,
+    "_caches.digests": _unused("digest_of"),
+    "_caches.explanations": _unused("describe_change log_miss unhashable_argument_error"),
+    "_caches.flights": _unused("wait_for"),
+    "_caches.inner_caches": _unused("announce_trace_state"),
+    "_caches.keys": _unused("token_for_unhashable"),
+    "_caches.specialize": ":specialize _pickling:_specialized",
+    "_carry.decorators": f"{_DECORATORS} {_unused('decorate')}",
+    "_carry.pickles": """
+        _check_format=_core.shared:check_format
+        _declared=_variables:find_declared _variables:_is_outdated_stand_in
+    """
+    + _unused(
+        "reduce_external reduce_options reduce_snapshot reduce_variable reduce_with_externals"
+    ),
+    "_carry.snapshots": "_carry.propagation:bind_to_overlay _carry.propagation:bind_to_snapshot "
+    + _unused("compact_snapshot list_snapshot"),
+    "_config": f"{_CONFIG} {_unused('options_of unknown_option_error')}",
+    "_context_edits": _unused(
+        "assign_in_context compact_context is_open_here leave_in_context lift_in_context "
+        "prepare_contexts sweep_context"
+    ),
+    "_equality": _unused("are_matching_nans kind_of"),
+    "_native_core": "_core:core.Options",
+    "_places": _unused("place_of_caller"),
     "_pure.options": "_pickling:ConfigBase",
     "_reads": "",
-    "_reads.externals": "external:External _pickling:_Scope",
-    # 0.3.0
+    "_reads.chains": f"_core.shared.chains:from_steps {_DEFAULTS}",
+    "_reads.externals": "external:External _sources.externals:T _pickling:_Scope "
+    + _unused("confirm_externals"),
+    # From 0.3.0
     "_reads.getter_calls": "_pickling:Getter",
-    "_state": ":Var :Flag :Stack _pickling:_steps_from_call",
+    "_state": ":Var :Flag :Stack _pickling:_steps_from_call _variables:plan_declaration "
+    + _DEFAULTS,
     "_state.config": _CONFIG,
 }
 
@@ -66,3 +99,14 @@ def rebuild_scope(label: str | None, compute: Any, argument: Any) -> core.Scope:
     if compute is None and isinstance(argument, tuple):
         argument = tuple(core.Boundary(*s[:2]) if isinstance(s[0], str) else s for s in argument)
     return core.computed_scope(label, compute, argument)
+
+
+class Upward:
+    """What the loaders of 0.2.0 found three functions on."""
+
+    def __setstate__(self, state: object) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        paths = f"{MODULES['_carry.snapshots']} :specialize"
+        return import_late({"__name__": __name__}, paths)(name)

@@ -18,26 +18,24 @@ Format 2 adds the owner, which may be None from format 3 on. Format 1 stands for
     load_variable(3, the same five, owner)
 """
 
-from ._core import core
 from ._core.shared import import_late
 
 # A worker imports only what its task needs.
 _NAMES = """
     _variables:load_variable  _variables:_steps_from_call
-    _core.shared:rebuild_scope  _core.shared:rebuild_boundary
+    _core.shared.scopes:rebuild_scope  _core.shared.scopes:rebuild_boundary
     _core.shared.snapshots:load_snapshot  _core.shared.options:load_options
     _core.shared.decorators:_first_step  _core.shared.decorators:_inside
     _core.shared.decorators:_layer_with
     _sources.externals:load_external  _sources.externals:_Scope
     _sources.getter_calls:Getter  _sources.tracked:is_recording
     _options.config:_ConfigType  _options.config:_Option
-    _carry.snapshots:load_propagated  _carry.snapshots:load_overlaid
+    _carry.propagation:load_propagated  _carry.propagation:load_overlaid
     _carry.extras:load_with_externals
     _caches.cache:CacheInfo  _caches.cache:Settings  _caches.trace_cache:_cached
     _compilers.specialize:load_specialized  _compilers.specialize:_specialized
 """
-__getattr__ = import_late(globals(), _NAMES)
-
 # cloudpickle names the class that defines a bound method of the pure core.
-ConfigBase, KeyBuilderBase = core.ConfigBase, core.KeyBuilderBase
-Variable, FlagVariable, StackVariable = core.Variable, core.FlagVariable, core.StackVariable
+_CLASSES = "ConfigBase", "FlagVariable", "KeyBuilderBase", "StackVariable", "Variable"
+
+__getattr__ = import_late(globals(), _NAMES + " ".join(f"_core:core.{name}" for name in _CLASSES))

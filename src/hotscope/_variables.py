@@ -5,7 +5,7 @@ import os
 import sys
 
 from ._core import core, shared
-from ._core.shared import IS_DEBUGGING, PACKAGE, check_format, exported, stored
+from ._core.shared import IS_DEBUGGING, PACKAGE, PICKLING, check_format, exported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -195,6 +195,7 @@ class Var(core.Variable["T"]):
             raise TypeError(f"{self.name!r} is read-only: only {self._bound_by} binds it")
 
     def __reduce__(self) -> "tuple[Any, ...]":
+        __import__(PICKLING)
         identity = self.name, self._module, self._kind, self.propagate
         return load_variable, (_PICKLE_FORMAT, *identity, _pickled_default(self), self.owner)
 
@@ -484,7 +485,6 @@ def scope(bindings: "Bindings | Callable[[], Bindings]", /) -> core.Scope:
     return core.scope_of_dict(_as_dict(bindings))
 
 
-@stored
 def _steps_from_call(function: "Callable[[], Bindings]") -> "Steps":
     steps: Steps = core.scope_of_dict(_as_dict(function()))._recipe[2]
     return steps
@@ -511,7 +511,6 @@ def _pickled_default(variable: "Var[Any]") -> bytes | None:
     return data if len(data) <= _MAX_DEFAULT_BYTES or variable._module in _MAIN else None
 
 
-@stored
 def load_variable(version: int, *payload: "Any") -> "Var[Any]":
     import contextlib
     import pickle
@@ -559,3 +558,7 @@ def _is_outdated_stand_in(variable: "Var[Any]", pickled_default: bytes | None) -
     """A stand-in follows its original, which a notebook may have declared again."""
     is_untouched = variable._is_stand_in and variable._default_set_in is None
     return is_untouched and variable._pickled_default != pickled_default
+
+
+# As `@stored`, but `_pickling` is imported only once a variable or a scope is pickled.
+load_variable.__module__ = _steps_from_call.__module__ = PICKLING

@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
 from ._carry import extras
-from ._carry.snapshots import propagate, snapshot
+from ._carry.propagation import propagate, snapshot
 from ._core import core
 from ._variables import Flag
 

@@ -64,7 +64,7 @@ def test_no_python_import_closes_a_circle():
     graph = {}
     for module, imported in edges():
         graph.setdefault(module, set()).add(imported)
-    assert "hotscope._carry.extras" in graph["hotscope._carry.snapshots"]
+    assert "hotscope._carry.extras" in graph["hotscope._carry.propagation"]
     graphlib.TopologicalSorter(graph).prepare()
 
 
@@ -96,7 +96,7 @@ def late_imports():
     """Each (module, imported module, name) that is given to `import_late`."""
     for module, path in MODULES.items():
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.Call) and "import_late" in ast.unparse(node.func):
+            if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_late"):
                 for text in getattr(node.args[1], "value", "").split():
                     home, _, name = text.partition(":")
                     yield module, f"hotscope.{home}".rstrip("."), name or home.rpartition(".")[2]

@@ -9,6 +9,7 @@ import asyncio
 import decimal
 import functools
 import inspect
+import io
 import pickle
 import sys
 
@@ -277,14 +278,19 @@ def scope_of_an_external():
 
 
 def dump_all():
-    """Return the pickles by (case, pickler), but for what this release cannot make or pickle."""
+    """Return the pickles by (case, way), but for what this release cannot make or pickle."""
     pickles = {}
-    for name, (make, _, _) in CASES.items():
-        for pickler in (pickle, cloudpickle):
+    # cloudpickle may write otherwise once pickle has imported `hotscope._pickling`.
+    for way, pickler in (
+        ("cloudpickle first", cloudpickle),
+        ("pickle", pickle),
+        ("cloudpickle", cloudpickle),
+    ):
+        for name, (make, _, _) in CASES.items():
             try:
-                pickles[name, pickler.__name__] = pickler.dumps(make(), protocol=4)
+                pickles[name, way] = pickler.dumps(make(), protocol=4)
             except Exception as error:
-                print(f"no {name} with {pickler.__name__}: {error}", file=sys.stderr)
+                print(f"no {name} with {way}: {error}", file=sys.stderr)
     return pickles
 
 
@@ -298,10 +304,28 @@ def check_file(path, left_out):
     with open(path, "rb") as file:
         pickles = pickle.load(file)
     usable = [key for key in pickles if key[1] == "pickle" or sys.version_info[:2] == (3, 11)]
-    usable = [key for key in usable if key not in left_out]
+    usable = [key for key in usable if key[0] not in left_out]
     for key in usable:
         check(key[0], pickles[key])
     return len(usable)
+
+
+class ModuleLister(pickle.Unpickler):
+    def find_class(self, module, name):
+        self.modules.add(module)
+        return super().find_class(module, name)
+
+
+def check_new_pickles():
+    """Return the modules that they name."""
+    pickles, modules = dump_all(), set()
+    assert {name for name, way in pickles if way == "cloudpickle"} == set(CASES)
+    for (name, _), data in pickles.items():
+        check(name, data)
+        lister = ModuleLister(io.BytesIO(data))
+        lister.modules = modules
+        lister.load()
+    return modules
 
 
 def write(path):

@@ -29,5 +29,5 @@ else:
 
         _ = core.shared.sets  # A finalizer may set a variable at shutdown, when imports fail.
     # The native core outlives a re-import of the package, and must not call the old modules.
-    for _name in ("hooks", "options", "snapshots"):
+    for _name in ("hooks", "options", "snapshots", "rebuild_boundary", "rebuild_scope"):
         vars(core.shared).pop(_name, None)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any, final
 
-from ..shared import EFFECTS, EVERYTHING, LOCAL, SHARED, rebuild_boundary
+from .. import shared
+from ..shared import EFFECTS, EVERYTHING, LOCAL, SHARED
 
 # Recordings, each with the kinds of read that it is told of.
 Audience = tuple[tuple[Any, int], ...]
@@ -49,7 +50,7 @@ class Boundary:
         self.variable = variable
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return rebuild_boundary, (self.group, self.variable)
+        return shared.rebuild_boundary, (self.group, self.variable)
 
 
 class Binding:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from .. import hooks, shared
+from .. import shared
 from ..shared import NO_ENTRY, observe_misses, trace_probes
 from . import recordings
 from .audiences import audience
@@ -94,7 +94,7 @@ def _store(cache: Cache, flight: Flight, result: Any, handles: Any) -> None:
     recordings.finish(recording)
     flaw = recording.flaw
     if flaw is None and type(result) not in _ATOMS and may_be_tracing():
-        flaw = hooks.reason_not_to_cache(result)
+        flaw = shared.hooks.reason_not_to_cache(result)
     if flaw is None:
         selection, key = shared.recordings.key_so_far(recording)
         entry = new_entry(selection, key, result, recording.effects())

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, final
 
-from .. import hooks, shared
+from .. import shared
 from .audiences import is_recording, report
 from .chain import StoredVariable
 from .memos import Memo
@@ -101,7 +101,7 @@ class Selection:
             token, token_hash = token_of(source, function, value, is_strict)
             tokens.append(token)
             hashes.append(token_hash)
-        key: Key = object.__new__(hooks.ContextKey)
+        key: Key = object.__new__(shared.hooks.ContextKey)
         key._sources, key._values, key._tokens = self.sources, values, tuple(tokens)
         key._functions = () if functions.count(None) == len(functions) else functions
         key._hashes = tuple(hashes)

@@ -15,7 +15,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from .. import hooks
+from .. import shared
 from ..shared import MAX_GENERATIONS, UNSET, too_many_scopes_error
 from .chain import (
     Binding,
@@ -214,7 +214,7 @@ class Thread:
                 announce()
         if of_trace or self.is_watched:
             self.is_watched = False
-            hooks.announce_trace_state()
+            shared.hooks.announce_trace_state()
 
     def _frame_over(self, below: ThreadFrame, entry: Entry, changes: Slots) -> ThreadFrame:
         count = below.count if entry.is_set else below.count + 1

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 # A library may copy the package under another name.
 PACKAGE = __name__.removesuffix("._core.shared")
 
-# `_pickling` describes the formats.
+# The module that pickles name, which describes their formats.
+PICKLING = f"{PACKAGE}._pickling"
 PICKLE_FORMAT = 1
 
 # A chain that has passed through this many snapshots is compacted, unless it is short.
@@ -105,7 +106,8 @@ def exported(thing: "T", module: str = PACKAGE) -> "T":
 
 def stored(thing: "T") -> "T":
     """Have pickles find a private function or class in `_pickling`, which must list it."""
-    return exported(thing, f"{PACKAGE}._pickling")
+    __import__(PICKLING)  # cloudpickle copies the code of a module that has not been imported.
+    return exported(thing, PICKLING)
 
 
 def check_format(what: str, version: int, newest: int = PICKLE_FORMAT) -> None:
@@ -129,15 +131,18 @@ class ScopeError(RuntimeError):
 def import_late(namespace: "dict[str, Any]", paths: str) -> "Callable[[str], Any]":
     """Return a `__getattr__` for the module of `namespace`, which imports names at first use.
 
-    `paths` has a `module` or a `module:name` for each, relative to the package.
+    `paths` has a `module`, `module:name` or `alias=module:name` for each, relative to the package.
     """
 
     def __getattr__(name: str) -> "Any":
         for path in paths.split():
-            module, _, member = path.partition(":")
-            if name == (member or module.rpartition(".")[2]):
+            alias, _, target = path.rpartition("=")
+            module, _, member = target.partition(":")
+            if name == (alias or (member or module).rpartition(".")[2]):
                 found = __import__(f"{PACKAGE}.{module}".rstrip("."), fromlist=["__name__"])
-                return namespace.setdefault(name, getattr(found, member) if member else found)
+                for part in filter(None, member.split(".")):
+                    found = getattr(found, part)
+                return namespace.setdefault(name, found)
         raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
 
     return __getattr__
@@ -146,11 +151,12 @@ def import_late(namespace: "dict[str, Any]", paths: str) -> "Callable[[str], Any
 __getattr__ = import_late(
     globals(),
     """
-    _core:core  _core.hooks  _core.shared.chains  _core.shared.contents  _core.shared.context_edits
+    _core.hooks  _core.shared.chains  _core.shared.contents  _core.shared.context_edits
     _core.shared.contexts  _core.shared.decorators  _core.shared.equality  _core.shared.flights
     _core.shared.keys  _core.shared.options  _core.shared.places  _core.shared.polling
     _core.shared.reasons  _core.shared.recordings  _core.shared.requests  _core.shared.sets
     _core.shared.snapshots  _core.shared.weak  _core.shared.workers
+    _core.shared.scopes:rebuild_boundary  _core.shared.scopes:rebuild_scope
     """,
 )
 _this: "Any" = sys.modules[__name__]
@@ -254,17 +260,6 @@ def too_many_scopes_error(where: str) -> RecursionError:
 
 def already_running_error() -> RuntimeError:
     return RuntimeError("this generator or coroutine is already running")
-
-
-@stored
-def rebuild_scope(label: "str | None", compute: "Any", argument: "Any") -> object:
-    """Unpickle a scope, on whichever core this process has."""
-    return _this.core.computed_scope(label, compute, argument)
-
-
-@stored
-def rebuild_boundary(group: str, variable: object) -> object:
-    return _this.core.Boundary(group, variable)
 
 
 def describe_scope(label: "str | None", steps: object) -> str:

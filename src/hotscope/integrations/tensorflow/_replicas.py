@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ..._carry.snapshots import snapshot
+from ..._carry.propagation import snapshot
 from ..._frameworks.tensorflow_patches import Patch, internal_module, wrap
 from ..._variables import Flag
 from ...saving import in_save_context
