@@ -152,7 +152,7 @@ class Var(core.Variable["T"]):
     def _replace_default(self, value: object) -> "Any":
         previous = self._swap_default_for(self._default_followers, value)
         default_changes[0] += 1
-        tell_inner_caches()
+        notify_inner_caches()
         return previous
 
     def _swap_default_for(self, followers: "tuple[Any, ...]", value: object) -> "Any":
@@ -344,7 +344,7 @@ def plan_declaration(
     if owner is None and (not propagate or module.startswith(f"{PACKAGE}.")):
         owner = "thread"
 
-    def is_ours_to_configure(declared: "V") -> bool:
+    def may_configure(declared: "V") -> bool:
         if declared._kind == "External":
             raise ValueError(f"cannot declare {name!r}: it is an External of {declared._module}")
         if stand_in and not declared._is_stand_in:
@@ -391,14 +391,14 @@ def plan_declaration(
             configure(fresh)
         # Of threads that race to declare one name, all but one end up redeclaring it.
         variable: V = core.registry.setdefault(name, fresh)
-        if variable is not fresh and is_ours_to_configure(variable):
+        if variable is not fresh and may_configure(variable):
             configure(variable)
         return variable
 
     if name in core.registry:
-        is_ours_to_configure(core.registry[name])
+        may_configure(core.registry[name])
     else:
-        check_room(name, 1)
+        check_capacity(name, 1)
     fresh = cls._allocate(name, propagate)
     fresh._bound_by = fresh._declared_key = None
     fresh._default_followers = ()
@@ -406,7 +406,7 @@ def plan_declaration(
     return declare
 
 
-def tell_inner_caches() -> None:
+def notify_inner_caches() -> None:
     """For a change that the store does not see, such as one to a default or an external."""
     if core.is_observed():
         shared.hooks.announce_trace_state()
@@ -430,7 +430,7 @@ def check_owner(name: str, owner: object, propagate: bool) -> None:
         )
 
 
-def check_room(name: str, count: int) -> None:
+def check_capacity(name: str, count: int) -> None:
     if len(core.registry) + count > MAX_VARIABLES:
         raise RuntimeError(
             f"cannot declare {name!r}: a process holds at most {MAX_VARIABLES:,} variables. "

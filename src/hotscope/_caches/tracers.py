@@ -30,27 +30,27 @@ MAX_REFERENCES = 100_000
 _HOLDS_TRACER = "it held a tracer, which ends with its trace"
 _TOO_LARGE = f"it was made under a trace, and has over {MAX_REFERENCES:,} references to search"
 # A stand-in for a framework, as documentation tools install, has no such module.
-TELLTALES = {
+MARKER_MODULES = {
     "jax": "jax._src.core",
     "torch": "torch._subclasses.fake_tensor",
     "tensorflow": "tensorflow.python.framework.ops",
 }
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, type})
 
-# These have an item for each framework that has been met.
+# These have an item for each framework whose probes are loaded.
 _probes: dict[str, list[tuple[Callable[[], object], object]]] = {}
 _rules: dict[str, list[tuple[Any, Parts]]] = {}
 
 
 def is_tracing(framework: str) -> bool:
-    if framework not in _probes and not _meet(framework):
+    if framework not in _probes and not _load_probes(framework):
         return False
     return any((answer := probe()) is not idle and answer for probe, idle in _probes[framework])
 
 
-def _meet(framework: str) -> bool:
+def _load_probes(framework: str) -> bool:
     """Learn how to ask `framework`, unless it is still being imported."""
-    if sys.is_finalizing() or TELLTALES[framework] not in sys.modules:
+    if sys.is_finalizing() or MARKER_MODULES[framework] not in sys.modules:
         return False
     from .._frameworks import jax, tensorflow, torch, versions
 
@@ -71,18 +71,18 @@ def _meet(framework: str) -> bool:
 
 def _publish() -> None:
     rows: list[tuple[str | None, Callable[[], object], object]] = []
-    for framework, telltale in TELLTALES.items():
+    for framework, marker in MARKER_MODULES.items():
         if framework in _probes:
             rows += [(None, probe, idle) for probe, idle in _probes[framework]]
         else:
-            rows.append((telltale, functools.partial(is_tracing, framework), False))
+            rows.append((marker, functools.partial(is_tracing, framework), False))
     trace_probes[0] = tuple(rows)
 
 
 def reason_not_to_cache(result: object) -> str | None:
     """A core calls this after a miss under a trace."""
-    for framework in TELLTALES.keys() - _probes.keys():
-        _meet(framework)
+    for framework in MARKER_MODULES.keys() - _probes.keys():
+        _load_probes(framework)
     rules = [rule for some in list(_rules.values()) for rule in some]
     parts_by_type: dict[int, Parts] = {}
     seen, todo = set(), [result]

@@ -67,7 +67,7 @@ def propagate(
 def _bound(function: Callable[P, T], only: Iterable[Var[Any] | Config] | None) -> Callable[P, T]:
     if only is None:
         return bind_to_snapshot(snapshot(), function)
-    return with_values_of(_carriable(only), function)
+    return with_values_of(_checked_variables(only), function)
 
 
 def with_values_of(variables: Iterable[Var[Any]], function: Callable[P, T]) -> Callable[P, T]:
@@ -78,7 +78,7 @@ def with_values_of(variables: Iterable[Var[Any]], function: Callable[P, T]) -> C
     return bind_to_overlay(values, function, listeners)
 
 
-def _carriable(only: Iterable[Var[Any] | Config]) -> tuple[Var[Any], ...]:
+def _checked_variables(only: Iterable[Var[Any] | Config]) -> tuple[Var[Any], ...]:
     if not hasattr(only, "__iter__"):
         raise TypeError(f"only must be a list, not {only!r}")
     variables = with_options(only)
@@ -100,15 +100,15 @@ class _Propagated(functools.partial["Any"]):
         load = load_overlaid if isinstance(self._context, dict) else load_propagated
         return load, (PICKLE_FORMAT, self._context, self._function)
 
-    def _standing_for(self, function: Callable[P, T], context: Any) -> Callable[P, T]:
+    def _wrapping(self, function: Callable[P, T], context: Any) -> Callable[P, T]:
         self._context, self._function = context, function
         return functools.update_wrapper(self, function, updated=())
 
 
 def bind_to_snapshot(taken: Snapshot, function: Callable[P, T]) -> Callable[P, T]:
     if runs_in_steps(function):
-        return _Propagated(taken.scope()(function))._standing_for(function, taken)
-    return _Propagated(taken.run, function)._standing_for(function, taken)
+        return _Propagated(taken.scope()(function))._wrapping(function, taken)
+    return _Propagated(taken.run, function)._wrapping(function, taken)
 
 
 def bind_to_overlay(
@@ -119,8 +119,8 @@ def bind_to_overlay(
         steps = listeners, *steps
     scope = core.computed_scope("propagate", None, steps)
     if runs_in_steps(function):
-        return _Propagated(scope(function))._standing_for(function, values)
-    return _Propagated(_run_in_layer, scope, function)._standing_for(function, values)
+        return _Propagated(scope(function))._wrapping(function, values)
+    return _Propagated(_run_in_layer, scope, function)._wrapping(function, values)
 
 
 def _run_in_layer(scope: core.Scope, function: Any, /, *args: Any, **kwargs: Any) -> Any:

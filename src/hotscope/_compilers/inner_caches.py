@@ -19,7 +19,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from .._caches.tracers import TELLTALES
+from .._caches.tracers import MARKER_MODULES
 from .._core import core
 from .._core.shared.chains import visible_bindings, visible_values
 from .._core.shared.recordings import listening
@@ -50,7 +50,7 @@ _jax_part: Any = None
 
 
 def frameworks_in_use() -> list[str]:
-    return [n for n in _FRAMEWORKS if TELLTALES[n] in sys.modules and versions.imported(n)]
+    return [n for n in _FRAMEWORKS if MARKER_MODULES[n] in sys.modules and versions.imported(n)]
 
 
 def connect_jax() -> None:

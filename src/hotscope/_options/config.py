@@ -10,7 +10,7 @@ from types import MappingProxyType
 from .._core import core
 from .._core.shared import exported, stored
 from .._core.shared.options import options_of, require_settable, unknown_option_error
-from .._variables import UNSET, Var, check_owner, check_room, plan_declaration
+from .._variables import UNSET, Var, check_capacity, check_owner, plan_declaration
 from .annotations import annotations_of, choices_of, parser_of
 
 # A library pays for this module at import, so it loads neither `typing` nor `dataclasses`.
@@ -288,7 +288,7 @@ def _declare(cls: type, name: object, annotations: dict[str, Any], **arguments: 
         spec = given if isinstance(given, _Option) else _Option(given)
         plans[attribute] = _plan(cls.__module__, f"{name}.{attribute}", kind, spec, arguments)
         specs[attribute] = spec
-    check_room(name, sum(f"{name}.{attribute}" not in core.registry for attribute in plans))
+    check_capacity(name, sum(f"{name}.{attribute}" not in core.registry for attribute in plans))
 
     variables = {attribute: declare() for attribute, declare in plans.items()}
     for attribute, variable in variables.items():

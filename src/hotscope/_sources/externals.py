@@ -11,7 +11,7 @@ from .._core import core
 from .._core.shared import PACKAGE, PICKLE_FORMAT, SHARED, add_note, check_format, exported, stored
 from .._core.shared.polling import read_ahead
 from .._core.shared.recordings import listening
-from .._variables import check_name, check_room, find_declared, tell_inner_caches
+from .._variables import check_capacity, check_name, find_declared, notify_inner_caches
 
 T = TypeVar("T")
 
@@ -56,7 +56,7 @@ class External(Generic[T]):
         for role, function in (("get", get), ("scope", scope), ("key", key or get)):
             if not callable(function):
                 raise TypeError(f"{role} of {name!r} must be callable, not {function!r}")
-        check_room(name, name not in core.registry)
+        check_capacity(name, name not in core.registry)
         frame = sys._getframe(1)
         if frame.f_globals.get("__name__") == "typing":  # as in `External[int](...)`
             frame = frame.f_back or frame
@@ -92,7 +92,7 @@ class External(Generic[T]):
                 recording.spoil(f"reading {self._name} raised an error")
             raise
         core.report(self, value)
-        tell_inner_caches()
+        notify_inner_caches()
         return value
 
     _read = _depend = get
@@ -159,7 +159,7 @@ class _Scope:
             add_note(error, f"while entering the external state {self._external.name!r}")
             raise
         self._entered.append(manager)
-        tell_inner_caches()
+        notify_inner_caches()
 
     def __exit__(self, exc_type: Any, exc_value: Any, traceback: Any, /) -> None:
         try:
@@ -169,7 +169,7 @@ class _Scope:
                 add_note(error, f"while leaving the external state {self._external.name!r}")
             raise
         finally:
-            tell_inner_caches()
+            notify_inner_caches()
 
 
 def external_values() -> dict[External[Any], Any]:

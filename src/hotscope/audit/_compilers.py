@@ -86,7 +86,8 @@ def _watch_jax(module: Any) -> None:
 
 
 def _watch_tensorflow(module: Any) -> None:
-    from ..integrations.tensorflow import _applied, _contexts
+    from ..integrations.tensorflow import _contexts
+    from ..integrations.tensorflow._install import _applied
 
     stock = module._create_concrete_function
 

@@ -67,7 +67,7 @@ LATE_THREADS = "a module that starts threads was first imported while it ran"
 LOST_SCOPE = "a greenlet carried off the scope that records its reads"
 TWO_ANSWERS = "{} changed between two of its reads"
 
-# One tuple of (module, probe, idle), which `_caches.tracers` replaces as it meets frameworks. A
+# One tuple of (module, probe, idle), which `_caches.tracers` replaces as frameworks load. A
 # trace may be running if `module` is None or imported, and `probe()` is true and is not `idle`.
 trace_probes: "list[tuple[tuple[str | None, Any, object], ...]]" = [()]
 # Whether the recording of each miss `is_observing`, as it must be once JAX follows a variable.

@@ -64,7 +64,7 @@ def compact_snapshot(taken: core.Snapshot) -> core.Snapshot:
     return from_steps(bindings_of(taken))
 
 
-def tell_of(snapshot: core.Snapshot, tell: Callable[[], object]) -> None:
-    """Run `tell` where this thread's recordings hear it, and those that `snapshot` was taken in."""
+def report_to_recordings(snapshot: core.Snapshot, report: Callable[[], object]) -> None:
+    """Run `report` under this thread's recordings, and those that `snapshot` was taken in."""
     if snapshot._audience or core.is_recording():
-        snapshot.run(tell)
+        snapshot.run(report)

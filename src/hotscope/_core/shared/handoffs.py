@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 # Their threads run one task after another, for any caller.
 _POOL_MODULES = "concurrent.futures.", "loky.", "multiprocessing.managers"
 # In each module, a class and its methods that are given work.
-ENTRANCES = {
+SUBMIT_METHODS = {
     "threading": "Thread start",
     "concurrent.futures.thread": "ThreadPoolExecutor submit",
     "multiprocessing.pool": (
@@ -54,7 +54,7 @@ def add_carrier(carrier: "Carrier", *modules: str) -> None:
     """From now on, threads and thread pools run `carrier(function, thread)` for `function`.
 
     `thread` is None for a pool's task. A carrier with nothing to add returns `function` itself.
-    `modules` are those of `ENTRANCES` to import and wrap.
+    `modules` are those of `SUBMIT_METHODS` to import and wrap.
     """
 
     def submit(method: "Function", pool: object, /, *args: "Any", **kw: "Any") -> "Any":
@@ -72,7 +72,7 @@ def add_carrier(carrier: "Carrier", *modules: str) -> None:
         method(thread)
 
     for module in modules:
-        class_name, *methods = ENTRANCES[module].split()
+        class_name, *methods = SUBMIT_METHODS[module].split()
         cls = getattr(__import__(module, fromlist=[class_name]), class_name)
         for name in methods:
             wrap_method(cls, name, start if name == "start" else submit)

@@ -127,9 +127,9 @@ def admit(steps: Steps) -> Any:
     has_layer, _ = core.floors_on_thread()
     if not kept or has_layer:
         return None
-    from .switches import Watch
+    from .switches import LeakDetector
 
-    return Watch(kept, current_task(), current_greenlet())
+    return LeakDetector(kept, current_task(), current_greenlet())
 
 
 def takes_set(variable: Any, is_reset: bool) -> bool:
@@ -137,9 +137,9 @@ def takes_set(variable: Any, is_reset: bool) -> bool:
     task = current_task()
     task = task if task is not None and _is_in_own_context(task) else None
     if variable._is_kept_on_thread:
-        from .switches import Watch
+        from .switches import LeakDetector
 
-        has_own_boundary = any(core.floors_on_thread()) or Watch.is_any_open_here()
+        has_own_boundary = any(core.floors_on_thread()) or LeakDetector.is_any_open_here()
         if is_reset or (task is not None and _is_top_level(task)):
             return False
         if has_own_boundary and core.has_boundary_on_thread(variable):

@@ -7,7 +7,7 @@ import os
 
 from .. import core
 from . import ADOPTED, CARRIED, CONTEXT, PICKLE_FORMAT, check_format, stored
-from .chains import from_steps, tell_of, values_of, visible_bindings, visible_values
+from .chains import from_steps, report_to_recordings, values_of, visible_bindings, visible_values
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def adopt(taken: core.Snapshot) -> None:
 
 
 def list_snapshot(taken: core.Snapshot) -> tuple[tuple[str, Any], ...]:
-    tell_of(taken, read_all_bindings)
+    report_to_recordings(taken, read_all_bindings)
     return tuple((variable.name, value) for variable, value in values_of(taken).items())
 
 
@@ -45,8 +45,8 @@ def describe_snapshot(taken: core.Snapshot) -> str:
 
 def reduce_snapshot(snapshot: core.Snapshot) -> tuple[Any, ...]:
     defaults = changed_defaults()
-    tell_of(snapshot, lambda: core.report(CHANGED_DEFAULTS, listing(defaults)))
-    tell_of(snapshot, read_all_bindings)
+    report_to_recordings(snapshot, lambda: core.report(CHANGED_DEFAULTS, listing(defaults)))
+    report_to_recordings(snapshot, read_all_bindings)
     values = defaults | values_of(snapshot)
     # As a dict, since from Python 3.14 on a pickler's error names the key whose value failed.
     return load_snapshot, (PICKLE_FORMAT, values)

@@ -14,11 +14,11 @@ from .. import core
 from . import ScopeError
 from .handoffs import wrap_method
 
-_watches: weakref.WeakSet[Watch] = weakref.WeakSet()
+_detectors: weakref.WeakSet[LeakDetector] = weakref.WeakSet()
 _lock = threading.RLock()
 
 
-class Watch:
+class LeakDetector:
     """Lasts as long as a request's scope of `variables`."""
 
     def __init__(self, variables: list[Any], task: Any, greenlet: Any) -> None:
@@ -39,16 +39,18 @@ class Watch:
         elif self._task is not None:
             sys.modules["trio"].lowlevel.add_instrument(_TRIO_INSTRUMENT)
         with _lock:
-            _watches.add(self)
+            _detectors.add(self)
 
     @staticmethod
     def is_any_open_here() -> bool:
-        return any(watch._context is core.current_context() for watch in _watches_of_thread())
+        return any(
+            detector._context is core.current_context() for detector in _detectors_of_thread()
+        )
 
     def end(self, error_type: type[BaseException] | None) -> None:
         """Call once the scope has been left."""
         with _lock:
-            _watches.discard(self)
+            _detectors.discard(self)
         if hasattr(self, "_on_pause"):
             self._on_pause.cancel()
         has_leaked = self._has_leaked or (
@@ -64,9 +66,11 @@ class Watch:
             )
 
 
-def _watches_of_thread() -> list[Watch]:
+def _detectors_of_thread() -> list[LeakDetector]:
     with _lock:
-        return [watch for watch in _watches if watch._thread == threading.get_native_id()]
+        return [
+            detector for detector in _detectors if detector._thread == threading.get_native_id()
+        ]
 
 
 def _has_run(task: Any, waiter: object) -> bool:
@@ -81,8 +85,8 @@ def _has_run(task: Any, waiter: object) -> bool:
 def _note_new_tasks(loop_class: type) -> None:
     def create_task(create: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         task = create(*args, **kwargs)
-        for watch in _watches_of_thread() if _watches else ():
-            watch._waiters[task] = None
+        for detector in _detectors_of_thread() if _detectors else ():
+            detector._waiters[task] = None
         return task
 
     wrap_method(loop_class, "create_task", create_task)
@@ -91,8 +95,8 @@ def _note_new_tasks(loop_class: type) -> None:
 class _TrioInstrument:
     def before_task_step(self, task: Any) -> None:
         if not task.name.startswith(("<", "trio.")):  # as trio's own are named
-            for watch in _watches_of_thread():
-                watch._has_leaked |= task is not watch._task
+            for detector in _detectors_of_thread():
+                detector._has_leaked |= task is not detector._task
 
 
 _TRIO_INSTRUMENT = _TrioInstrument()
@@ -111,10 +115,10 @@ def _trace_greenlets() -> None:
             previous(event, greenlets)
         state = getattr(main, "_hotscope_state", None)  # from isolate_greenlets
         is_hub = isinstance(greenlets[1], getattr(sys.modules.get("gevent.hub"), "Hub", ()))
-        if _watches and not is_hub and not (state and state.is_isolating):
-            for watch in _watches_of_thread():
+        if _detectors and not is_hub and not (state and state.is_isolating):
+            for detector in _detectors_of_thread():
                 # A task's own code may run in greenlets too, as under SQLAlchemy.
-                is_other = core.current_context() is not watch._context
-                watch._has_leaked |= watch._greenlet is not None and is_other
+                is_other = core.current_context() is not detector._context
+                detector._has_leaked |= detector._greenlet is not None and is_other
 
     main._hotscope_is_traced, previous = True, greenlet.settrace(trace)

@@ -11,7 +11,7 @@ import sys
 
 from .. import core
 from . import SHARED, unwrapped_modules
-from .handoffs import ENTRANCES, add_carrier
+from .handoffs import SUBMIT_METHODS, add_carrier
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def hear_workers() -> bool:
     for name in [] if sys.is_finalizing() else unwrapped_modules.copy():
         if (module := sys.modules.get(name)) is None:
             continue
-        if not hasattr(module, ENTRANCES[name].split()[0]):
+        if not hasattr(module, SUBMIT_METHODS[name].split()[0]):
             is_complete = False
             continue
         add_carrier(_with_recordings, name)  # If two threads get here, a read is heard twice.
@@ -40,9 +40,9 @@ def _with_recordings(function: Callable[..., Any], thread: object) -> Callable[.
     if not (core.is_recording() and any(hears & SHARED for _, hears in core.audience())):
         return function
     # A snapshot with no bindings keeps none alive, and still has the recordings.
-    return functools.partial(_run_beside, core.EMPTY_SNAPSHOT.run(core.snapshot), function)
+    return functools.partial(_run_recorded, core.EMPTY_SNAPSHOT.run(core.snapshot), function)
 
 
-def _run_beside(listeners: core.Snapshot, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _run_recorded(listeners: core.Snapshot, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     with core.computed_scope("worker", None, (listeners,)):
         return function(*args, **kwargs)
