@@ -93,9 +93,9 @@ def access_targets():
     def case(statement, name=None, **options):
         return Case(name or f"`{statement.removesuffix(' pass')}`", statement, names, **options)
 
-    yield Target(case("if flag: pass"), case("if slots.x: pass"), at_most=1.3)
-    yield Target(case("options.x"), case("slots.x", "a slot's read"), at_most=1.8)
-    yield Target(case("flag.value"), case("flag.get()"), at_most=1.1)
+    yield Target(case("if flag: pass"), case("if slots.x: pass"))
+    yield Target(case("options.x"), case("slots.x", "a slot's read"))
+    yield Target(case("flag.value"), case("flag.get()"))
     peer = case("local.x = 1", "a `threading.local` attribute")
     yield Target(case("options.x = 1", context=in_a_boundary), peer, at_most=1)
 
@@ -122,8 +122,8 @@ def pure_targets():
 
     ours = cases("the pure core's", pure.trace_cache)
     peers = cases("a Python `lru_cache`'s", python_lru_cache())
-    for subject, peer, limit in zip(ours, peers, (2, 8), strict=True):
-        yield Target(subject, peer, at_most=limit)
+    for subject, peer in zip(ours, peers, strict=True):
+        yield Target(subject, peer)
 
 
 def targets():

@@ -55,7 +55,16 @@ def reading(*read):
 
 def cache_targets():
     one = hit("`trace_cache` hit", reading(var))
-    yield Target(one, hit("`lru_cache` hit", functools.lru_cache(lambda x: x)), at_most=1)
+    yield Target(one, hit("`lru_cache` hit", functools.lru_cache(lambda x: x)), at_most=0.8)
+    for make in (lambda: int("1000"), lambda: str(1000), lambda: (int("1000"), str(1000))):
+        ours, peer = reading(var), functools.lru_cache(lambda x: x)
+        ours(make()), peer(make())
+        label = f"a hit on an equal but distinct `{type(make()).__name__}`"
+        yield Target(
+            Case(label, "f(x)", {"f": ours, "x": make()}),
+            Case("`lru_cache`'s", "f(x)", {"f": peer, "x": make()}),
+            at_most=0.8,
+        )
     in_turn = [
         Case(f"`{cache.__name__}` hits on two entries", "f(1); f(2)", {"f": cache(body)})
         for cache, body in ((hotscope.trace_cache, lambda x: var.get()), (functools.lru_cache, abs))

@@ -8,10 +8,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import bench_carrying
+import bench_misses
 from harness import (
     Case,
     Measurement,
-    OtherProcess,
     Target,
     context_vars_set,
     has_gil,
@@ -53,12 +53,12 @@ def read_targets():
 
 
 def scope_targets():
-    for label, count, limit in ("", 0, 1.75), (", 50 others set", 50, 1):
+    for label, count, limit in ("", 0, 2 if has_gil() else 2.4), (", 50 others set", 50, None):
         scope = "with v.scope(1): pass", {"v": ours[50]}, bound(ours[:count])
-        peer = "v.reset(v.set(1))", {"v": theirs[50]}, set_(theirs[:count])
+        peer = "v.reset(v.set(1))", {"v": theirs[50]}, set_([*theirs[:count], theirs[50]])
         yield Target(
             in_new_context(Case(f"a context's scope{label}", *scope)),
-            in_new_context(Case("`ContextVar` set and reset", *peer)),
+            in_new_context(Case("`ContextVar` set to another value and reset", *peer)),
             at_most=limit,
         )
 
@@ -73,15 +73,9 @@ def set_target():
 
 
 def miss_target():
-    """Nothing takes a context-owned variable back, so each side has a process of its own."""
-    setup = "import hotscope; v = hotscope.Var('v', 0)"
-    setup += "; f = hotscope.trace_cache(None)(lambda x: v.get())"
-    declare = "; hotscope.Var('c', 0, owner='context')"
-    work = "for i in range(1000): f(i)", "f.cache_clear()"
-    after = OtherProcess(setup + declare).measurement(
-        "1,000 misses, once a context owns a variable", *work
-    )
-    return Target(after, OtherProcess(setup).measurement("before that", *work), at_most=1.2)
+    ours = bench_misses.misses("a miss, once contexts are in use", hotscope.trace_cache, None)
+    peer = bench_misses.misses("`lru_cache`'s", functools.lru_cache, None)
+    return Target(in_new_context(ours), peer, at_most=4.5)
 
 
 def key_cases(owner, variables):

@@ -66,7 +66,7 @@ scope = Case("`with var.scope(x)`", "with var.scope(1): pass", {"var": var})
 
 
 def read_targets():
-    yield Target(unbound, empty)
+    yield Target(unbound, empty, at_most=1.15)
     yield Target(call("stored `flag.get`", flag.get), empty)
     yield Target(method, empty_method)
     yield Target(method, empty)
@@ -96,10 +96,13 @@ def read_targets():
 def scope_targets():
     set_and_reset = Case("`ContextVar` set and reset", "v.reset(v.set(1))", {"v": context_var})
     yield Target(scope, in_new_context(set_and_reset), at_most=1)
+    owned = {"var": hotscope.Var("bench.owned", 0, owner="thread")}
+    owned_scope = Case('that with `owner="thread"`', "with var.scope(1): pass", owned)
+    yield Target(scope, owned_scope, at_most=1.15)
     if tf_context:
         peer = save_scope("TensorFlow `save_context`", tf_context)
         yield Target(save_scope("`with save_context(o)`", hotscope), peer)
-        yield Target(save_scope("pure `with save_context(o)`", pure), peer, at_most=2)
+        yield Target(save_scope("pure `with save_context(o)`", pure), peer)
 
 
 def checked_scope_targets():

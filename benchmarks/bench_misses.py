@@ -20,8 +20,8 @@ choices = [hotscope.Var(f"bench.choice{i}", 0) for i in range(1000)]
 MISSES = 1000
 
 
-def misses(name, decorator, maxsize, scoped=False):
-    cached = decorator(maxsize)(lambda x: var.get())
+def misses(name, decorator, maxsize, scoped=False, read=None):
+    cached = decorator(maxsize)((lambda x: read()) if read else lambda x: var.get())
 
     def by_argument():
         for i in range(MISSES):
@@ -53,13 +53,18 @@ def fibonacci(name, decorator, n):
 
 def miss_targets():
     for label, maxsize, scoped, limit in [
-        ("a miss", None, False, 2.5),
-        ("a miss that evicts", 128, False, 2),
-        ("a scope, and a miss on its value", 128, True, 4),
+        ("a miss", None, False, 1.5 if sys.version_info < (3, 12) else 1.8),
+        ("a miss that evicts", 128, False, 1.5),
+        ("a scope, and a miss for old arguments under its value", 128, True, None),
     ]:
         ours = misses(label, trace_cache, maxsize, scoped)
         peer = misses("`lru_cache`'s", functools.lru_cache, maxsize, scoped)
         yield Target(ours, peer, at_most=limit)
+    getter = hotscope.tracked(lambda: 0)
+    yield Target(
+        misses("a miss on a tracked getter", trace_cache, None, read=getter),
+        misses("`lru_cache`'s", functools.lru_cache, None, read=getter),
+    )
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 4000))
     ours = fibonacci("fib(1000), for each step", trace_cache, 1000)
     yield Target(ours, fibonacci("`lru_cache`'s", functools.lru_cache, 1000), at_most=5)

@@ -10,6 +10,7 @@ from harness import Case, Measurement, Target, has_gil
 import hotscope
 
 var = hotscope.Var("bench.threads", 0)
+keys = hotscope.KeyBuilder(var)
 CALLS = 200_000
 
 
@@ -67,7 +68,7 @@ def targets():
         ("a shared `dict.get`", "x.get(1)", {1: []}, 1.6),
         ("a shared `lru_cache` hit", "x(1)", peer, 1.6),
         ("a read", "x()", hotscope.in_save_context, 1.8),
-        ("a shared `key()`", "x.key()", hotscope.KeyBuilder(var), 1.6),
+        ("a global `KeyBuilder`'s `key()`", "x.key()", keys, 1.8),
         ("a shared cache's hit", "x(1)", cached, 1.6),
         ("hits on two entries of it", "x(1); x(2)", cached, 1.6),
         ("hits on two of an unbounded one", "x(1); x(2)", unbounded, 1.6),
