@@ -135,7 +135,6 @@ split(hs_index *index, place at, const hs_node *wanted)
 {
     hs_branch *branch = PyMem_Malloc(sizeof(hs_branch) + (size_t)at.parting * sizeof(hs_step));
     if (branch == NULL) {
-        PyErr_NoMemory();
         return NULL;
     }
     const hs_node *goes_on = at.parting < length_of(at.occupant) ? at.occupant : wanted;

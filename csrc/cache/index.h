@@ -72,8 +72,8 @@ typedef struct {
     Py_ssize_t size;
 } hs_index;
 
-/* `call` is the hash of the arguments. Takes a reference to the entry. Returns -1 with a
- * MemoryError set, and nothing changed, if it fails. */
+/* `call` is the hash of the arguments. Takes a reference to the entry. Returns -1, with no
+ * exception and nothing changed, if it is out of memory. */
 HS_INTERNAL int hs_index_add_lock_held(hs_index *index, Py_hash_t call, hs_leaf *leaf);
 /* Returns the index's reference to the entry, to be released once the index is unlocked. */
 HS_INTERNAL PyObject *hs_index_remove_lock_held(hs_index *index, hs_leaf *leaf);
@@ -118,6 +118,14 @@ static inline void
 hs_index_touch_lock_held(hs_index *index, hs_leaf *leaf)
 {
     hs_eviction_note_hit_lock_held(&index->eviction, &leaf->usage);
+}
+
+/* The entry that was added or used last, or NULL. */
+static inline hs_leaf *
+hs_index_newest_lock_held(hs_index *index)
+{
+    char *usage = (char *)index->eviction.newest;
+    return usage == NULL ? NULL : (hs_leaf *)(usage - offsetof(hs_leaf, usage));
 }
 
 static inline hs_leaf *

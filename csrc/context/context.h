@@ -15,6 +15,10 @@ typedef struct {
     PyObject_HEAD
     uint64_t quiet_at;  /* while this is hs_context_drops, a read has nothing to report or sweep */
     hs_head *head;      /* NULL if nothing is bound */
+    uint64_t swept_at;  /* while this is hs_context_drops, no scope beneath it is abandoned */
+    Py_ssize_t level;
+    PyObject *audience;
+    int is_recorded;    /* `audience` may still be listening */
 } hs_frame;
 
 HS_INTERNAL PyTypeObject *hs_frame_type;
@@ -94,12 +98,12 @@ hs_quiet_frame(void)
     return HS_LIKELY(HS_LOAD(frame->quiet_at) == HS_LOAD(hs_context_drops)) ? frame : NULL;
 }
 
-/* Whether `thread` has judged the current context, and `is_request` is the answer. */
+/* Whether `reference`, which may be NULL, is evidently to the current context. */
 static inline int
-hs_is_context_judged(const hs_thread *thread)
+hs_is_current_context(PyObject *reference)
 {
-    return thread->judged_context != NULL && hs_knows_tstate
-           && hs_refers_to(thread->judged_context, PyThreadState_Get()->context);
+    return reference != NULL && hs_knows_tstate
+           && hs_refers_to(reference, PyThreadState_Get()->context);
 }
 
 static inline void

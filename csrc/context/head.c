@@ -38,14 +38,13 @@ cell_to_write(hs_head *head, const hs_var *var)
 PyObject *
 hs_head_new(const hs_head *parent)
 {
-    static const hs_head empty;
     hs_head *head = PyObject_GC_New(hs_head, head_type);
     if (head != NULL) {
         head->binding.value = head->memos = NULL;
-        head->binding.parent = (hs_binding *)Py_XNewRef((PyObject *)parent);
         head->binding.shared = 1;
         head->nodes = NULL;
-        memcpy(head->cells, (parent ? parent : &empty)->cells, sizeof(head->cells));
+        hs_head_lay_over(head, parent);
+        PyObject_GC_Track(head);
     }
     return (PyObject *)head;
 }
@@ -72,8 +71,7 @@ int
 hs_head_bind(hs_head *head, hs_var *var, PyObject *value, int pushed, Py_ssize_t level,
              uint32_t origin)
 {
-    int is_first = head->binding.value == NULL;
-    if (!is_first && make_way(head) < 0) {
+    if (head->binding.value != NULL && make_way(head) < 0) {
         return -1;
     }
     hs_cell *cell = cell_to_write(head, var);
@@ -83,9 +81,6 @@ hs_head_bind(hs_head *head, hs_var *var, PyObject *value, int pushed, Py_ssize_t
     hs_binding *own = &head->binding;
     hs_binding_fill(own, own->parent, (hs_binding *)*cell, var, value, pushed, level, origin);
     *cell = (hs_cell)own;
-    if (is_first) {
-        PyObject_GC_Track(head);
-    }
     return 0;
 }
 

@@ -36,6 +36,27 @@ HS_INTERNAL PyObject *hs_head_new(const hs_head *parent);
 HS_INTERNAL int hs_head_bind(hs_head *head, hs_var *var, PyObject *value, int pushed,
                              Py_ssize_t level, uint32_t origin);
 
+/* For a head that is new, or has been emptied. */
+static inline void
+hs_head_lay_over(hs_head *head, const hs_head *parent)
+{
+    static const hs_cell no_cells[HS_TRIE_WIDTH];
+    head->binding.parent = (hs_binding *)Py_XNewRef((PyObject *)parent);
+    memcpy(head->cells, parent ? parent->cells : no_cells, sizeof(head->cells));
+}
+
+/* Empties a head that nothing else holds, to be used again. Returns whether it could. */
+static inline int
+hs_head_empty(hs_head *head)
+{
+    if (!hs_is_unshared((PyObject *)head) || head->nodes != NULL || head->memos != NULL) {
+        return 0;
+    }
+    Py_CLEAR(head->binding.value);
+    Py_CLEAR(head->binding.parent);
+    return 1;
+}
+
 static inline hs_binding *
 hs_head_find(const hs_head *head, const hs_var *var)
 {

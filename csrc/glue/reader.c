@@ -1,5 +1,6 @@
 /* The hot path. It is C so that it needs no stack frame: a miss is a tail call. */
 #include "glue/reader.h"
+#include "cache/recording.h"
 #include "context/context.h"
 #include "store/thread.h"
 
@@ -19,6 +20,21 @@ get_in_context(PyObject *self, PyObject *const *args, Py_ssize_t nargs)
     return hs_get_slowly(self, args, nargs);
 }
 
+static HS_NOINLINE PyObject *
+get_on_thread(PyObject *self, PyObject *const *args, Py_ssize_t nargs)
+{
+    hs_thread *thread = hs_known_thread();
+    if (thread != NULL && thread->tracking.recorded && nargs <= 1) {
+        hs_var *var = &((hs_variable_object *)self)->var;
+        PyObject *value = hs_read_and_record(thread, var);
+        if (value != NULL) {
+            hs_remember_read(var, value);
+            return Py_NewRef(value);
+        }
+    }
+    return hs_get_slowly(self, args, nargs);
+}
+
 PyObject *
 hs_get(PyObject *self, PyObject *const *args, Py_ssize_t nargs)
 {
@@ -27,7 +43,7 @@ hs_get(PyObject *self, PyObject *const *args, Py_ssize_t nargs)
     if (HS_LIKELY(value != NULL && nargs <= 1)) {
         return Py_NewRef(value);
     }
-    return (var->store == HS_ON_THREAD ? hs_get_slowly : get_in_context)(self, args, nargs);
+    return (var->store == HS_ON_THREAD ? get_on_thread : get_in_context)(self, args, nargs);
 }
 
 static HS_NOINLINE int
@@ -55,7 +71,7 @@ hs_call_reader(PyObject *home, PyObject *const *args, Py_ssize_t nargs)
     PyObject *variable = hs_function_target(home);
     PyObject *value =
         hs_hot_read(&((hs_variable_object *)variable)->var, &((hs_function_home *)home)->last_read);
-    return HS_LIKELY(value != NULL) ? Py_NewRef(value) : hs_get_slowly(variable, args, 0);
+    return HS_LIKELY(value != NULL) ? Py_NewRef(value) : get_on_thread(variable, args, 0);
 }
 
 static PyObject *

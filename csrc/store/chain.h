@@ -138,7 +138,7 @@ change_tracking(hs_thread *thread, hs_entry *entry)
 }
 
 /* Takes over the reference to the entry's value. */
-static inline void
+static HS_INLINE void
 hs_apply(hs_thread *thread, const hs_entry *wanted, hs_ticket *ticket)
 {
     /* Field by field: copying the struct would stall on the caller's narrower stores. */

@@ -168,6 +168,17 @@ remove_from_beneath_others(hs_thread *thread, Py_ssize_t start)
     return 0;
 }
 
+static inline void
+free_ticket(hs_thread *thread, hs_ticket *ticket)
+{
+    if (HS_LIKELY(thread->spare_ticket == NULL)) {
+        thread->spare_ticket = ticket;
+    }
+    else {
+        PyMem_Free(ticket);
+    }
+}
+
 /* Takes out the scope at `start`, whose handle has let go. */
 static inline int
 remove_scope(hs_thread *thread, Py_ssize_t start)
@@ -185,12 +196,7 @@ remove_scope(hs_thread *thread, Py_ssize_t start)
     for (Py_ssize_t i = 0; i < count; i++) {
         values[i] = hs_undo(thread)->value;
     }
-    if (HS_LIKELY(thread->spare_ticket == NULL)) {
-        thread->spare_ticket = ticket;
-    }
-    else {
-        PyMem_Free(ticket);
-    }
+    free_ticket(thread, ticket);
     hs_settle(thread);
     for (Py_ssize_t i = 0; i < count; i++) {
         Py_XDECREF(values[i]);
@@ -199,7 +205,7 @@ remove_scope(hs_thread *thread, Py_ssize_t start)
     return 0;
 }
 
-static int
+static inline int
 check_room(hs_thread *thread, Py_ssize_t scopes)
 {
     if (HS_UNLIKELY(thread->scope_count + scopes > HS_MAX_SCOPES) && thread->holes != 0) {
@@ -214,7 +220,7 @@ check_room(hs_thread *thread, Py_ssize_t scopes)
     return 0;
 }
 
-static hs_ticket *
+static inline hs_ticket *
 new_ticket(hs_thread *thread)
 {
     hs_ticket *ticket = thread->spare_ticket;
@@ -287,6 +293,30 @@ hs_close(hs_thread *thread, PyObject *guard, hs_ticket **handle)
 }
 
 int
+hs_open_listener(hs_thread *thread, PyObject *recording, hs_tracking adds, hs_ticket **handle)
+{
+    if (check_room(thread, 1) < 0 || hs_entries_reserve(&thread->entries, 1) < 0
+        || hs_thread_reserve_slots(thread) < 0 || (*handle = new_ticket(thread)) == NULL) {
+        return -1;
+    }
+    hs_entry entry = {.value = Py_NewRef(recording), .action = HS_RECORD, .adds = adds};
+    hs_apply(thread, &entry, *handle);
+    hs_settle(thread);
+    return 0;
+}
+
+void
+hs_close_listener(hs_thread *thread, hs_ticket **handle)
+{
+    PyObject *recording = hs_undo(thread)->value;
+    free_ticket(thread, *handle);
+    *handle = NULL;
+    hs_settle(thread);
+    Py_DECREF(recording);
+    sweep_if_mostly_holes(thread);
+}
+
+int
 hs_abandon(hs_thread *thread, hs_ticket **handle)
 {
     hs_ticket *ticket = *handle;
@@ -323,6 +353,7 @@ hs_close_all(hs_thread *thread, int announces)
     }
     hs_trim_spares(thread, 0);
     PyMem_Free(thread->spare_ticket);
+    thread->spare_ticket = NULL;
 }
 
 int

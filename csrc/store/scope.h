@@ -17,6 +17,11 @@ enum { HS_DONE, HS_ALREADY_OPEN, HS_NOT_OPEN, HS_OPEN_ELSEWHERE };
 HS_INTERNAL int hs_open(hs_thread *thread, PyObject *guard, hs_ticket **handle,
                         const hs_entry *wanted, Py_ssize_t count);
 HS_INTERNAL int hs_close(hs_thread *thread, PyObject *guard, hs_ticket **handle);
+/* The same for a recording's own scope, which only its thread opens. hs_close_listener needs it to
+ * be the top one. */
+HS_INTERNAL int hs_open_listener(hs_thread *thread, PyObject *recording, hs_tracking adds,
+                                 hs_ticket **handle);
+HS_INTERNAL void hs_close_listener(hs_thread *thread, hs_ticket **handle);
 /* The index of the scope's first entry, or -1 if it is in a layer or on another thread. */
 HS_INTERNAL Py_ssize_t hs_index_of_scope(const hs_thread *thread, const hs_ticket *ticket);
 /* Whether a scope that is still listed has lost its handle. */
@@ -38,5 +43,13 @@ HS_INTERNAL int hs_layer_resume(hs_thread *thread, hs_entries *layer, hs_ticket 
 HS_INTERNAL int hs_layer_suspend(hs_thread *thread, hs_entries *layer, hs_ticket **floor);
 HS_INTERNAL int hs_layer_traverse(hs_entries *layer, visitproc visit, void *arg);
 HS_INTERNAL void hs_layer_free(hs_entries *layer);
+
+/* Whether the scope has one entry, and nothing lies above that. */
+static inline int
+hs_is_top_scope(const hs_thread *thread, const hs_ticket *ticket)
+{
+    Py_ssize_t count = thread->entries.count;
+    return ticket != NULL && count > 0 && thread->entries.items[count - 1].ticket == ticket;
+}
 
 #endif /* HS_SCOPE_H */

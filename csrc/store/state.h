@@ -22,7 +22,7 @@ typedef enum {
     HS_MUTE,
 } hs_action;
 
-/* Which recordings are told of a thread's reads. hotscope/_sources/recordings.py explains it by an example. */
+/* Which recordings are told of a thread's reads. hotscope/_sources/recordings.py has an example. */
 typedef struct {
     Py_ssize_t level;  /* at least that of every recording that listens, and of every binding */
     int32_t listener;  /* one more than the index of the newest entry that matters; 0 if none */
@@ -68,6 +68,8 @@ typedef struct {
     PyObject *value;
 } hs_memo;
 
+#define HS_SPARE_RECORDINGS 16
+
 typedef struct hs_thread {
     hs_slot *slots;
     size_t slot_count;
@@ -87,6 +89,9 @@ typedef struct hs_thread {
     hs_binding *spare;       /* blank bindings, linked through `shadowed` */
     Py_ssize_t spare_count;
     hs_ticket *spare_ticket;
+    PyObject *spare_recordings[HS_SPARE_RECORDINGS];
+    int spare_recording_count;
+    PyObject *spare_frame;   /* an emptied frame for a context's next scope, or NULL */
     hs_memo *memos;
     size_t memo_count;
     uint64_t stale_memos;    /* watcher bits whose values await release */

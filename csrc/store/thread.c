@@ -26,6 +26,10 @@ clear_thread(hs_thread *thread, int is_callers)
         Py_CLEAR(thread->kept);
         hs_close_all(thread, is_callers && !hs_is_finalizing());
     } while (thread->kept != NULL);
+    while (thread->spare_recording_count > 0) {
+        Py_DECREF(thread->spare_recordings[--thread->spare_recording_count]);
+    }
+    Py_CLEAR(thread->spare_frame);
     PyMem_Free(thread->entries.items);
     hs_thread_free_slots(thread);
     PyMem_Free(thread->memos);

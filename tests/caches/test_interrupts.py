@@ -16,15 +16,15 @@ from support.faults import fail_by_interrupt
 
 import hotscope
 from hotscope import trace_cache
-from hotscope._core.shared import flights
+from hotscope._core.shared import waiting
 
 pytestmark = both_owners
 
 
 @pytest.fixture(autouse=True)
 def endless_patience(monkeypatch):
-    """A flight that was left in the air then hangs the test, and does not just delay it."""
-    monkeypatch.setattr(flights, "MAX_WAIT_SECONDS", 1000)
+    """A miss that never released its claim then hangs the test, and does not just delay it."""
+    monkeypatch.setattr(waiting, "MAX_WAIT_SECONDS", 1000)
 
 
 class Label:

@@ -19,10 +19,10 @@ if hotscope.backend == "pure":
 
 PROGRAM = """
 import functools, json, types, unittest, hotscope
-from hotscope._core.shared import flights
+from hotscope._core.shared import waiting
 from test import test_functools
 
-flights.MAX_WAIT_SECONDS = 0.05
+waiting.MAX_WAIT_SECONDS = 0.05
 module = types.SimpleNamespace(**{**vars(functools), "lru_cache": hotscope.trace_cache})
 
 

@@ -13,7 +13,7 @@ from support import Value, both_owners, on_new_thread
 import hotscope
 import hotscope.tracing
 from hotscope import specialize
-from hotscope._core.shared import flights
+from hotscope._core.shared import waiting
 
 pytestmark = both_owners
 
@@ -150,7 +150,7 @@ def test_the_compilers_own_scopes_count_as_inside_the_call(stack):
 
 
 def test_threads_that_miss_together_may_need_each_other_to_run(monkeypatch):
-    monkeypatch.setattr(flights, "MAX_WAIT_SECONDS", 1000)
+    monkeypatch.setattr(waiting, "MAX_WAIT_SECONDS", 1000)
     collective = threading.Barrier(2, timeout=20)
 
     class Collective(Compiled):

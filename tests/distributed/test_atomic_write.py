@@ -9,6 +9,8 @@ import pytest
 from support import run, run_python, tree
 from support.jobs import in_a_mount_namespace
 
+import hotscope
+from hotscope._core import core
 from hotscope.distributed import Worker, _syscalls, atomic_write
 
 IS_WINDOWS = sys.platform == "win32"
@@ -169,10 +171,21 @@ def test_a_directory_takes_a_new_name_or_replaces_an_empty_one():
     assert sorted(os.listdir()) == sorted(contents()) == ["empty", "new"]
 
 
-def test_a_libc_without_an_exchange_refuses_to_replace_a_directory_before_the_body(monkeypatch):
+@pytest.mark.skipif(sys.platform != "linux", reason="makes a system call of Linux")
+@pytest.mark.skipif(hotscope.backend == "pure", reason="the number comes from a C header")
+def test_a_libc_without_renameat2_still_exchanges(monkeypatch):
+    libc = SimpleNamespace(syscall=ctypes.CDLL(None, use_errno=True).syscall)
+    monkeypatch.setattr(ctypes, "CDLL", lambda *args, **options: libc)
+    for text in ("old", "new"):
+        write("ckpt", "directory", text)
+    assert contents() == ["new"]
+
+
+def test_a_system_without_an_exchange_refuses_to_replace_a_directory_before_the_body(monkeypatch):
     monkeypatch.setattr(ctypes, "CDLL", lambda *args, **options: SimpleNamespace())
+    monkeypatch.setattr(core, "number_of_renameat2", lambda: None)
     write("ckpt", "directory", "old")
-    with pytest.raises(OSError, match=r"C library.*under a new name"), atomic_write("ckpt"):
+    with pytest.raises(OSError, match="under a new name"), atomic_write("ckpt"):
         pytest.fail("the body ran")
     assert (os.listdir(), contents()) == (["ckpt"], ["old"])
 

@@ -169,6 +169,50 @@ def fork_while_other_threads_hold_scopes_and_trace():
 
 
 @scenario
+def fork_while_threads_contend_for_a_cache():
+    warnings.simplefilter("ignore")
+    sys.setswitchinterval(1e-5)
+    cached, stop = hotscope.trace_cache(abs), []
+
+    def spin():
+        while not stop:
+            cached(1)
+
+    for _ in range(8):
+        threading.Thread(target=spin).start()
+    try:
+        for _ in range(100):
+            time.sleep(0.002)
+            if (child := os.fork()) == 0:
+                signal.alarm(20)
+                os._exit(cached(1) - 1)
+            assert os.waitpid(child, 0)[1] == 0
+    finally:
+        stop.append(True)
+
+
+@scenario
+def miss_in_a_collection_while_a_thread_ends():
+    in_context = hotscope.Var("stress.ending", 0, owner="context")
+    cached = hotscope.trace_cache(None)(lambda x: in_context.get())
+
+    class Missing:
+        def __del__(self):
+            cached(object())
+
+    class Collecting:
+        def __del__(self):
+            cycle = Missing()
+            cycle.itself = cycle
+            del cycle
+            gc.collect()
+
+    for _ in range(20):
+        run_threads(lambda: var.set(Collecting()))
+    assert cached.cache_info().misses >= 19  # The last thread may still be freeing its state.
+
+
+@scenario
 def shut_down_with_daemon_threads_inside_scopes():
     warnings.simplefilter("ignore")
     cached, started = hotscope.trace_cache(maxsize=2)(var.get), threading.Barrier(5)

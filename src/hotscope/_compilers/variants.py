@@ -56,12 +56,12 @@ class _Variant(core.Gate):
     """One compiled function."""
 
     def __init__(
-        self, dispatcher: Dispatcher, flight: core.Flight, sources: tuple[Source, ...]
+        self, dispatcher: Dispatcher, recording: core.Recording, sources: tuple[Source, ...]
     ) -> None:
         super().__init__()
         self.state = _State.PRIVATE
         self.dispatcher = dispatcher
-        self.first_flight = flight
+        self.first_recording = recording
         self.sources = sources
         # What its traces have read, whether or not the cache has it under that key.
         self.last_key: core.Key | None = None
@@ -97,7 +97,7 @@ class _Variant(core.Gate):
             return target(*args, **kwargs)
         # Record the compiler too, so that its own scopes count as inside the call.
         is_first = self.state is _State.PRIVATE
-        recording = self.first_flight.recording if is_first else core.Recording()
+        recording = self.first_recording if is_first else core.Recording()
         try:
             with recording, scope_of(recording):
                 self.read_known_sources()
@@ -140,7 +140,7 @@ class _Variant(core.Gate):
                 return False
             return bool(external._confirm(value))
 
-        is_whole_call = recording is self.first_flight.recording
+        is_whole_call = recording is self.first_recording
         catch_up(recording)
         old = self.entry
         effects = tuple(dict.fromkeys((*(old.effects if old else ()), *recording.effects())))
@@ -155,7 +155,7 @@ class _Variant(core.Gate):
         if self.state is _State.PRIVATE:
             self._share(new) if is_sound else self._retire()
             # Running the compiled code may need the threads that are waiting.
-            self.dispatcher.cache.finish(self.first_flight)
+            self.dispatcher.cache.finish(self.first_recording)
         elif old is not None and is_sound and new.key == old.key:
             if new.effects != old.effects:
                 self._share(new)
@@ -262,11 +262,11 @@ class Dispatcher:
             raise outgrown
         sources: tuple[Source, ...] = ()
         while True:
-            flight = core.Flight()
+            recording = core.Recording()
             try:
-                if entry is None and (entry := self.cache.claim(flight)) is not None:
-                    self.cache.finish(flight)
-                variant = _Variant(self, flight, sources) if entry is None else entry.result
+                if entry is None and (entry := self.cache.claim(recording)) is not None:
+                    self.cache.finish(recording)
+                variant = _Variant(self, recording, sources) if entry is None else entry.result
                 if variant.enter(entry):
                     try:
                         return variant.call(adapt, args, kwargs)
@@ -276,8 +276,8 @@ class Dispatcher:
                     finally:
                         variant.leave()
             finally:
-                flight.is_given_up = True  # in case an interrupt keeps it from landing
-                self.cache.finish(flight)
+                recording.is_given_up = True  # in case an interrupt keeps it from finishing
+                self.cache.finish(recording)
             if entry is not None:
                 self.cache.remove(entry)
             entry, sources = None, variant.sources

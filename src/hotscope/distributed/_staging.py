@@ -86,7 +86,7 @@ def not_committed(path: str, kept: str, error: Exception) -> OSError:
 
 def cannot_replace_directory(path: str) -> OSError:
     return OSError(
-        f"this file system or C library cannot replace the directory {path!r} in one step; "
+        f"this system cannot replace the directory {path!r} in one step; "
         "write each checkpoint under a new name"
     )
 

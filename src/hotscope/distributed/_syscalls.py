@@ -8,6 +8,8 @@ import errno
 import os
 import sys
 
+from .._core import core
+
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = _RENAME_SWAP = 2
 
@@ -22,8 +24,11 @@ def exchange(a: str, b: str) -> None:
         failed = libc.renameat2(_AT_FDCWD, first, _AT_FDCWD, second, _RENAME_EXCHANGE)
     elif libc and hasattr(libc, "renamex_np"):
         failed = libc.renamex_np(first, second, _RENAME_SWAP)
+    elif libc and (number := core.number_of_renameat2()) is not None:
+        call, here, flags = map(ctypes.c_long, (number, _AT_FDCWD, _RENAME_EXCHANGE))
+        failed = libc.syscall(call, here, first, here, second, flags)
     else:
-        raise OSError(errno.ENOSYS, "the C library has no call that exchanges two paths", b)
+        raise OSError(errno.ENOSYS, "this system cannot exchange two paths", b)
     if failed:
         code = ctypes.get_errno()
         raise OSError(code, os.strerror(code), b)

@@ -12,6 +12,9 @@ cdef bint is_context_recorded() noexcept:
 
 
 cdef inline object current_audience(hs_thread *thread):
+    cdef PyObject *sole
+    if hs_has_plain_audience(thread, &sole):
+        return or_none(sole)
     return audience_with_context(thread) if uses_contexts() else audience_on_thread(thread)
 
 
@@ -33,7 +36,7 @@ cdef inline object audience_on_thread(hs_thread *thread):
     if thread.tracking.listener == 0:
         return None
     cdef hs_entry *entry = &thread.entries.items[thread.tracking.listener - 1]
-    if entry.action == HS_RECORD and (<Recording>entry.value).is_running:
+    if entry.action == HS_RECORD and (<Recording>entry.value).c.is_running:
         return <object>entry.value
     # A finalizer could change the entries in the middle of the walk.
     cdef int gc_was_enabled = hs_pause_gc()

@@ -2,7 +2,6 @@ cdef extern from "Python.h":
     object PyObject_GenericGetDict(object instance, void *context)
     Py_ssize_t PySequence_Fast_GET_SIZE(object sequence)
     bint PyWeakref_CheckRef(object thing)
-    unsigned long Py_TPFLAGS_HEAPTYPE
 
 cdef enum:
     # The fields of a row.
@@ -52,7 +51,7 @@ cdef bint matches_copy(CopyBase copy, value) except -1:
                 nodes = [value] if nodes is None else nodes
                 if not follow_link(nodes, items[j], parts[j]):
                     return False
-            elif not are_same(parts[j], items[j]):
+            elif not hs_are_same(parts[j], items[j]):
                 return False
             j = hs_identical_run(parts, items, j + 1)
     return True
@@ -61,7 +60,7 @@ cdef bint matches_copy(CopyBase copy, value) except -1:
 cdef inline bint is_head_of(head, node) except -1:
     if head is None:
         return True
-    return hs_refers_to(head, node) if PyWeakref_CheckRef(head) else are_same(head[0], node)
+    return hs_refers_to(head, node) if PyWeakref_CheckRef(head) else hs_are_same(head[0], node)
 
 
 cdef inline bint follow_link(list nodes, size_t index, part) except -1:
@@ -99,26 +98,3 @@ cpdef tuple plain_parts(node):
         parts.append(key)
         parts.append(item)
     return tuple(parts)
-
-
-cdef inline bint may_have_contents(value) except -1:
-    kind = type(value)
-    if kind is bool or kind is str or kind is int or value is None:
-        return False
-    if not isinstance(value, tuple):
-        return is_container_or_dataclass(value)
-    for item in <tuple>value:
-        if isinstance(item, tuple) or is_container_or_dataclass(item):
-            return True
-    return False
-
-
-cdef bint is_container_or_dataclass(value) except -1:
-    if isinstance(value, (list, dict, set)):
-        return True
-    # `hasattr` would make an exception for each value that is none.
-    for base in type(value).__mro__:
-        if (<PyTypeObject *>base).tp_flags & Py_TPFLAGS_HEAPTYPE:
-            if "__dataclass_fields__" in <dict>(<PyTypeObject *>base).tp_dict:
-                return True
-    return False

@@ -17,7 +17,6 @@ from cpython.ref cimport Py_DECREF, Py_INCREF
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_New, PyTuple_SET_ITEM
 from cpython.weakref cimport PyWeakref_NewRef
-from libc.math cimport copysign, isnan
 from libc.stdint cimport SIZE_MAX, uint32_t, uint64_t
 from libc.string cimport memcmp
 
@@ -35,6 +34,7 @@ ScopeError = shared.ScopeError
 registry, defaults_set, externals = {}, {}, {}
 
 hs_init(unset)
+hs_module.modules = <PyObject *>modules
 
 # Each file uses only what those before it define.
 include "store.pxi"
@@ -54,13 +54,13 @@ include "options.pxi"
 include "keys.pxi"
 include "followers.pxi"
 include "entries.pxi"
-include "flights.pxi"
 include "caches.pxi"
 include "functions.pxi"
 include "gates.pxi"
 include "snapshots.pxi"
 include "layers.pxi"
 include "signals.pxi"
+include "syscalls.pxi"
 
 # Pickles and help() name these by their public home.
 (<PyTypeObject *>Scope).tp_name = b"hotscope.Scope"

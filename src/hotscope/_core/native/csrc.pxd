@@ -6,7 +6,9 @@ from libc.stdint cimport int32_t, uint16_t, uint32_t, uint64_t
 
 cdef extern from "Python.h":
     Py_ssize_t PyVectorcall_NARGS(size_t nargsf)
+    object PyObject_Vectorcall(object callable, PyObject **args, size_t nargsf, PyObject *kwnames)
     Py_ssize_t Py_REFCNT(object)
+    void Py_CLEAR(PyObject *)
 
 
 cdef extern from "store/store.h":
@@ -19,10 +21,18 @@ cdef extern from "store/store.h":
     int hs_init(object unset) except -1
     bint hs_is_finalizing()
     bint hs_is_callers(object)
+    bint hs_is_unshared(object)
+    void hs_defer_refcount_if_global(object)
     bint hs_refers_to(object reference, object thing)
     int hs_enter_recursion(const char *where) except -1
     void hs_leave_recursion()
     int hs_pause_gc()
+
+    ctypedef struct hs_mutex:
+        pass
+
+    void hs_mutex_lock(hs_mutex *mutex)
+    void hs_mutex_unlock(hs_mutex *mutex)
     void hs_resume_gc(int was_enabled)
 
     enum:
@@ -111,11 +121,13 @@ cdef extern from "store/store.h":
         uint64_t era
         uint64_t exposures
         uint64_t news
+        PyObject *spare_frame
         PyObject *judged_context
         char is_request
 
     ctypedef void (*hs_announcer)(uint64_t news) noexcept
 
+    hs_thread hs_blank_thread
     hs_announcer hs_announce
     uint64_t HS_OBSERVED_BIT
     bint hs_is_bound_elsewhere(hs_thread *caller, hs_var *var)
@@ -182,6 +194,8 @@ cdef extern from "context/context.h":
         PyObject *memos
 
     object hs_head_new(hs_head *parent)
+    void hs_head_lay_over(hs_head *head, hs_head *parent)
+    bint hs_head_empty(hs_head *head)
     int hs_head_bind(
         hs_head *head, hs_var *var, object value, bint pushed, Py_ssize_t level, uint32_t origin
     ) except -1
@@ -195,7 +209,7 @@ cdef extern from "context/context.h":
     uint64_t hs_context_drops
     int hs_context_init(object bottom_frame) except -1
     PyObject *hs_current_context(hs_thread *thread) except NULL
-    bint hs_is_context_judged(hs_thread *thread)
+    bint hs_is_current_context(PyObject *reference)
     void hs_judge_context(hs_thread *thread, object reference, bint is_request)
     int hs_is_entered(object context) except -1
     int hs_context_keep(hs_thread *thread, object thing) except -1
@@ -205,27 +219,23 @@ cdef extern from "context/context.h":
     hs_frame *hs_quiet_frame()
 
 
-cdef extern from "cache/keys.h":
+cdef extern from "cache/values.h":
     uint64_t hs_mix(uint64_t state, uint64_t item)
     Py_hash_t hs_finish_hash(uint64_t state)
-    Py_hash_t hs_plain_hash(object)
+    Py_hash_t hs_hash(object value, int *may_be_nan) except -1
+    bint hs_are_same(object a, object b) except -1
+    bint hs_have_same_items(object a, object b) except -1
+    bint hs_is_scalar(object value)
+    bint hs_may_have_contents(object value)
+    Py_ssize_t hs_identical_run(object a, object b, Py_ssize_t start)
 
-    enum:
-        HS_PLAIN
-        HS_TUPLE
-        HS_REAL
-        HS_UNDECIDED
 
-    bint hs_has_truth_value(object value)
-    int hs_known_comparison(object value)
-    void hs_remember_comparison(object type, int kind)
-    bint hs_are_in_force(hs_thread *thread, hs_var **vars, PyObject *values, bint if_reported)
-    bint hs_are_in_force_in(hs_thread *thread, hs_head *head, hs_var **vars, PyObject *values)
+cdef extern from "cache/keys.h":
+    bint hs_are_in_force(hs_thread *thread, hs_head *head, hs_var **vars, PyObject *values)
     object hs_dict_get(object dict, object key)
     object hs_referent(object reference)
     Py_ssize_t hs_read_run(hs_var **vars, object values, Py_ssize_t start)
     Py_ssize_t hs_hash_run(hs_var **vars, object values, Py_ssize_t start, Py_hash_t *hashes)
-    Py_ssize_t hs_identical_run(object a, object b, Py_ssize_t start)
 
 
 cdef extern from "glue/reader.h":
@@ -256,55 +266,136 @@ cdef extern from "glue/c_api.h":
     object hs_new_capsule(object base_of_variables)
 
 
-cdef extern from "cache/index.h":
+cdef extern from "cache/recording.h":
     ctypedef struct hs_link:
-        void *parent
         Py_hash_t label
+
+    ctypedef struct hs_read:
+        PyObject *source
+        PyObject *value
+        PyObject *details
+        Py_ssize_t level
+        bint uses_default
+
+    ctypedef struct hs_recording:
+        hs_link link
+        PyObject *arguments
+        PyObject *reason
+        PyObject *context
+        PyObject *outer
+        PyObject *first_inner
+        hs_ticket *ticket
+        Py_ssize_t level, unwrapped_count, count
+        uint64_t thread, started_at, exposures_seen
+        char is_given_up, is_finished, is_running, has_extras, is_observing, is_interleaved
+        char is_in_context, is_listening_in_context
+
+    enum:
+        HS_HAS_ENDED
+        HS_IS_NEW
+        HS_IS_KNOWN
+
+    uint64_t hs_clock
+    Py_ssize_t hs_modules_seen
+    hs_read *hs_reads_of(hs_recording *recording)
+    bint hs_has_plain_audience(hs_thread *thread, PyObject **sole)
+    int hs_recording_keep(hs_recording *recording, hs_read *read, hs_read *first) except -1
+    int hs_recording_start(hs_recording *recording, bint is_heard_outside) except -1
+    int hs_recording_listen(hs_recording *recording) except -1
+    int hs_recording_stop_listening(hs_recording *recording) except -1
+    int hs_recording_finish(hs_recording *recording) except -1
+    void hs_recording_forget(hs_recording *recording)
+    int hs_recording_traverse(hs_recording *recording, visitproc visit, void *arg)
+    void hs_recording_free(hs_recording *recording)
+
+
+cdef extern from "cache/call.h":
+    ctypedef struct hs_index:
+        Py_ssize_t size
 
     ctypedef struct hs_table:
         pass
 
-    void hs_table_add(hs_table *table, hs_link *link)
-    void hs_table_remove(hs_table *table, hs_link *link)
-    hs_link *hs_table_find(hs_table *table, void *parent, Py_hash_t label)
     hs_link *hs_table_drain(hs_table *table)
-    PyObject *hs_link_owner(void *link)
-
-    Py_hash_t HS_OTHERWISE
-
-    ctypedef struct hs_node:
-        hs_link link
-        PyObject *sources
-
-    ctypedef struct hs_leaf:
-        hs_node node
-        Py_hash_t *hashes
-
-    ctypedef struct hs_branch:
-        PyObject *source
-
-    ctypedef struct hs_index:
-        Py_ssize_t size
-
-    int hs_index_add_lock_held(hs_index *index, Py_hash_t call, hs_leaf *leaf) except -1
-    object hs_index_remove_lock_held(hs_index *index, hs_leaf *leaf)
-    hs_leaf *hs_index_first_twin_lock_held(hs_index *index, Py_hash_t call, hs_leaf *leaf)
-    hs_leaf *hs_index_next_twin_lock_held(hs_leaf *leaf)
     hs_link *hs_index_drain_lock_held(hs_index *index)
     void hs_index_release(hs_link *leaves)
     int hs_index_traverse(hs_index *index, visitproc visit, void *arg)
-    hs_node *hs_index_child_lock_held(hs_index *index, void *parent, Py_hash_t label)
-    hs_leaf *hs_index_guess_from_lock_held(hs_node *root)
+
+    ctypedef struct hs_leaf:
+        pass
+
     bint hs_index_has_lock_held(hs_leaf *leaf)
-    hs_leaf *hs_index_victim_lock_held(hs_index *index)
-    void hs_index_touch_lock_held(hs_index *index, hs_leaf *leaf)
-    void hs_index_prefer_lock_held(hs_leaf *leaf)
 
+    ctypedef struct hs_cache_entry:
+        hs_leaf leaf
+        PyObject *result
+        PyObject *selection
+        PyObject *key
 
-cdef extern from "cache/cached_call.h":
-    ctypedef void *hs_call_beginner
-    ctypedef void *hs_call_ender
+    PyTypeObject hs_cache_entry_type
+    hs_cache_entry *hs_new_cache_entry(object arguments, object result) except NULL
+    void hs_give_key(hs_cache_entry *entry, object selection, object key, object effects)
 
-    hs_call_beginner hs_begin_call
-    hs_call_ender hs_end_call
+    ctypedef struct hs_cache:
+        hs_index index
+        hs_table misses_running
+        hs_mutex mutex
+        uint64_t hits, misses
+        Py_ssize_t limit
+        PyObject *reason
+        bint has_dependencies
+
+    ctypedef struct hs_cached_function:
+        void *vectorcall
+        hs_cache *cache
+        PyObject *function
+        bint is_weak
+
+    uint64_t hs_fork_count
+    bint hs_has_logging
     object hs_call_cached(object function, PyObject **args, size_t nargsf, PyObject *kwnames)
+    object hs_cache_find(hs_cache *cache)
+    object hs_cache_claim(hs_cache *cache, hs_recording *recording)
+    int hs_cache_release_claim(hs_cache *cache, hs_recording *recording) except -1
+    Py_hash_t hs_hash_of_no_arguments()
+    int hs_cache_add(hs_cache *cache, hs_cache_entry *entry, Py_hash_t call_hash) except -1
+    void hs_cache_remove(hs_cache *cache, hs_cache_entry *entry)
+    int hs_cache_set_reason(hs_cache *cache, object reason) except -1
+
+
+cdef extern from "cache/module.h":
+    ctypedef struct hs_module_parts:
+        PyTypeObject *recording_type
+        PyObject *no_entry
+        PyObject *dataclass_fields
+        PyObject *modules
+        PyObject *unwrapped_modules
+        PyObject *observe_misses
+        int (*comparison_of)(object cls) except -1
+        bint (*are_matching_nans)(object a, object b, int comparison) except -1
+        int (*look_at_modules)() except -1
+        object (*current_context)()
+        object (*current_audience)()
+        int (*join)(object recording, object audience) except -1
+        int (*listen_in_context)(object recording) except -1
+        bint (*leave_context)(object recording) noexcept
+        int (*stop_listening_out_of_order)(object recording) except -1
+        int (*finish_with_extras)(object recording) except -1
+        int (*forget_extras)(object recording) except -1
+        bint (*holds)(object entry, bint is_sure) except -1
+        Py_hash_t (*hash_in_force)(object source) except -1
+        bint (*report_hit)(object entry) except -1
+        object (*handle_of)(object cached, PyObject *first_argument)
+        int (*refuse_unhashable)(
+            object cached, object error, PyObject *const *values, Py_ssize_t count
+        ) except -1
+        int (*wait_for)(object other, object recording) except -1
+        object (*reason_for_miss)(object entry)
+        int (*log_miss)(object cache, object reason) except -1
+        int (*read_dependencies)(object cache) except -1
+        bint (*may_cache)(object cache, object recording, object result) except -1
+        bint (*store_under_new_key)(object cache, object recording, object entry) except -1
+        int (*note_stored)(object cached, object recording, object entry) except -1
+        int (*wake_waiters)(object recording) except -1
+
+    hs_module_parts hs_module

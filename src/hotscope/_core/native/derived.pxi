@@ -51,7 +51,6 @@ cdef class Derived:
         return read
 
     cdef Read record(self):
-        cdef hs_ticket *ticket = NULL
         cdef hs_binding *binding
         cdef hs_thread *thread = hs_thread_for_reading()
         cdef Py_ssize_t i, level = 0
@@ -62,22 +61,22 @@ cdef class Derived:
                 level = max(level, binding.level)
         while True:
             recording = Recording.__new__(Recording)
-            start_recording(recording, None)
+            hs_recording_start(&recording.c, False)
             try:
                 try:
-                    begin_listening(recording, recording, &ticket)
+                    hs_recording_listen(&recording.c)
                     value = self.compute()
                 finally:
-                    end_listening(recording, &ticket)
+                    hs_recording_stop_listening(&recording.c)
             except BaseException:
                 # The error depends on what was read, and the caller may catch it.
-                for part in recording.reads(False):
+                for part in reads_of(recording):
                     tell_listeners(part)
                 raise
-            if not recording.is_spoiled():
+            if not is_spoiled(recording):
                 break
         read = new_read(self, value, level, CARRIED)
-        read.detail = tuple(recording.reads(False))
+        read.detail = tuple(reads_of(recording))
         return read
 
     def as_function(self, str module, str name, str doc):

@@ -39,15 +39,15 @@ cdef class ContextEntry:
 cdef class Frame:
     cdef uint64_t quiet_at
     cdef hs_head *table  # `head`, or NULL
+    cdef uint64_t swept_at
+    cdef Py_ssize_t level
+    cdef object audience
+    cdef bint is_recorded
     cdef readonly object head
     cdef readonly Frame below
     cdef readonly ContextEntry entry
     cdef readonly object context
-    cdef object audience
-    cdef bint is_recorded
     cdef int generation
-    cdef uint64_t swept_at
-    cdef Py_ssize_t level
     cdef Py_ssize_t scope_count
     cdef readonly Py_ssize_t depth
     cdef public Py_ssize_t compact_at
@@ -74,7 +74,7 @@ cdef inline bint uses_contexts() noexcept:
 cpdef Frame frame_over(Frame below, ContextEntry entry, context):
     if below is None or entry is None:
         raise TypeError("expected a frame and an entry")
-    cdef Frame frame = Frame.__new__(Frame)
+    cdef Frame frame = Frame.__new__(Frame) if entry.var == NULL else frame_for_binding(below)
     frame.scope_count = (below.scope_count if below.context is context else 0) + (not entry.is_set)
     if frame.scope_count > HS_MAX_SCOPES:
         raise shared.too_many_scopes_error("in one context")
@@ -89,7 +89,6 @@ cpdef Frame frame_over(Frame below, ContextEntry entry, context):
         frame.audience = below.audience
 
     if entry.var != NULL:
-        frame.head = hs_head_new(below.table)
         bind(frame.head, entry.var, entry.value, entry.is_push, frame)
     else:
         frame.head = below.head
@@ -99,6 +98,32 @@ cpdef Frame frame_over(Frame below, ContextEntry entry, context):
     frame.swept_at = 0 if entry.is_abandoned else HS_LOAD(below.swept_at)
     frame.quiet_at = 0 if frame.is_recorded else frame.swept_at
     return frame
+
+
+cdef inline Frame frame_for_binding(Frame below):
+    """A frame with an empty head. Making the two anew is a fifth of a scope."""
+    cdef hs_thread *thread = hs_thread_for_closing()
+    cdef Frame frame
+    if thread.spare_frame == NULL:
+        frame = Frame.__new__(Frame)
+        frame.head = hs_head_new(below.table)
+    else:
+        frame = <Frame>thread.spare_frame
+        Py_CLEAR(thread.spare_frame)
+        hs_head_lay_over(frame.table, below.table)
+    return frame
+
+
+cdef inline void keep_as_spare(Frame frame) noexcept:
+    """For one that was just left, unless a copy of the context or a snapshot has seen it."""
+    if frame.entry.var == NULL or frame.is_recorded or not hs_is_unshared(frame):
+        return
+    if hs_head_empty(frame.table):
+        frame.below = frame.entry = None
+        thread = hs_thread_for_closing()
+        if thread.spare_frame == NULL and thread != &hs_blank_thread:
+            Py_INCREF(frame)
+            thread.spare_frame = <PyObject *>frame
 
 
 cdef inline hs_head *head_of(object head) noexcept:
@@ -112,7 +137,7 @@ cdef inline int bind(object head, hs_var *var, value, bint pushed, Frame frame) 
 cdef int apply_steps(Frame frame, object steps) except -1:
     if type(steps) is Recording:
         frame.audience = steps
-        frame.level = max(frame.level, (<Recording>steps).level)
+        frame.level = max(frame.level, (<Recording>steps).c.level)
     elif steps is None:
         frame.audience = None
     elif type(steps) is not tuple:
@@ -288,7 +313,7 @@ cdef inline void close_all(tuple entries) noexcept:
 
 cdef inline bint is_in_request() except -1:
     cdef hs_thread *thread = hs_thread_for_opening()
-    return thread.is_request if hs_is_context_judged(thread) else judge_context()
+    return thread.is_request if hs_is_current_context(thread.judged_context) else judge_context()
 
 
 cdef bint judge_context() except -1:

@@ -1,5 +1,5 @@
 cdef class Gate:
-    cdef public CacheEntry entry
+    cdef public object entry
     cdef public object direct
     cdef readonly Py_ssize_t callers
 
@@ -42,12 +42,11 @@ cdef class GatedCall:
 
     def __call__(self, /, *args, **kwargs):
         cdef Gate gate
-        cdef Call call = NO_ARGUMENTS
         if may_be_tracing() or hs_thread_for_reading().tracking.observed:
             return self.detour(*args, **kwargs)
-        entry, error = self.cache.find_hit(&call), None
+        entry, error = hs_cache_find(&self.cache.c), None
         if entry is not None:
-            gate = <Gate?>entry.result
+            gate = <Gate?>entry_in(entry).result
             with cython.critical_section(gate):
                 direct = gate.direct
             if direct is not None and enter_gate(gate, entry):

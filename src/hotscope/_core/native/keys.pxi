@@ -17,14 +17,17 @@ cdef uint64_t last_key_serial = 0
 cdef dict shared_selections = {}
 
 
+# hs_key expects its fields directly after the header, so no cdef methods: they add a vtable.
 @cython.no_gc_clear
 cdef class Key:
     cdef readonly tuple _sources
     cdef readonly tuple _values
+    cdef Py_hash_t *hashes  # of each token; the only one's is `hash` itself
+    cdef hs_var **vars
+    cdef bint has_only_scalars
     cdef readonly tuple _tokens
     cdef readonly tuple _functions
     cdef Py_hash_t hash
-    cdef Py_hash_t *hashes  # of each token; the only one's is `hash` itself
     cdef uint64_t serial
     cdef uint64_t equal_to  # the serial of a key that was found equal
     cdef object __weakref__
@@ -51,7 +54,7 @@ cdef inline bint keys_equal(Key a, Key b) except -1:
         return True
     if a.hash != b.hash or not are_identical(a._sources, b._sources):
         return False
-    if not (are_identical(a._functions, b._functions) and have_same_items(a._tokens, b._tokens)):
+    if not (are_identical(a._functions, b._functions) and hs_have_same_items(a._tokens, b._tokens)):
         return False
     HS_STORE(a.equal_to, b.serial)
     HS_STORE(b.equal_to, a.serial)
@@ -175,7 +178,7 @@ cdef class Selection:
         """Reads the sources, for as long as they have the values in `key`."""
         cdef Py_ssize_t i
         for i in range(len(self.sources)):
-            if not are_same(self.value_of(i, True), key._values[i]):
+            if not hs_are_same(self.value_of(i, True), key._values[i]):
                 return False
         return True
 
@@ -211,7 +214,7 @@ cdef class Selection:
         for reference in recent:
             key = <Key>hs_referent(reference)
             if key is not None and hs_is_callers(key):
-                if hs_are_in_force_in(thread, head, self.vars, <PyObject *>key._values):
+                if hs_are_in_force(thread, head, self.vars, <PyObject *>key._values):
                     return key
         return None
 
@@ -255,6 +258,10 @@ cdef class Selection:
         key._functions = functions
         key.serial = key.equal_to = HS_ADD(last_key_serial, 1) + 1
         key.hashes = &key.hash
+        if self.is_few_variables and not functions:
+            key.vars, key.has_only_scalars = self.vars, True
+            for value in values:
+                key.has_only_scalars &= hs_is_scalar(value)
         if len(values) > 1:
             key.hashes = <Py_hash_t *>PyMem_Malloc(len(values) * sizeof(Py_hash_t))
             if key.hashes == NULL:
@@ -304,7 +311,7 @@ cdef bint has_tokens_in_force(Selection selection, Key key) except -1:
             if key._functions and key._functions[i] is not None and token is not unset:
                 token = call_guarded(key._functions[i], token)
             if token is not key._tokens[i]:
-                if hash_of(token, NULL) != key.hashes[i] or not are_same(token, key._tokens[i]):
+                if hs_hash(token, NULL) != key.hashes[i] or not hs_are_same(token, key._tokens[i]):
                     return False
     except Exception:
         return False
@@ -356,6 +363,9 @@ cdef class KeyBuilderBase:
     # The id of its memo. Threads read it unlocked while another replaces it. Serials are never
     # reused, so the index of one id with the serial of another finds no memo.
     cdef hs_memo_id memo_id
+
+    def __cinit__(self):
+        hs_defer_refcount_if_global(self)
 
     @property
     @cython.critical_section

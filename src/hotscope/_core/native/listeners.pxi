@@ -1,223 +1,280 @@
 cdef list unwrapped_modules = shared.unwrapped_modules
-cdef Py_ssize_t modules_at_last_look = -1
+hs_module.unwrapped_modules = <PyObject *>unwrapped_modules
 
 
-cdef inline Py_ssize_t count_unwrapped_modules() except -1:
-    """First wraps those that have been imported."""
-    global modules_at_last_look
+cdef int look_at_modules() except -1:
+    global hs_has_logging, hs_modules_seen
     cdef Py_ssize_t count = len(<dict>modules)
-    if len(unwrapped_modules) != 0 and modules_at_last_look != count:
-        if shared.workers.hear_workers():
-            modules_at_last_look = count
-    return len(unwrapped_modules)
+    if count != hs_modules_seen:
+        hs_has_logging = "logging" in <dict>modules
+        if len(unwrapped_modules) == 0 or shared.workers.hear_workers():
+            hs_modules_seen = count
+    return 0
 
 
+cdef inline object or_none(PyObject *thing):
+    return None if thing == NULL else <object>thing
+
+
+# The C expects `c` directly after the header, so no cdef methods: they add a vtable.
 @cython.final
-@cython.freelist(16)
+@cython.freelist(8)
 @cython.no_gc_clear
 @cython.trashcan(True)
 cdef class Recording:
-    cdef readonly Py_ssize_t level
-    cdef readonly bint is_running
-    cdef str first_flaw
-    cdef readonly uint64_t thread
-    cdef readonly object context
-    cdef bint is_interleaved
-    cdef bint is_in_context
-    cdef public bint is_observing
-    cdef uint64_t started_at
-    cdef uint64_t exposures_seen
-    cdef object outer_audience
+    cdef hs_recording c
     cdef object context_entry
-    # Most calls read one source or none, and run one inner call at a time. They need no dict.
-    cdef Read first_read
-    cdef dict other_reads
-    cdef Recording first_inner
+    # Its extras. Whoever sets one also sets `c.has_extras`.
+    cdef str first_flaw
     cdef dict other_inners
     cdef dict effects_seen
     cdef dict getter_calls
     cdef object own_notes
-    cdef Py_ssize_t unwrapped_count
+    cdef list wakers
+
+    def __dealloc__(self):
+        hs_recording_free(&self.c)
 
     @property
-    @cython.critical_section
+    def level(self):
+        return self.c.level
+
+    @property
+    def is_running(self):
+        return self.c.is_running != 0
+
+    @property
+    def is_finished(self):
+        return self.c.is_finished != 0
+
+    @property
+    def thread(self):
+        return self.c.thread
+
+    @property
+    def context(self):
+        return or_none(self.c.context)
+
+    @property
+    def is_observing(self):
+        return self.c.is_observing != 0
+
+    @is_observing.setter
+    def is_observing(self, bint is_observing):
+        self.c.is_observing = is_observing
+
+    @property
+    def is_given_up(self):
+        return self.c.is_given_up != 0
+
+    @is_given_up.setter
+    def is_given_up(self, bint is_given_up):
+        self.c.is_given_up = is_given_up
+
+    @property
     def outer(self):
-        return members_of(self.outer_audience)
+        return members_of(outer_of(self))
 
     @property
     def notes(self):
         fresh = shared.polling.Notes() if self.own_notes is None else None
         with cython.critical_section(self):
             if self.own_notes is None:
-                self.own_notes = fresh
+                self.own_notes, self.c.has_extras = fresh, True
             notes = self.own_notes
         return self.notes if notes is None else notes
 
     @property
     def flaw(self):
-        if self.is_running:
-            self.check_for_new_modules()
+        if self.c.is_running:
+            check_for_new_modules(self)
         with cython.critical_section(self):
             flaw = self.first_flaw
-        return shared.LATE_CONTEXTS if flaw is None and self.is_spoiled() else flaw
+        return shared.LATE_CONTEXTS if flaw is None and is_spoiled(self) else flaw
 
     @cython.critical_section
     def spoil(self, str flaw not None, /):
         if self.first_flaw is None:
-            self.first_flaw = flaw
-
-    cdef inline int check_for_new_modules(self) except -1:
-        if count_unwrapped_modules() != self.unwrapped_count:
-            self.spoil(shared.LATE_THREADS)
-        return 0
-
-    cdef inline bint is_spoiled(self) noexcept:
-        cdef bint began_before_contexts = self.is_in_context != (HS_LOAD(hs_contexts_in_use) != 0)
-        return self.first_flaw is not None or began_before_contexts
+            self.first_flaw, self.c.has_extras = flaw, True
 
     def values(self):
-        return {(<Read>read).source: (<Read>read).value for read in self.reads(False)}
+        return {(<Read>read).source: (<Read>read).value for read in reads_of(self)}
 
     @cython.critical_section
     def effects(self):
         return () if self.effects_seen is None else tuple(PyDict_Keys(self.effects_seen))
 
-    cdef list reads(self, bint with_effects):
-        cdef list reads = []
-        with cython.critical_section(self):
-            if self.first_read is not None:
-                reads.append(self.first_read)
-            if self.other_reads is not None:
-                reads += PyDict_Values(self.other_reads)
-            if with_effects and self.effects_seen is not None:
-                reads += PyDict_Values(self.effects_seen)
-        return reads
-
-    cpdef list inners(self):
+    def inners(self):
         cdef list inners = []
         with cython.critical_section(self):
-            if self.first_inner is not None:
-                inners.append(self.first_inner)
+            if self.c.first_inner != NULL:
+                inners.append(<object>self.c.first_inner)
             if self.other_inners is not None:
                 inners += PyDict_Keys(self.other_inners)
         return inners
 
-    cpdef hand_up(self):
+    def hand_up(self):
+        cdef list reads = reads_of(self)
         with cython.critical_section(self):
-            outer = self.outer_audience
-        for read in self.reads(True):
+            if self.effects_seen is not None:
+                reads += PyDict_Values(self.effects_seen)
+        outer = outer_of(self)
+        for read in reads:
             tell(outer, <Read>read)
 
-    cdef inline void forget(self) noexcept:
-        """A snapshot may keep the recording alive, but must not keep what it read."""
+    def call_when_finished(self, waker, /):
+        cdef list wakers = []
         with cython.critical_section(self):
-            first, others, effects = self.first_read, self.other_reads, self.effects_seen
-            calls, notes = self.getter_calls, self.own_notes
-            self.first_read = self.other_reads = self.effects_seen = self.getter_calls = None
-            self.own_notes = None
-        del first, others, effects, calls, notes
+            if not self.c.is_finished:
+                if self.wakers is None:
+                    self.wakers, self.c.has_extras = wakers, True
+                self.wakers.append(waker)
+                return
+        waker()
 
-    cdef inline bint keep(self, Read read) except -1:
-        """Returns False if the outer recordings must be told instead."""
-        cdef Read earlier
-        if read.kind == EFFECTS:
-            return self.keep_effect(read)
-        if read.made_at > self.started_at and id(self) in read.source.makers:
-            return True
-        with cython.critical_section(self):
-            if not self.is_running:
-                return False
-            earlier = self.first_read
-            if earlier is None:
-                earlier = self.first_read = read
-        if earlier.source is not read.source:
-            spare = {} if self.other_reads is None else None
-            with cython.critical_section(self):
-                if not self.is_running:
-                    return False
-                if self.other_reads is None:
-                    self.other_reads = spare
-                earlier = <Read>self.other_reads.setdefault(read.source, read)
-        if earlier is read and may_have_contents(read.value):
-            shared.keys.note_contents(self, read.source, read.value)
-        if earlier is read or (earlier.level == read.level and are_same(earlier.value, read.value)):
-            return True
-        if read.kind == SHARED and read.source._is_polled:
-            shared.polling.note_other_answer(self, read.source, earlier.value, read.value)
-            return True
-        self.spoil(shared.TWO_ANSWERS.format(read.source.name))
-        return False
 
-    cdef bint keep_effect(self, Read effect) except -1:
-        cdef dict effects = {}
-        with cython.critical_section(self):
-            if not self.is_running:
-                return False
-            if self.effects_seen is None:
-                self.effects_seen = effects
-            effects = self.effects_seen
-        if (<Read>effects.setdefault(effect.source, effect)).level > effect.level:
-            effects[effect.source] = effect
-        return self.is_running
+# Cython's GC support cannot see into the C struct.
+cdef traverseproc traverse_recording_fields = (<PyTypeObject *>Recording).tp_traverse
 
-    cdef inline bint add_inner(self, Recording inner) except -1:
-        """Returns False if it has ended."""
-        with cython.critical_section(self):
-            if not self.is_running:
-                return False
-            if self.first_inner is None or self.first_inner is inner:
-                self.first_inner = inner
-                return True
-        cdef dict spare = {}
-        with cython.critical_section(self):
-            if not self.is_running:
-                return False
-            if self.other_inners is None:
-                self.other_inners = spare
-            self.other_inners[inner] = None
-        return True
 
-    cdef inline int remove_inner(self, Recording inner) except -1:
-        with cython.critical_section(self):
-            if self.first_inner is inner:
-                self.first_inner = None
-            if self.other_inners is not None:
-                self.other_inners.pop(inner, None)
-        return 0
+cdef int traverse_recording(PyObject *recording, visitproc visit, void *arg) noexcept:
+    return (
+        traverse_recording_fields(recording, visit, arg)
+        or hs_recording_traverse(&(<Recording>recording).c, visit, arg)
+    )
 
 
 cdef int clear_recording(PyObject *recording) noexcept:
     """One that never ended and its inner one refer to each other."""
-    (<Recording>recording).first_inner = None
+    Py_CLEAR((<Recording>recording).c.first_inner)
     return 0
 
 
+(<PyTypeObject *>Recording).tp_traverse = <traverseproc>traverse_recording
 (<PyTypeObject *>Recording).tp_clear = <inquiry>clear_recording
+hs_module.recording_type = <PyTypeObject *>Recording
 
 
-cdef inline int join(object audience, Recording inner) except -1:
+cdef inline object outer_of(Recording recording):
+    with cython.critical_section(recording):
+        return or_none(recording.c.outer)
+
+
+cdef inline int check_for_new_modules(Recording recording) except -1:
+    look_at_modules()
+    if len(unwrapped_modules) != recording.c.unwrapped_count:
+        recording.spoil(shared.LATE_THREADS)
+    return 0
+
+
+cdef inline bint is_spoiled(Recording recording) noexcept:
+    cdef bint has_contexts = HS_LOAD(hs_contexts_in_use) != 0
+    cdef bint began_before_contexts = recording.c.is_in_context != has_contexts
+    return recording.first_flaw is not None or began_before_contexts
+
+
+cdef list reads_of(Recording recording):
+    """Each step may run a finalizer, and other threads may add reads, so it goes by index."""
+    cdef list reads = []
+    cdef hs_read kept
+    while True:
+        with cython.critical_section(recording):
+            if len(reads) >= recording.c.count:
+                return reads
+            kept = hs_reads_of(&recording.c)[len(reads)]
+            source, value, details = <object>kept.source, <object>kept.value, or_none(kept.details)
+        if details is None:
+            details = read = new_read(source, value, kept.level, kind_on_thread(var_of(source)))
+            read.uses_default, read.default = kept.uses_default, value
+        reads.append(details)
+
+
+cdef bint keep(Recording recording, Read read) except -1:
+    """Returns False if the outer recordings must be told instead."""
+    cdef hs_read first
+    if read.kind == EFFECTS:
+        return keep_effect(recording, read)
+    if read.made_at > recording.c.started_at and id(recording) in read.source.makers:
+        return True
+    cdef hs_read wanted = hs_read(
+        <PyObject *>read.source, <PyObject *>read.value, <PyObject *>read, read.level, False
+    )
+    cdef int outcome = hs_recording_keep(&recording.c, &wanted, &first)
+    if outcome == HS_IS_NEW and hs_may_have_contents(read.value):
+        shared.keys.note_contents(recording, read.source, read.value)
+    if outcome in (HS_HAS_ENDED, HS_IS_NEW, HS_IS_KNOWN):
+        return outcome != HS_HAS_ENDED
+    earlier = <object>first.value
+    Py_DECREF(earlier)
+    if first.level == read.level and hs_are_same(earlier, read.value):
+        return True
+    if read.kind == SHARED and read.source._is_polled:
+        shared.polling.note_other_answer(recording, read.source, earlier, read.value)
+        return True
+    recording.spoil(shared.TWO_ANSWERS.format(read.source.name))
+    return False
+
+
+cdef bint keep_effect(Recording recording, Read effect) except -1:
+    cdef dict effects = {}
+    with cython.critical_section(recording):
+        if not recording.c.is_running:
+            return False
+        if recording.effects_seen is None:
+            recording.effects_seen, recording.c.has_extras = effects, True
+        effects = recording.effects_seen
+    if (<Read>effects.setdefault(effect.source, effect)).level > effect.level:
+        effects[effect.source] = effect
+    return recording.c.is_running
+
+
+cdef int forget_extras(object thing) except -1:
+    cdef Recording recording = <Recording>thing
+    with cython.critical_section(recording):
+        effects, calls, notes = recording.effects_seen, recording.getter_calls, recording.own_notes
+        recording.effects_seen = recording.getter_calls = recording.own_notes = None
+    del effects, calls, notes
+    return 0
+
+
+cdef bint add_inner(Recording outer, Recording inner) except -1:
+    """Returns False if `outer` has ended."""
+    cdef dict spare = {}
+    with cython.critical_section(outer):
+        if outer.c.is_running and outer.c.first_inner == NULL:
+            Py_INCREF(inner)
+            outer.c.first_inner = <PyObject *>inner
+        elif outer.c.is_running and outer.c.first_inner != <PyObject *>inner:
+            if outer.other_inners is None:
+                outer.other_inners, outer.c.has_extras = spare, True
+            outer.other_inners[inner] = None
+        return outer.c.is_running
+
+
+cdef int add_to_each(object audience, Recording inner) except -1:
     """Lets each recording of `audience` take what `inner` has read, should it end first."""
-    if type(audience) is Recording and (<Recording>audience).add_inner(inner):
-        return 0
     cdef list members = list(members_of(audience))
     for recording, hears in members:
-        if <int>hears & SHARED and not (<Recording>recording).add_inner(inner):
+        if <int>hears & SHARED and not add_inner(<Recording>recording, inner):
             members += recording.outer
     return 0
 
 
-cdef inline int leave(object audience, Recording inner) except -1:
-    if type(audience) is Recording:
-        return (<Recording>audience).remove_inner(inner)
-    for recording, _ in members_of(audience):
-        (<Recording>recording).remove_inner(inner)
+cdef int remove_from_each(object audience, Recording inner) except -1:
+    cdef Recording outer
+    for outer, _ in members_of(audience):
+        with cython.critical_section(outer):
+            if outer.c.first_inner == <PyObject *>inner:
+                Py_CLEAR(outer.c.first_inner)
+            if outer.other_inners is not None:
+                outer.other_inners.pop(inner, None)
     return 0
 
 
 # An audience is None, a Recording that is told of everything, or a tuple of (Recording, kinds).
 
 cdef inline bint is_sole_and_running(object audience) noexcept:
-    return type(audience) is Recording and (<Recording>audience).is_running
+    return type(audience) is Recording and (<Recording>audience).c.is_running
 
 
 cdef tuple members_of(object audience):
@@ -232,11 +289,10 @@ cdef int gather(dict members, object audience, int allowed) except -1:
     cdef int hears
     while type(audience) is Recording:
         recording = <Recording>audience
-        if recording.is_running:
+        if recording.c.is_running:
             members[recording] = <int>members.get(recording, 0) | allowed
             return 0
-        with cython.critical_section(recording):
-            audience = recording.outer_audience
+        audience = outer_of(recording)
     if audience is None:
         return 0
     hs_enter_recursion(" while recording a read")
@@ -266,14 +322,13 @@ cdef int tell(object audience, Read read) except -1:
     cdef Recording recording
     while type(audience) is Recording:
         recording = <Recording>audience
-        if read.level >= recording.level:
-            for part in parts_outside(read, recording.level):
+        if read.level >= recording.c.level:
+            for part in parts_outside(read, recording.c.level):
                 tell(recording, <Read>part)
             return 0
-        if recording.keep(read):
+        if keep(recording, read):
             return 0
-        with cython.critical_section(recording):
-            audience = recording.outer_audience
+        audience = outer_of(recording)
     return 0 if audience is None else tell_each(<tuple>audience, read)
 
 
@@ -286,7 +341,7 @@ cdef int tell_each(tuple members, Read read) except -1:
                 tell(recording, read)
                 continue
             if hears & read.kind:
-                side = side_of(read, hears & read.kind, (<Recording?>recording).level)
+                side = side_of(read, hears & read.kind, (<Recording?>recording).c.level)
                 if side is not None:
                     tell(recording, side)
             if hears & SHARED:

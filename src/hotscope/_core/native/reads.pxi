@@ -48,13 +48,17 @@ cdef inline hs_binding *beneath_pushes(hs_binding *binding, Py_ssize_t level) no
     return binding
 
 
+cdef inline int kind_on_thread(hs_var *var) noexcept:
+    return CARRIED if var.chain == HS_CARRIED else LOCAL
+
+
 cdef Read read_of_variable(hs_var *var, hs_binding *binding, object default):
     # Allocating the Read may run a finalizer that undoes the binding, so that comes last.
     cdef Py_ssize_t level = 0 if binding == NULL else binding.level
     cdef bint uses_default = beneath_pushes(binding, 0) == NULL
     detail = hs_binding_share(binding) if binding != NULL and binding.pushed else None
     value = resolve(binding, default)
-    cdef int kind = CARRIED if var.chain == HS_CARRIED else LOCAL
+    cdef int kind = kind_on_thread(var)
     read = new_read(<object>var.object, value, level, CONTEXT if var.is_context_owned else kind)
     read.detail = detail
     if uses_default:

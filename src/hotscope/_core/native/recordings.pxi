@@ -1,90 +1,92 @@
-cdef uint64_t clock = 0
+# The rare steps of a recording, which csrc/cache/recording.c calls.
+
+cdef object context_here():
+    return current_context()
 
 
-cdef inline int start_recording(Recording recording, outer) except -1:
-    recording.unwrapped_count = count_unwrapped_modules()
-    recording.context = current_context()
-    cdef hs_thread *thread = hs_thread_for_reading()
-    recording.level = thread.tracking.level + 1
-    if uses_contexts():
-        recording.is_in_context = True
-        recording.level = max(recording.level, (<Frame>hs_top_frame()).level + 1)
-    recording.started_at = HS_LOAD(clock)
-    recording.thread, recording.exposures_seen = thread.tstate_id, thread.exposures
-    recording.outer_audience = outer
-    recording.is_running = True
-    if outer is None:
-        return 0
-    if type(outer) is Recording:
-        note_interleaving(recording, <Recording>outer)
-    else:
-        for member, _ in <tuple>outer:
-            note_interleaving(recording, <Recording>member)
-    return join(outer, recording)
+cdef object audience_here():
+    return current_audience(hs_thread_for_reading())
 
 
-cdef inline void note_interleaving(Recording inner, Recording outer) noexcept:
-    cdef bint has_switched = outer.thread == inner.thread and outer.context is not inner.context
-    if outer.is_interleaved or has_switched:
-        inner.is_interleaved = True
+cdef int join(object thing, object audience) except -1:
+    cdef Recording outer, inner = <Recording>thing
+    for outer, _ in members_of(audience):
+        if outer.c.thread == inner.c.thread and outer.c.context != inner.c.context:
+            inner.c.is_interleaved = True
+        inner.c.is_interleaved |= outer.c.is_interleaved
+    return add_to_each(audience, inner)
 
 
-cdef inline int begin_listening(Recording recording, guard, hs_ticket **handle) except -1:
-    """As a scope of it, until `end_listening`, which must follow even if this fails."""
-    open_recording(recording, guard, handle)
-    if recording.is_in_context:
-        entry = recording.context_entry = new_context_entry(recording)
-        enter_context(entry)
-    return 0
+cdef int listen_in_context(object thing) except -1:
+    cdef Recording recording = <Recording>thing
+    entry = recording.context_entry = new_context_entry(recording)
+    recording.c.is_listening_in_context = True
+    return enter_context(entry)
 
 
-cdef inline int end_listening(Recording recording, hs_ticket **handle) except -1:
+cdef bint leave_context_if_on_top(object thing) noexcept:
+    cdef Recording recording = <Recording>thing
+    cdef ContextEntry entry = <ContextEntry>recording.context_entry
+    cdef Frame top = <Frame>hs_top_frame()
+    if not (top.entry is entry and hs_is_current_context(<PyObject *>top.context)):
+        return False
+    try:
+        entry.closed = commit_frame(top, top.below)
+    except MemoryError:
+        return False
+    if entry.closed:
+        recording.context_entry, recording.c.is_listening_in_context = None, False
+    return entry.closed
+
+
+cdef int stop_listening_out_of_order(object thing) except -1:
+    cdef Recording recording = <Recording>thing
     cdef hs_thread *thread
     cdef bint is_in_force
-    cdef ContextEntry half = <ContextEntry>recording.context_entry
-    recording.context_entry = None
+    cdef ContextEntry entry = <ContextEntry>recording.context_entry
+    recording.context_entry, recording.c.is_listening_in_context = None, False
     try:
-        check_for_open_scopes(recording, handle[0], half)
-        if half is not None:
-            leave_context(half)
+        check_for_open_scopes(recording, recording.c.ticket, entry)
+        if entry is not None:
+            leave_context(entry)
     finally:
-        if half is not None:
-            abandon(half)
-        if handle[0] != NULL:
+        if entry is not None:
+            abandon(entry)
+        if recording.c.ticket != NULL:
             thread = hs_thread_for_closing()
-            is_in_force = hs_index_of_scope(thread, handle[0]) >= 0
-            hs_abandon(thread, handle)
+            is_in_force = hs_index_of_scope(thread, recording.c.ticket) >= 0
+            hs_abandon(thread, &recording.c.ticket)
             if not is_in_force:
                 recording.spoil(shared.LOST_SCOPE)
                 shared.recordings.spoil_all(recording.outer, shared.LOST_SCOPE)
     return 0
 
 
-cdef int finish_recording(Recording recording) except -1:
-    """If this fails, the outer recordings still have it as an inner, and take its reads."""
+cdef int finish_with_extras(object thing) except -1:
+    cdef Recording recording = <Recording>thing
     cdef bint has_inners
     with cython.critical_section(recording):
-        has_inners = recording.first_inner is not None or recording.other_inners is not None
-        recording.is_running = has_inners
-    if hs_thread_for_reading().exposures != recording.exposures_seen:
+        has_inners = recording.c.first_inner != NULL or recording.other_inners is not None
+        recording.c.is_running &= has_inners
+    if hs_thread_for_reading().exposures != recording.c.exposures_seen:
         shared.recordings.spoil_for_exposure()
-    recording.check_for_new_modules()
+    check_for_new_modules(recording)
     if has_inners:
         pass_inners_on(recording)
-    outer = recording.outer_audience
+    outer = outer_of(recording)
     if outer is None:
         return 0
-    if recording.other_reads is not None or recording.effects_seen is not None:
-        recording.hand_up()
-    elif recording.first_read is not None:
-        tell(outer, recording.first_read)
+    recording.hand_up()
     if not is_sole_and_running(outer):
         # Tasks that start tasks would otherwise keep every recording before them alive.
         running = running_part(outer)
         with cython.critical_section(recording):
-            recording.outer_audience = running
-        leave(running, recording)
-    return leave(outer, recording)
+            Py_CLEAR(recording.c.outer)  # `outer` holds it too.
+            if running is not None:
+                Py_INCREF(running)
+                recording.c.outer = <PyObject *>running
+        remove_from_each(running, recording)
+    return remove_from_each(outer, recording)
 
 
 cdef int pass_inners_on(Recording recording) except -1:
@@ -92,26 +94,37 @@ cdef int pass_inners_on(Recording recording) except -1:
         shared.recordings.catch_up(recording)
     finally:
         with cython.critical_section(recording):
-            recording.is_running = False
-    for inner in recording.inners():
-        join(recording.outer_audience, <Recording>inner)
+            recording.c.is_running = False
+    inners = recording.inners()
+    for inner in inners:
+        add_to_each(outer_of(recording), <Recording>inner)
     with cython.critical_section(recording):
-        released = [recording.first_inner, recording.other_inners]
-        recording.first_inner = recording.other_inners = None
-    del released
+        Py_CLEAR(recording.c.first_inner)  # `inners` holds these too.
+        recording.other_inners = None
     return 0
 
 
+hs_module.look_at_modules = look_at_modules
+hs_module.current_context = context_here
+hs_module.current_audience = audience_here
+hs_module.join = join
+hs_module.listen_in_context = listen_in_context
+hs_module.leave_context = leave_context_if_on_top
+hs_module.stop_listening_out_of_order = stop_listening_out_of_order
+hs_module.finish_with_extras = finish_with_extras
+hs_module.forget_extras = forget_extras
+
+
 cdef object enter_recording(Recording recording, PyObject **_args, Py_ssize_t _nargs):
-    if recording.level != 0:
+    if recording.c.level != 0:
         raise RuntimeError("a recording starts only once")
-    start_recording(recording, current_audience(hs_thread_for_reading()))
+    hs_recording_start(&recording.c, True)
 
 
 cdef object exit_recording(Recording recording, PyObject **_args, Py_ssize_t _nargs):
-    if recording.is_running:
-        finish_recording(recording)
-        recording.forget()
+    if recording.c.is_running:
+        hs_recording_finish(&recording.c)
+        hs_recording_forget(&recording.c)
 
 
 hs_add_method(
@@ -125,4 +138,4 @@ hs_add_method(
 
 
 def tick():
-    return HS_ADD(clock, 1) + 1
+    return HS_ADD(hs_clock, 1) + 1

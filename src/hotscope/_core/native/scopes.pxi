@@ -146,8 +146,9 @@ cdef class Scope:
     cdef inline int open_with(self, tuple steps) except -1:
         cdef hs_thread *thread = hs_thread_for_opening()
         cdef bint in_request = False
-        if (thread.is_request or not hs_is_context_judged(thread)) and self.label is not ON_THREAD:
-            in_request = any_unowned(steps, False) and is_in_request()
+        if thread.is_request or not hs_is_current_context(thread.judged_context):
+            if self.label is not ON_THREAD and any_unowned(steps, False):
+                in_request = is_in_request()
             if in_request and any_unowned(steps, True):
                 self.admit(steps)
         if uses_contexts() and any_in_context(steps, in_request):
@@ -234,6 +235,7 @@ cdef class Scope:
         top = <Frame>hs_top_frame()
         if self.ticket == NULL and is_on_top(entry, top) and commit_frame(top, top.below):
             entry.closed = True
+            keep_as_spare(top)
         elif not may_leave(entry) and shared.needs_its_context(entry.steps):
             raise shared.other_context_error(self)
         if self.ticket != NULL:
@@ -263,7 +265,7 @@ cdef bint check_opener(hs_thread *thread) except -1:
             return False  # An isolated task takes its scopes along when it pauses.
         entry = &thread.entries.items[entry.outer.listener - 1]
     cdef Recording nearest = <Recording>entry.value
-    if nearest.is_interleaved or nearest.context is not current_context():
+    if nearest.c.is_interleaved or or_none(nearest.c.context) is not current_context():
         shared.recordings.spoil_bystanders(nearest)
         return True
     return not hs_knows_tstate
@@ -272,9 +274,9 @@ cdef bint check_opener(hs_thread *thread) except -1:
 cdef inline int open_recording(Recording recording, guard, hs_ticket **handle) except -1:
     cdef hs_entry entry
     fill_entry(&entry, NULL, HS_RECORD, <PyObject *>recording)
-    entry.adds.level = recording.level
+    entry.adds.level = recording.c.level
     entry.adds.listener = entry.adds.recorded = True
-    entry.adds.observed = recording.is_observing
+    entry.adds.observed = recording.c.is_observing
     return hs_open(hs_thread_for_opening(), guard, handle, &entry, 1)
 
 

@@ -120,9 +120,7 @@ def getter_calls():
     audience = current_audience(hs_thread_for_reading())
     outermost = audience
     while type(outermost) is Recording:
-        recording = <Recording>outermost
-        with cython.critical_section(recording):
-            outermost = recording.outer_audience
+        outermost = outer_of(<Recording>outermost)
     if outermost is not None:
         return None
     calls = {}
@@ -131,8 +129,8 @@ def getter_calls():
         with cython.critical_section(recording):
             if recording.getter_calls is not None:
                 return recording.getter_calls
-            if recording.is_running:
-                recording.getter_calls = calls
+            if recording.c.is_running:
+                recording.getter_calls, recording.c.has_extras = calls, True
     return calls
 
 

@@ -11,10 +11,10 @@ from ..shared import NO_ENTRY
 from ..shared.locks import RenewedLock
 from .audiences import is_recording
 from .entries import NO_ARGUMENTS, CacheEntry, Call, holds
-from .flights import Flight, mark_finished, may_finish
 from .frames import watch_collections
 from .index import Index
 from .keys import key_in_force
+from .recordings import Recording, wake_waiters
 from .store import current_thread
 from .values import SIMPLE
 
@@ -26,6 +26,7 @@ _LOCK_SECONDS = 1.0
 # One lock for all caches leaves no order to get wrong. Of the user's code, only what the
 # garbage collector finalizes can run under it.
 _lock = RenewedLock()
+_forks: list[None] = []
 
 
 def _exclusively(change: Callable[..., T], *args: Any) -> T:
@@ -67,7 +68,7 @@ class Cache:
         # What `shared.polling` remembers of the misses that got two answers to one read.
         self.disputes: dict[int, set[int]] = {}
         self._index = Index()
-        self._flights: dict[int, Flight] = {}
+        self._misses_running: dict[int, Recording] = {}
         self._stores = 0
         self._reason: object = None
 
@@ -105,16 +106,17 @@ class Cache:
         """Return the entry that holds now, if any, with its reads and effects replayed."""
         return find(self, NO_ARGUMENTS)
 
-    def claim(self, flight: Flight, /) -> CacheEntry | None:
+    def claim(self, recording: Recording, /) -> CacheEntry | None:
         """Return an entry that another thread has just made, or count a miss.
 
         Either way, `finish` must follow, once or more.
         """
-        return claim(self, flight, -1)
+        recording._call = NO_ARGUMENTS
+        return claim(self, recording, -1)
 
-    def finish(self, flight: Flight) -> None:
-        mark_finished(flight)
-        _unlist(self, flight)
+    def finish(self, recording: Recording, /) -> None:
+        wake_waiters(recording)
+        _unlist(self, recording)
 
     def store(self, entry: CacheEntry, /) -> None:
         """Add `entry`, in place of one with the same arguments and key."""
@@ -182,33 +184,43 @@ def find_quickly(cache: Cache, args: tuple[Any, ...]) -> CacheEntry | None:
     return entry
 
 
-def claim(cache: Cache, flight: Flight, stores_seen: int) -> CacheEntry | None:
-    call = flight._call
-    other = _register(cache, flight)
-    if other.thread != flight.thread and not sys.is_finalizing() and other._call.matches(call):
-        shared.flights.wait_for(other)
-        _register(cache, flight)
+def claim(cache: Cache, recording: Recording, stores_seen: int) -> CacheEntry | None:
+    call = recording._call
+    recording.thread, recording._forks = current_thread().identity, len(_forks)
+    other = _register(cache, recording)
+    if other.thread != recording.thread and not sys.is_finalizing() and other._call.matches(call):
+        shared.waiting.wait_for(other, recording.thread)
+        _register(cache, recording)
     if cache._stores != stores_seen and (entry := find(cache, call)) is not None:
         return entry
-    flight._reason = _reason_for_miss(cache._index, call)
+    recording._reason = _reason_for_miss(cache._index, call)
     cache.misses += 1
-    cache.set_reason(flight._reason)
+    cache.set_reason(recording._reason)
     return None
 
 
-def _register(cache: Cache, flight: Flight) -> Flight:
-    """List `flight`, or return the one that is already working on its arguments."""
+def _may_finish(recording: Recording) -> bool:
+    return recording._forks == len(_forks) and not (recording.is_given_up or recording.is_finished)
+
+
+def note_fork() -> None:
+    """Call in the child of a fork, where the misses of other threads will never end."""
+    _forks.append(None)
+
+
+def _register(cache: Cache, recording: Recording) -> Recording:
+    """List `recording`, or return the one that is already working on its arguments."""
     while cache._maxsize != 0:
-        other = cache._flights.setdefault(flight._call.hash, flight)
-        if other is flight or may_finish(other):
+        other = cache._misses_running.setdefault(recording._call.hash, recording)
+        if other is recording or _may_finish(other):
             return other
         _unlist(cache, other)
-    return flight
+    return recording
 
 
-def _unlist(cache: Cache, flight: Flight) -> None:
-    if cache._flights.get(flight._call.hash) is flight:
-        cache._flights.pop(flight._call.hash, None)
+def _unlist(cache: Cache, recording: Recording) -> None:
+    if recording._call and cache._misses_running.get(recording._call.hash) is recording:
+        cache._misses_running.pop(recording._call.hash, None)
 
 
 def _reason_for_miss(index: Index, call: Call) -> object:

@@ -9,12 +9,11 @@ from .. import shared
 from ..shared import UNSET, ScopeError
 from ..shared.contexts import current_context
 from .audiences import audience, is_observed, is_recording, replay_on_hits, report, report_bound
-from .caches import Cache
+from .caches import Cache, note_fork
 from .chain import Boundary
 from .copies import CopyBase, Link, plain_parts
 from .derived import Derived
 from .entries import CacheEntry, new_entry
-from .flights import Flight, note_fork
 from .followers import announce_next_change, binding_of, is_bound_elsewhere, on_change
 from .frames import (
     ContextEntry,
@@ -36,6 +35,7 @@ from .sets import assign_all, floors_on_thread, has_boundary_on_thread
 from .signals import obey_sigterm_only_from
 from .snapshots import EMPTY_SNAPSHOT, Snapshot, getter_calls, heads, snapshot
 from .store import note_shared_change
+from .syscalls import number_of_renameat2
 from .values import hash_value, require_key, same
 from .variables import (
     DefaultOf,

@@ -12,7 +12,7 @@ from . import recordings
 from .audiences import audience
 from .caches import Cache, claim, find, find_quickly
 from .entries import Call, new_entry
-from .flights import Flight
+from .recordings import Recording
 
 # These hold no tracer, so no framework need be asked whether it is tracing.
 _ATOMS = type(None), bool, int, float, str
@@ -36,22 +36,22 @@ def cached_function(
         stores_seen = cache._stores
         if (entry := find(cache, call)) is not None:
             return entry.result
-        flight = Flight()
-        flight._call = call
+        recording = Recording()
+        recording._call = call
         try:
-            if (entry := claim(cache, flight, stores_seen)) is not None:
+            if (entry := claim(cache, recording, stores_seen)) is not None:
                 result = entry.result
             else:
-                _begin(cache, flight)
+                _begin(cache, recording)
                 result = function(*args, **kwargs)
-                _store(cache, flight, result, handles)
-            _end(cache, flight)
+                _store(cache, recording, result, handles)
+            _end(cache, recording)
         except BaseException:
-            flight.is_finished = True
+            recording.is_finished = True
             try:
-                _end(cache, flight)
+                _end(cache, recording)
             except BaseException:
-                _end(cache, flight)  # An interrupt cut the first attempt short.
+                _end(cache, recording)  # An interrupt cut the first attempt short.
                 raise
             raise
         return result
@@ -81,16 +81,15 @@ def _call_of(
     return None
 
 
-def _begin(cache: Cache, flight: Flight) -> None:
-    flight.recording.is_observing = observe_misses[0]
-    recordings.start(flight.recording, audience())
-    recordings.listen(flight.recording)
+def _begin(cache: Cache, recording: Recording) -> None:
+    recording.is_observing = observe_misses[0]
+    recordings.start(recording, audience())
+    recordings.listen(recording)
     for dependency in cache.dependencies:
         dependency._depend()
 
 
-def _store(cache: Cache, flight: Flight, result: Any, handles: Any) -> None:
-    recording = flight.recording
+def _store(cache: Cache, recording: Recording, result: Any, handles: Any) -> None:
     recordings.finish(recording)
     flaw = recording.flaw
     if flaw is None and type(result) not in _ATOMS and may_be_tracing():
@@ -99,7 +98,7 @@ def _store(cache: Cache, flight: Flight, result: Any, handles: Any) -> None:
         selection, key = shared.recordings.key_so_far(recording)
         entry = new_entry(selection, key, result, recording.effects())
         if selection.is_polled or recording._notes is not None:
-            outcome = shared.polling.settle(cache, recording, entry, flight._call.hash)
+            outcome = shared.polling.settle(cache, recording, selection, key, recording._call.hash)
             if isinstance(outcome, str):
                 flaw = outcome
             else:
@@ -107,12 +106,12 @@ def _store(cache: Cache, flight: Flight, result: Any, handles: Any) -> None:
     if flaw is not None:
         cache.set_reason(shared.reasons.not_cached(flaw))
         return
-    entry._call = flight._call
-    if flight._reason is not NO_ENTRY:
-        flight._reason.note_stored(entry.key)
+    entry._call = recording._call
+    if recording._reason is not NO_ENTRY:
+        recording._reason.note_stored(entry.key)
     cache.store(entry)
     if handles is not None:
-        flight._call.values[0].dependents.add(entry, cache)
+        recording._call.values[0].dependents.add(entry, cache)
 
 
 def may_be_tracing() -> bool:
@@ -122,7 +121,7 @@ def may_be_tracing() -> bool:
     return False
 
 
-def _end(cache: Cache, flight: Flight) -> None:
-    recordings.finish(flight.recording)
-    recordings.forget(flight.recording)
-    cache.finish(flight)
+def _end(cache: Cache, recording: Recording) -> None:
+    recordings.finish(recording)
+    recordings.forget(recording)
+    cache.finish(recording)

@@ -48,6 +48,14 @@ class Recording:
     _started_at = _exposures_seen = _unwrapped_count = 0
     _notes: Any = None
 
+    # As the work of one miss, which other threads may wait for.
+    is_finished = False
+    # Nobody should wait for it any more: it has taken too long, or its thread is done with it.
+    is_given_up = False
+    _call: Any = None
+    _reason: Any = None
+    _forks = 0
+
     def __init__(self) -> None:
         self._reads: dict[Any, Read] = {}
         self._effects: dict[Any, Read] = {}
@@ -72,6 +80,11 @@ class Recording:
 
     def spoil(self, flaw: str, /) -> None:
         self._flaw = self._flaw or flaw
+
+    def call_when_finished(self, waker: Callable[[], object], /) -> None:
+        vars(self).setdefault("_wakers", []).append(waker)
+        if self.is_finished:
+            wake_waiters(self)
 
     def inners(self) -> list[Recording]:
         """Return those inside this one that have yet to hand up what they read."""
@@ -98,6 +111,17 @@ class Recording:
 
     def effects(self) -> tuple[Callable[[], object], ...]:
         return tuple(self._effects.copy())
+
+
+def wake_waiters(recording: Recording) -> None:
+    recording.is_finished = True
+    wakers = vars(recording).get("_wakers")
+    while wakers:
+        try:
+            waker = wakers.pop()
+        except IndexError:
+            break
+        waker()
 
 
 def tick() -> int:

@@ -152,7 +152,7 @@ __getattr__ = import_late(
     globals(),
     """
     _core.hooks  _core.shared.chains  _core.shared.contents  _core.shared.context_edits
-    _core.shared.contexts  _core.shared.decorators  _core.shared.equality  _core.shared.flights
+    _core.shared.contexts  _core.shared.decorators  _core.shared.equality  _core.shared.waiting
     _core.shared.keys  _core.shared.options  _core.shared.places  _core.shared.polling
     _core.shared.reasons  _core.shared.recordings  _core.shared.requests  _core.shared.sets
     _core.shared.snapshots  _core.shared.weak  _core.shared.workers

@@ -6,7 +6,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# csrc/cache/keys.h has the same numbers.
+# csrc/cache/values.h has the same numbers.
 PLAIN, TUPLE, REAL, COMPLEX = range(4)
 
 # The types whose values cannot change and hold nothing. By `id`, since a metaclass may have `==`.

@@ -107,12 +107,16 @@ def settled_key(recording: core.Recording) -> tuple[core.Selection, core.Key]:
 
 
 def settle(
-    cache: core.Cache, recording: core.Recording, entry: core.CacheEntry, call_hash: int
+    cache: core.Cache,
+    recording: core.Recording,
+    selection: core.Selection,
+    key: core.Key,
+    call_hash: int,
 ) -> tuple[core.Selection, core.Key] | str:
-    """Return what a miss is to be stored under, in place of what `entry` has, or else why not."""
+    """Return what to store a miss under, in place of the key of its reads, or else why not."""
     notes = recording.notes
-    is_settled = not (notes.pins or notes.contents)
-    selection, key = (entry.selection, entry.key) if is_settled else settled_key(recording)
+    if notes.pins or notes.contents:
+        selection, key = settled_key(recording)
     flaw = recording.flaw
     if flaw is None and selection.is_polled:
         if notes.other_answers or cache.disputes or not selection.holds(key):

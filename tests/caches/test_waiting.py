@@ -11,7 +11,7 @@ import pytest
 from support import both_owners, on_new_thread, run_python, unique_name, wait_until
 
 from hotscope import propagate, trace_cache
-from hotscope._core.shared import flights
+from hotscope._core.shared import waiting
 from hotscope.external import External
 
 pytestmark = both_owners
@@ -20,7 +20,7 @@ pytestmark = both_owners
 @pytest.fixture(autouse=True)
 def endless_patience(monkeypatch):
     """So that a test passes by the rule it is about, and not by the bounded wait."""
-    monkeypatch.setattr(flights, "MAX_WAIT_SECONDS", 1000)
+    monkeypatch.setattr(waiting, "MAX_WAIT_SECONDS", 1000)
 
 
 def together(*functions):
@@ -29,7 +29,7 @@ def together(*functions):
 
 
 def await_waiters(count):
-    wait_until(lambda: len(flights._awaited_by_thread) >= count)
+    wait_until(lambda: len(waiting._awaited_by_thread) >= count)
 
 
 def test_threads_in_one_context_trace_once():
@@ -102,7 +102,7 @@ def test_a_thread_that_works_for_the_trace_does_not_wait_for_it():
 
 
 def test_a_wait_that_cannot_end_is_bounded(monkeypatch):
-    monkeypatch.setattr(flights, "MAX_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(waiting, "MAX_WAIT_SECONDS", 0.05)
     caller = threading.current_thread()
     build = trace_cache(lambda: on_new_thread(build) if threading.current_thread() is caller else 1)
     assert build() == 1
@@ -113,9 +113,9 @@ def test_a_forked_child_does_not_wait_for_a_thread_it_lacks():
     run_python(
         """
         import os, threading, hotscope
-        from hotscope._core.shared import flights
+        from hotscope._core.shared import waiting
 
-        flights.MAX_WAIT_SECONDS = 1000
+        waiting.MAX_WAIT_SECONDS = 1000
         inside, done, parent = threading.Event(), threading.Event(), os.getpid()
 
         @hotscope.trace_cache
@@ -145,13 +145,13 @@ def test_nobody_waits_for_a_trace_whose_inner_call_read_another_context(var):
 
 
 def test_a_trace_that_never_ends_delays_only_the_first_waiter(monkeypatch):
-    monkeypatch.setattr(flights, "MAX_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(waiting, "MAX_WAIT_SECONDS", 0.05)
     inside, may_end = threading.Event(), threading.Event()
     build = trace_cache(lambda: inside.is_set() or inside.set() or may_end.wait(60))
     with ThreadPoolExecutor(1) as pool:
         pool.submit(build)
         assert inside.wait(30) and build()
-        monkeypatch.setattr(flights, "MAX_WAIT_SECONDS", 1000)
+        monkeypatch.setattr(waiting, "MAX_WAIT_SECONDS", 1000)
         build.cache_clear()
         assert together(build) == [True]
         may_end.set()

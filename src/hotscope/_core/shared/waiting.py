@@ -1,7 +1,7 @@
 """Lets threads that miss together trace once, and never lets them deadlock.
 
-A *flight* is a miss that a thread is working on. A core comes here only when a second thread misses
-on the same arguments, and at most once for each miss.
+A core comes here only when a second thread misses on the same arguments, and at most once for each
+miss. The first thread's recording stands for its work.
 """
 
 from __future__ import annotations
@@ -16,14 +16,14 @@ from .recordings import catch_up, key_so_far, listening
 MAX_WAIT_SECONDS = 5.0
 _POLL_SECONDS = 0.02
 
-_awaited_by_thread: dict[int, core.Flight] = {}
+_awaited_by_thread: dict[object, core.Recording] = {}
 
 
-def wait_for(other: core.Flight) -> None:
+def wait_for(other: core.Recording, thread: object) -> None:
     """Wait while `other` may yet produce what this thread needs."""
-    if other.recording in listening():
+    if other in listening():
         return
-    thread, deadline = threading.get_ident(), time.monotonic() + MAX_WAIT_SECONDS
+    deadline = time.monotonic() + MAX_WAIT_SECONDS
     unfinished = threading.Lock()
     unfinished.acquire()
     other.call_when_finished(unfinished.release)
@@ -38,20 +38,20 @@ def wait_for(other: core.Flight) -> None:
         _awaited_by_thread.pop(thread, None)
 
 
-def _waits_for(flight: core.Flight | None, thread: int) -> bool:
+def _waits_for(recording: core.Recording | None, thread: object) -> bool:
     seen = set()
-    while flight is not None and flight.thread not in seen:
-        if flight.thread == thread:
+    while recording is not None and recording.thread not in seen:
+        if recording.thread == thread:
             return True
-        seen.add(flight.thread)
-        flight = _awaited_by_thread.get(flight.thread)
+        seen.add(recording.thread)
+        recording = _awaited_by_thread.get(recording.thread)
     return False
 
 
-def _has_read_otherwise(flight: core.Flight) -> bool:
+def _has_read_otherwise(recording: core.Recording) -> bool:
     try:
-        catch_up(flight.recording)
-        selection, key = key_so_far(flight.recording)
+        catch_up(recording)
+        selection, key = key_so_far(recording)
         return bool(selection.peek() != key)
     except Exception:  # from a source that this thread's own call may not read, or may catch
         return True

@@ -1,0 +1,59 @@
+/* A cache entry: a result, with the arguments and the key that it holds under. */
+#ifndef HS_ENTRY_H
+#define HS_ENTRY_H
+
+#include "cache/index.h"
+#include "cache/keys.h"
+
+typedef struct {
+    PyObject_HEAD
+    hs_leaf leaf;
+    /* One argument stands for itself. Else they make a tuple, which ends with their keywords. */
+    PyObject *arguments;
+    PyObject *result;
+    PyObject *selection;  /* these two are NULL until it is given a key */
+    hs_key *key;
+    PyObject *effects;    /* a tuple of what each hit calls; NULL if there is nothing */
+    PyObject *weak_references;
+} hs_cache_entry;
+
+HS_INTERNAL PyTypeObject hs_cache_entry_type;
+
+/* It has no key yet, and the collector does not know it. */
+static inline hs_cache_entry *
+hs_new_cache_entry(PyObject *arguments, PyObject *result)
+{
+    hs_cache_entry *entry = PyObject_GC_New(hs_cache_entry, &hs_cache_entry_type);
+    if (entry != NULL) {
+        entry->leaf = (hs_leaf){.hashes = NULL};
+        entry->arguments = Py_NewRef(arguments);
+        entry->result = Py_NewRef(result);
+        entry->selection = entry->effects = entry->weak_references = NULL;
+        entry->key = NULL;
+    }
+    return entry;
+}
+
+/* Call it once. `effects` may be NULL. */
+static inline void
+hs_give_key(hs_cache_entry *entry, PyObject *selection, PyObject *key, PyObject *effects)
+{
+    entry->selection = Py_NewRef(selection);
+    entry->key = (hs_key *)Py_NewRef(key);
+    entry->effects = effects && PyTuple_GET_SIZE(effects) ? Py_NewRef(effects) : NULL;
+    entry->leaf.node.sources = entry->key->sources;
+    entry->leaf.hashes = entry->key->hashes;
+    /* As for tuples: one that can be in no cycle would only slow each collection down. */
+    if (entry->effects || !entry->key->has_only_scalars || !hs_is_scalar(entry->arguments)
+        || !hs_is_scalar(entry->result)) {
+        PyObject_GC_Track(entry);
+    }
+}
+
+static inline hs_cache_entry *
+hs_entry_at(void *leaf)
+{
+    return leaf == NULL ? NULL : (hs_cache_entry *)hs_link_owner(leaf);
+}
+
+#endif /* HS_ENTRY_H */

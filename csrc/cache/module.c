@@ -1,0 +1,3 @@
+#include "cache/module.h"
+
+hs_module_parts hs_module;
