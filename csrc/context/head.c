@@ -44,7 +44,6 @@ hs_head_new(const hs_head *parent)
         head->binding.shared = 1;
         head->nodes = NULL;
         hs_head_lay_over(head, parent);
-        PyObject_GC_Track(head);
     }
     return (PyObject *)head;
 }
@@ -71,7 +70,8 @@ int
 hs_head_bind(hs_head *head, hs_var *var, PyObject *value, int pushed, Py_ssize_t level,
              uint32_t origin)
 {
-    if (head->binding.value != NULL && make_way(head) < 0) {
+    int is_first = head->binding.value == NULL;
+    if (!is_first && make_way(head) < 0) {
         return -1;
     }
     hs_cell *cell = cell_to_write(head, var);
@@ -81,6 +81,9 @@ hs_head_bind(hs_head *head, hs_var *var, PyObject *value, int pushed, Py_ssize_t
     hs_binding *own = &head->binding;
     hs_binding_fill(own, own->parent, (hs_binding *)*cell, var, value, pushed, level, origin);
     *cell = (hs_cell)own;
+    if (is_first) {
+        PyObject_GC_Track(head);
+    }
     return 0;
 }
 

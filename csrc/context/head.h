@@ -52,6 +52,7 @@ hs_head_empty(hs_head *head)
     if (!hs_is_unshared((PyObject *)head) || head->nodes != NULL || head->memos != NULL) {
         return 0;
     }
+    PyObject_GC_UnTrack(head);
     Py_CLEAR(head->binding.value);
     Py_CLEAR(head->binding.parent);
     return 1;

@@ -111,6 +111,7 @@ cdef inline Frame frame_for_binding(Frame below):
         frame = <Frame>thread.spare_frame
         Py_CLEAR(thread.spare_frame)
         hs_head_lay_over(frame.table, below.table)
+        PyObject_GC_Track(<PyObject *>frame)
     return frame
 
 
@@ -119,6 +120,7 @@ cdef inline void keep_as_spare(Frame frame) noexcept:
     if frame.entry.var == NULL or frame.is_recorded or not hs_is_unshared(frame):
         return
     if hs_head_empty(frame.table):
+        PyObject_GC_UnTrack(<PyObject *>frame)  # so that `gc.get_objects()` does not show it
         frame.below = frame.entry = None
         thread = hs_thread_for_closing()
         if thread.spare_frame == NULL and thread != &hs_blank_thread:

@@ -4,8 +4,6 @@ cdef extern from *:
     """
     # base.__new__(cls), without looking that up.
     object new_instance "hs_new_instance" (PyTypeObject *base, type cls, tuple args)
-    void PyObject_GC_Track(PyObject *)
-    void PyObject_GC_UnTrack(PyObject *)
 
 cdef enum:
     RECENT_KEYS = 8
