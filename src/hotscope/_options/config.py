@@ -98,11 +98,33 @@ def option(
     return _Option(default, env, convert, validate, key, help)
 
 
+def _declaring_frame() -> FrameType:
+    frame = sys._getframe(2)
+    while frame.f_back is not None and (
+        frame.f_code.co_name in ("__init_subclass__", "__new__")
+        or frame.f_globals.get("__name__") in ("types", "abc")
+    ):
+        frame = frame.f_back
+    return frame
+
+
+class _KeywordsInADict(type):
+    """Before Python 3.11, `ABCMeta` cannot pass on a class keyword that is called `name`."""
+
+    def __new__(mcls, *definition: Any, keywords: dict[str, Any]) -> Any:
+        return super().__new__(mcls, *definition, **keywords)
+
+
 @stored
-class _ConfigType(abc.ABCMeta):
+class _ConfigType(abc.ABCMeta, _KeywordsInADict):
     """Keeps a plain value from taking an option's place. Its base lets a Config be an ABC too."""
 
     if not TYPE_CHECKING:
+
+        def __new__(mcls, name: str, bases: Any, body: Any, /, **keywords: Any) -> Any:
+            # With no class statement, `type` would take this module for the class's own.
+            body = {"__module__": _declaring_frame().f_globals.get("__name__"), **body}
+            return super().__new__(mcls, name, bases, body, keywords=keywords)
 
         def __setattr__(cls, name: str, value: object) -> None:
             if not isinstance(value, property):  # as cloudpickle puts back
@@ -252,16 +274,6 @@ def _by_variable(config: Config, values: dict[str, Any]) -> dict[Var[Any], Any]:
         if name not in variables:
             raise unknown_option_error(type(config), name, TypeError)
     return {variables[name]: value for name, value in values.items()}
-
-
-def _declaring_frame() -> FrameType:
-    frame = sys._getframe(2)
-    while frame.f_back is not None and (
-        frame.f_code.co_name == "__init_subclass__"
-        or frame.f_globals.get("__name__") in ("types", "abc")
-    ):
-        frame = frame.f_back
-    return frame
 
 
 def _declare(cls: type, name: object, annotations: dict[str, Any], **arguments: Any) -> None:
