@@ -71,6 +71,22 @@ def test_helpers_outlive_a_notice_from_the_moment_they_start(output_of, name):
 
 
 @each_method
+def test_a_helper_can_be_terminated_though_a_notice_came_while_it_started(output_of):
+    code = """
+        import multiprocessing.util
+        multiprocessing.util.register_after_fork(os, lambda _: time.sleep(1))
+        with PreemptionGuard(print, exit_code=None) as guard:
+            daemon, _ = start(daemon=True)
+            notify_all()
+            daemon.terminate(), daemon.join(30)
+            guard.step(daemon.exitcode)
+    else:
+        time.sleep(1)
+    """
+    assert output_of(code) == "143\n"
+
+
+@each_method
 def test_terminate_ends_a_helper_through_its_own_handler_or_with_a_failure(output_of):
     code = """
         with PreemptionGuard(print):

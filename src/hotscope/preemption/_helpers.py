@@ -58,7 +58,7 @@ def _start(signals: frozenset[int], start: Callable[[Any], None], process: Any) 
     own_run = vars(process).get("run")
     process.run = functools.partial(run_protected, process.run, signals)
     # The child inherits the mask, so no signal can reach it before it is ready.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signals | {signal.SIGURG})
     try:
         start(process)
     finally:
@@ -67,6 +67,16 @@ def _start(signals: frozenset[int], start: Callable[[Any], None], process: Any) 
         if own_run is not None:
             process.run = own_run
     _protected.setdefault(process, set()).update(signals)
+    process.terminate = functools.partial(_terminate, weakref.ref(process))
+
+
+def _terminate(reference: Callable[[], Any]) -> None:
+    """While a helper starts, a SIGTERM is lost if a notice is pending. SIGURG tells it of that."""
+    process = reference()
+    if process.exitcode is None:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(process.pid, signal.SIGURG)
+    type(process).terminate(process)
 
 
 def _start_method(process: BaseProcess) -> str | None:

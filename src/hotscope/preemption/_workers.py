@@ -46,6 +46,9 @@ def outlive(signals: Set[int], exit_code: int = 0) -> None:
 def run_protected(run: Callable[[], object], signals: Set[int]) -> None:
     """Stand in for `Process.run`, in a process that was started with `signals` blocked."""
     outlive(signals, 128 + signal.SIGTERM)
+    if signal.SIGURG in signal.sigpending():  # which its parent sends along with `terminate()`
+        os._exit(128 + signal.SIGTERM)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGURG])
 
     def keep_ours(set_handlers: Callable[[], object]) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, signals)
