@@ -106,7 +106,7 @@ evidently_holds(const hs_key *key, const hs_thread *thread)
     if (HS_LIKELY(!HS_LOAD(hs_contexts_in_use))) {
         return hs_are_in_force(thread, NULL, key->vars, key->values);
     }
-    hs_frame *frame = hs_quiet_frame();
+    hs_frame *frame = hs_unrecorded_frame();
     return frame != NULL && hs_are_in_force(thread, frame->head, key->vars, key->values);
 }
 
@@ -217,14 +217,14 @@ likeliest_entry(hs_cache *cache, call_t *call, int *is_only)
 
 /* Releases `entry`, and returns the next one with the same hashes, or NULL. */
 static hs_cache_entry *
-next_twin(hs_cache *cache, hs_cache_entry *entry)
+next_collision(hs_cache *cache, hs_cache_entry *entry)
 {
     hs_mutex_lock(&cache->mutex);
-    hs_cache_entry *twin = hs_entry_at(hs_index_next_twin_lock_held(&entry->leaf));
-    Py_XINCREF(twin);
+    hs_cache_entry *other = hs_entry_at(hs_index_next_collision_lock_held(&entry->leaf));
+    Py_XINCREF(other);
     hs_mutex_unlock(&cache->mutex);
     Py_DECREF(entry);
-    return twin;
+    return other;
 }
 
 /* Unless `is_sure`, it spares itself making the key in force, and may miss an entry that holds. */
@@ -280,7 +280,7 @@ search(hs_cache *cache, const call_t *call, void *parent, Py_hash_t label, hs_ca
     }
     int status = 0;
     while (entry != NULL && (status = is_right_entry(entry, call, 1)) == 0) {
-        entry = next_twin(cache, entry);
+        entry = next_collision(cache, entry);
     }
     if (status < 0) {
         Py_CLEAR(entry);
@@ -395,7 +395,7 @@ reason_for_miss(hs_cache *cache, call_t *call)
     int is_only, status = 0;
     hs_cache_entry *entry = likeliest_entry(cache, call, &is_only);
     while (entry != NULL && (status = is_same_call(entry->arguments, call)) == 0) {
-        entry = next_twin(cache, entry);
+        entry = next_collision(cache, entry);
     }
     PyObject *reason = status < 0    ? NULL
                        : status == 0 ? Py_NewRef(hs_module.no_entry)
@@ -593,22 +593,22 @@ int
 hs_cache_add(hs_cache *cache, hs_cache_entry *entry, Py_hash_t call_hash)
 {
     hs_mutex_lock(&cache->mutex);
-    hs_cache_entry *twin =
-        hs_entry_at(hs_index_first_twin_lock_held(&cache->index, call_hash, &entry->leaf));
-    Py_XINCREF(twin);
+    hs_cache_entry *other =
+        hs_entry_at(hs_index_first_collision_lock_held(&cache->index, call_hash, &entry->leaf));
+    Py_XINCREF(other);
     hs_mutex_unlock(&cache->mutex);
-    for (; twin != NULL; twin = next_twin(cache, twin)) {
-        int is_same = hs_are_same(twin->arguments, entry->arguments);
+    for (; other != NULL; other = next_collision(cache, other)) {
+        int is_same = hs_are_same(other->arguments, entry->arguments);
         if (is_same == 1) {
             is_same =
-                PyObject_RichCompareBool((PyObject *)twin->key, (PyObject *)entry->key, Py_EQ);
+                PyObject_RichCompareBool((PyObject *)other->key, (PyObject *)entry->key, Py_EQ);
         }
         if (is_same < 0) {
-            Py_DECREF(twin);
+            Py_DECREF(other);
             return -1;
         }
         if (is_same) {
-            hs_cache_remove(cache, twin);  /* which makes it the last of its twins */
+            hs_cache_remove(cache, other);  /* It then has no next one. */
         }
     }
     PyObject *evicted = NULL;

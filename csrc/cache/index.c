@@ -97,16 +97,16 @@ locate(hs_index *index, Py_hash_t call, const hs_node *wanted)
 }
 
 static int
-holds_twins(place at, const hs_node *wanted)
+collides_at(place at, const hs_node *wanted)
 {
     return at.occupant && at.parting == length_of(at.occupant) && at.parting == length_of(wanted);
 }
 
 hs_leaf *
-hs_index_first_twin_lock_held(hs_index *index, Py_hash_t call, const hs_leaf *leaf)
+hs_index_first_collision_lock_held(hs_index *index, Py_hash_t call, const hs_leaf *leaf)
 {
     place at = locate(index, call, &leaf->node);
-    return holds_twins(at, &leaf->node) ? (hs_leaf *)at.occupant : NULL;
+    return collides_at(at, &leaf->node) ? (hs_leaf *)at.occupant : NULL;
 }
 
 static void
@@ -171,7 +171,7 @@ int
 hs_index_add_lock_held(hs_index *index, Py_hash_t call, hs_leaf *leaf)
 {
     place at = locate(index, call, &leaf->node);
-    if (at.occupant != NULL && !holds_twins(at, &leaf->node)) {
+    if (at.occupant != NULL && !collides_at(at, &leaf->node)) {
         if ((at.parent = split(index, at, &leaf->node)) == NULL) {
             return -1;
         }

@@ -17,7 +17,7 @@
  *
  * The index knows only hashes. It proposes entries, and the caller compares their arguments and
  * keys. So no change runs Python code, and each is whole or not made. Entries whose hashes all
- * agree share an edge, and are called twins.
+ * agree collide, and share an edge.
  *
  *   find a call's likeliest entry      O(1)
  *   find another                       O(branches on its path)
@@ -77,15 +77,15 @@ typedef struct {
 HS_INTERNAL int hs_index_add_lock_held(hs_index *index, Py_hash_t call, hs_leaf *leaf);
 /* Returns the index's reference to the entry, to be released once the index is unlocked. */
 HS_INTERNAL PyObject *hs_index_remove_lock_held(hs_index *index, hs_leaf *leaf);
-/* The first entry that would be a twin of `leaf`, or NULL. */
-HS_INTERNAL hs_leaf *hs_index_first_twin_lock_held(hs_index *index, Py_hash_t call,
+/* The first entry that would collide with `leaf`, or NULL. */
+HS_INTERNAL hs_leaf *hs_index_first_collision_lock_held(hs_index *index, Py_hash_t call,
                                                    const hs_leaf *leaf);
 /* Empties the index. Pass the result to hs_index_release once the index is unlocked. */
 HS_INTERNAL hs_link *hs_index_drain_lock_held(hs_index *index);
 HS_INTERNAL void hs_index_release(hs_link *leaves);
 HS_INTERNAL int hs_index_traverse(hs_index *index, visitproc visit, void *arg);
 
-/* A branch, the first of some twins, or NULL. `parent` is NULL for a call's root. */
+/* A branch, the first of some colliding entries, or NULL. `parent` is NULL for a call's root. */
 static inline hs_node *
 hs_index_child_lock_held(hs_index *index, const void *parent, Py_hash_t label)
 {
@@ -99,7 +99,7 @@ hs_index_has_lock_held(const hs_leaf *leaf)
 }
 
 static inline hs_leaf *
-hs_index_next_twin_lock_held(const hs_leaf *leaf)
+hs_index_next_collision_lock_held(const hs_leaf *leaf)
 {
     const hs_link *link = &leaf->node.link;
     hs_link *next = hs_index_has_lock_held(leaf) ? link->next : NULL;

@@ -25,7 +25,7 @@ typedef struct {
 static inline Py_ssize_t
 hs_read_run(hs_var *const *vars, PyObject *values, Py_ssize_t start)
 {
-    const hs_thread *thread = hs_quiet_thread();
+    const hs_thread *thread = hs_unrecorded_thread();
     if (thread == NULL) {
         return start;
     }

@@ -181,7 +181,7 @@ hs_recording_start(hs_recording *recording, int is_heard_outside)
     recording->level = Py_MAX(thread->tracking.level, context_level) + 1;
     recording->started_at = HS_LOAD(hs_clock);
     recording->thread = thread->tstate_id;
-    recording->exposures_seen = thread->exposures;
+    recording->early_exits_seen = thread->early_exits;
     recording->is_interleaved = 0;
     recording->is_running = 1;
     if (recording->outer == NULL) {
@@ -201,7 +201,7 @@ hs_recording_listen(hs_recording *recording)
     PyObject *self = hs_link_owner(recording);
     hs_thread *thread = hs_thread_for_opening();
     hs_tracking adds = {recording->level, 1, 1, recording->is_observing};
-    if (thread == NULL || hs_open_listener(thread, self, adds, &recording->ticket) < 0) {
+    if (thread == NULL || hs_open_listener(thread, self, adds, &recording->scope_id) < 0) {
         return -1;
     }
     return HS_UNLIKELY(recording->is_in_context) ? hs_module.listen_in_context(self) : 0;
@@ -213,10 +213,10 @@ hs_recording_stop_listening(hs_recording *recording)
     PyObject *self = hs_link_owner(recording);
     hs_thread *thread = hs_thread_for_closing();
     /* That hook leaves only a frame that is on top, and cannot fail. */
-    if (hs_is_top_scope(thread, recording->ticket)
+    if (hs_is_top_scope(thread, recording->scope_id)
         && (HS_LIKELY(!recording->is_listening_in_context) || hs_module.leave_context(self))
-        && hs_is_top_scope(thread, recording->ticket)) {
-        hs_close_listener(thread, &recording->ticket);
+        && hs_is_top_scope(thread, recording->scope_id)) {
+        hs_close_listener(thread, &recording->scope_id);
         return 0;
     }
     return hs_module.stop_listening_out_of_order(self);
@@ -246,7 +246,7 @@ int
 hs_recording_finish(hs_recording *recording)
 {
     PyObject *self = hs_link_owner(recording), *outer = recording->outer;
-    int is_plain = hs_thread_for_reading()->exposures == recording->exposures_seen
+    int is_plain = hs_thread_for_reading()->early_exits == recording->early_exits_seen
                    && has_seen_all_modules()
                    && PyList_GET_SIZE(hs_module.unwrapped_modules) == recording->unwrapped_count
                    && (outer == NULL || Py_IS_TYPE(outer, Py_TYPE(self)));

@@ -1,8 +1,8 @@
 /* What one running call has read from outside. hotscope/_sources/recordings.py has an example.
  *
  * Nearly every recording has one listener or none around it, hears reads of plain variables only,
- * and ends in order. This file does all of that. Whatever else a recording collects, such as a flaw
- * or an effect, is an *extra*, which the Cython module keeps and deals with.
+ * and ends in order. This file does all of that. Whatever else a recording collects, such as an
+ * effect or a reason not to cache, is an *extra*, which the Cython module keeps and deals with.
  *
  * Other threads can tell a recording of their reads, so its object's lock guards `is_running`, the
  * reads and `first_inner`. Nothing that runs under that lock here runs Python code.
@@ -36,8 +36,8 @@ typedef struct {
     char is_in_context;   /* contexts were in use as it began */
     char is_listening_in_context;
     Py_ssize_t level, unwrapped_count;
-    uint64_t thread, started_at, exposures_seen;
-    hs_ticket *ticket;      /* of the scope in which it listens to its thread */
+    uint64_t thread, started_at, early_exits_seen;
+    hs_scope_id *scope_id;      /* of the scope in which it listens to its thread */
     PyObject *reason;       /* for its miss; NULL if the arguments are new */
     PyObject *context;      /* a weak reference to the one that it began in */
     PyObject *outer;        /* the audience around it, or NULL */

@@ -119,8 +119,8 @@ hs_context_commit(hs_thread *thread, PyObject *top, PyObject *frame, int keeps)
         return -1;
     }
     Py_DECREF(token);
-    if (HS_UNLIKELY(thread->news != 0)) {
-        hs_announce_news(thread);
+    if (HS_UNLIKELY(thread->changed_bits != 0)) {
+        hs_announce_changes(thread);
     }
     if (HS_UNLIKELY(thread->kept != NULL) && !keeps) {
         Py_CLEAR(thread->kept);

@@ -13,7 +13,8 @@
 /* How each frame begins. */
 typedef struct {
     PyObject_HEAD
-    uint64_t quiet_at;  /* while this is hs_context_drops, a read has nothing to report or sweep */
+    /* While this is hs_context_drops, a read has nothing to report or sweep. */
+    uint64_t unrecorded_at;
     hs_head *head;      /* NULL if nothing is bound */
     uint64_t swept_at;  /* while this is hs_context_drops, no scope beneath it is abandoned */
     Py_ssize_t level;
@@ -90,12 +91,12 @@ hs_top_frame(void)
     return Py_IS_TYPE(found, hs_frame_type) ? (hs_frame *)found : hs_bottom_frame;
 }
 
-/* The top frame if it is known to be quiet, else NULL. */
+/* The top frame if a read there has nothing to report or sweep, else NULL. */
 static inline hs_frame *
-hs_quiet_frame(void)
+hs_unrecorded_frame(void)
 {
     hs_frame *frame = hs_top_frame();
-    return HS_LIKELY(HS_LOAD(frame->quiet_at) == HS_LOAD(hs_context_drops)) ? frame : NULL;
+    return HS_LIKELY(HS_LOAD(frame->unrecorded_at) == HS_LOAD(hs_context_drops)) ? frame : NULL;
 }
 
 /* Whether `reference`, which may be NULL, is evidently to the current context. */
@@ -107,10 +108,10 @@ hs_is_current_context(PyObject *reference)
 }
 
 static inline void
-hs_judge_context(hs_thread *thread, PyObject *reference, int is_request)
+hs_set_is_request(hs_thread *thread, PyObject *reference, int is_request)
 {
     thread->is_request = (char)is_request;
-    Py_XSETREF(thread->judged_context, Py_NewRef(reference));
+    Py_XSETREF(thread->classified_context, Py_NewRef(reference));
 }
 
 /* Whether some `Context.run` is running in `context`. */
@@ -126,9 +127,10 @@ hs_is_entered(PyObject *context)
 
 /* As hs_quick_value, for a variable that is not HS_ON_THREAD. */
 static inline PyObject *
-hs_quick_context_value(const hs_thread *quiet_thread, const hs_frame *quiet_frame, hs_var *var)
+hs_quick_context_value(const hs_thread *unrecorded_thread, const hs_frame *unrecorded_frame,
+                       hs_var *var)
 {
-    hs_binding *binding = hs_binding_in_force(quiet_thread, quiet_frame->head, var);
+    hs_binding *binding = hs_binding_in_force(unrecorded_thread, unrecorded_frame->head, var);
     return binding ? binding->quick_value : (PyObject *)HS_LOAD_PTR(var->quick_context_default);
 }
 

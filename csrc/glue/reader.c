@@ -9,8 +9,8 @@ hs_fastcall hs_get_slowly;
 static HS_NOINLINE PyObject *
 get_in_context(PyObject *self, PyObject *const *args, Py_ssize_t nargs)
 {
-    hs_thread *thread = hs_quiet_thread();
-    hs_frame *frame = HS_LIKELY(thread != NULL) ? hs_quiet_frame() : NULL;
+    hs_thread *thread = hs_unrecorded_thread();
+    hs_frame *frame = HS_LIKELY(thread != NULL) ? hs_unrecorded_frame() : NULL;
     if (HS_LIKELY(frame != NULL && nargs <= 1)) {
         PyObject *value = hs_quick_context_value(thread, frame, &((hs_variable_object *)self)->var);
         if (HS_LIKELY(value != NULL)) {

@@ -71,7 +71,7 @@ set_slot(hs_thread *thread, hs_var *var, hs_binding *binding)
     hs_slot *slot = &thread->slots[var->index];
     slot->binding = binding;
     slot->reported_at = 0;
-    thread->news |= var->follow_bit;
+    thread->changed_bits |= var->follow_bit;
     hs_forget_read(var);
     if (slot->watchers) {
         hs_memos_invalidate(thread, slot->watchers);
@@ -132,23 +132,23 @@ change_tracking(hs_thread *thread, hs_entry *entry)
         tracking->recorded |= entry->adds.recorded;
         tracking->recorded &= entry->action != HS_MUTE;
         tracking->observed |= entry->adds.observed;
-        thread->news |= tracking->observed != entry->outer.observed ? HS_OBSERVED_BIT : 0;
-        hs_new_era(thread);
+        thread->changed_bits |= tracking->observed != entry->outer.observed ? HS_OBSERVED_BIT : 0;
+        hs_outdate_reports(thread);
     }
 }
 
 /* Takes over the reference to the entry's value. */
 static HS_INLINE void
-hs_apply(hs_thread *thread, const hs_entry *wanted, hs_ticket *ticket)
+hs_apply(hs_thread *thread, const hs_entry *wanted, hs_scope_id *scope_id)
 {
     /* Field by field: copying the struct would stall on the caller's narrower stores. */
     hs_entry *entry = &thread->entries.items[thread->entries.count++];
-    entry->ticket = ticket;
+    entry->scope_id = scope_id;
     entry->var = wanted->var;
     entry->value = wanted->value;
     entry->origin = wanted->origin;
     entry->action = wanted->action;
-    thread->scope_count += entry->ticket != NULL;
+    thread->scope_count += entry->scope_id != NULL;
 
     if (HS_LIKELY(entry->action <= HS_PUSH)) {
         hs_var *var = entry->var;
@@ -178,7 +178,7 @@ static inline const hs_entry *
 hs_undo(hs_thread *thread)
 {
     hs_entry *entry = &thread->entries.items[--thread->entries.count];
-    thread->scope_count -= entry->ticket != NULL;
+    thread->scope_count -= entry->scope_id != NULL;
 
     if (HS_LIKELY(entry->action <= HS_PUSH)) {
         hs_var *var = entry->var;
@@ -197,8 +197,9 @@ hs_undo(hs_thread *thread)
     }
     else if (entry->action >= HS_SNAPSHOT) {
         if (thread->tracking.listener) {
-            thread->news |= thread->tracking.observed != entry->outer.observed ? HS_OBSERVED_BIT : 0;
-            hs_new_era(thread);
+            thread->changed_bits |=
+                thread->tracking.observed != entry->outer.observed ? HS_OBSERVED_BIT : 0;
+            hs_outdate_reports(thread);
         }
         thread->tracking = entry->outer;
         if (entry->action == HS_SNAPSHOT) {
@@ -233,7 +234,7 @@ hs_unlink(hs_thread *thread, Py_ssize_t index)
     add_spare(thread, binding);
 
     PyObject *value = entry->value;
-    *entry = (hs_entry){.ticket = entry->ticket, .action = HS_NOTHING};
+    *entry = (hs_entry){.scope_id = entry->scope_id, .action = HS_NOTHING};
     return value;
 }
 
@@ -248,11 +249,11 @@ hs_lift(hs_thread *thread, Py_ssize_t start, hs_entries *layer)
 }
 
 static inline void
-hs_announce_news(hs_thread *thread)
+hs_announce_changes(hs_thread *thread)
 {
-    uint64_t news = thread->news;
-    thread->news = 0;
-    hs_announce(news);
+    uint64_t changed_bits = thread->changed_bits;
+    thread->changed_bits = 0;
+    hs_announce(changed_bits);
 }
 
 #define HS_SPARES_KEPT 64
@@ -265,8 +266,8 @@ hs_settle(hs_thread *thread)
     if (HS_UNLIKELY(thread->spare_count > HS_SPARES_KEPT)) {
         hs_trim_spares(thread, HS_SPARES_KEPT);
     }
-    if (HS_UNLIKELY(thread->news != 0)) {
-        hs_announce_news(thread);
+    if (HS_UNLIKELY(thread->changed_bits != 0)) {
+        hs_announce_changes(thread);
     }
     if (thread->stale_memos) {
         hs_memos_release_stale(thread);

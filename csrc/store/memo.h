@@ -43,14 +43,15 @@ hs_memo_get_reported(const hs_thread *thread, const hs_memo_id *id)
     if (value == NULL || !thread->tracking.recorded) {
         return value;
     }
-    return thread->memos[id->index].reported_in == thread->era ? value : NULL;
+    return thread->memos[id->index].reported_in == thread->audience_version ? value : NULL;
 }
 
 static inline void
-hs_memo_mark_reported(hs_thread *thread, const hs_memo_id *id, PyObject *value, uint64_t era)
+hs_memo_mark_reported(hs_thread *thread, const hs_memo_id *id, PyObject *value,
+                      uint64_t audience_version)
 {
     if (hs_memo_get(thread, id) == value) {
-        thread->memos[id->index].reported_in = era;
+        thread->memos[id->index].reported_in = audience_version;
     }
 }
 

@@ -5,43 +5,43 @@
 /* A scope that has more entries than this above it leaves a hole, to be swept later. */
 #define FAR_DOWN 16
 
-/* The handle and the first entry each hold one bit. Whoever lets go last frees the ticket. */
+/* The handle and the first entry each hold one bit. Whoever lets go last frees the scope id. */
 enum { HELD = 1, LISTED = 2 };
 
-struct hs_ticket {
+struct hs_scope_id {
     uint64_t holders;
     uint64_t suspended_by;  /* a PyThreadState's id while the scope is in a layer, else 0 */
     uint64_t hint;          /* where its entry was last applied, but for later sets beneath it */
 };
 
-/* Returns whether the other side still holds the ticket. */
+/* Returns whether the other side still holds the scope id. */
 static inline int
-let_go(hs_ticket *ticket, uint64_t holder)
+let_go(hs_scope_id *scope_id, uint64_t holder)
 {
-    if (HS_ADD(ticket->holders, 0 - holder) != holder) {
+    if (HS_ADD(scope_id->holders, 0 - holder) != holder) {
         return 1;
     }
-    PyMem_Free(ticket);
+    PyMem_Free(scope_id);
     return 0;
 }
 
 int
-hs_is_abandoned(hs_ticket *ticket)
+hs_is_abandoned(hs_scope_id *scope_id)
 {
-    return !(HS_LOAD(ticket->holders) & HELD);
+    return !(HS_LOAD(scope_id->holders) & HELD);
 }
 
 static inline int
 is_abandoned(const hs_entry *entry)
 {
-    return entry->ticket != NULL && hs_is_abandoned(entry->ticket);
+    return entry->scope_id != NULL && hs_is_abandoned(entry->scope_id);
 }
 
 static inline void
 release_entry(hs_entry entry)
 {
-    if (entry.ticket != NULL) {
-        let_go(entry.ticket, LISTED);
+    if (entry.scope_id != NULL) {
+        let_go(entry.scope_id, LISTED);
     }
     Py_XDECREF(entry.value);
 }
@@ -55,23 +55,23 @@ release_entries(hs_entries *entries)
 }
 
 static inline Py_ssize_t
-find_scope(const hs_thread *thread, const hs_ticket *ticket)
+find_scope(const hs_thread *thread, const hs_scope_id *scope_id)
 {
     Py_ssize_t start = thread->entries.count - 1;
-    if (HS_UNLIKELY(start > FAR_DOWN) && ticket != NULL) {
-        Py_ssize_t hint = (Py_ssize_t)HS_LOAD(ticket->hint);
-        start = hint < start && thread->entries.items[hint].ticket == ticket ? hint : start;
+    if (HS_UNLIKELY(start > FAR_DOWN) && scope_id != NULL) {
+        Py_ssize_t hint = (Py_ssize_t)HS_LOAD(scope_id->hint);
+        start = hint < start && thread->entries.items[hint].scope_id == scope_id ? hint : start;
     }
-    while (start >= 0 && thread->entries.items[start].ticket != ticket) {
+    while (start >= 0 && thread->entries.items[start].scope_id != scope_id) {
         start--;
     }
     return start;
 }
 
 Py_ssize_t
-hs_index_of_scope(const hs_thread *thread, const hs_ticket *ticket)
+hs_index_of_scope(const hs_thread *thread, const hs_scope_id *scope_id)
 {
-    return find_scope(thread, ticket);
+    return find_scope(thread, scope_id);
 }
 
 /* Applies the scopes of `layer`. The abandoned ones stay in it, to be released. */
@@ -82,9 +82,9 @@ lay_down(hs_thread *thread, hs_entries *layer)
     int abandoned = 0, has_exposed = 0;
     for (Py_ssize_t i = 0; i < layer->count; i++) {
         hs_entry *entry = &layer->items[i];
-        if (entry->ticket != NULL) {
-            HS_STORE(entry->ticket->suspended_by, 0);
-            HS_STORE(entry->ticket->hint, (uint64_t)thread->entries.count);
+        if (entry->scope_id != NULL) {
+            HS_STORE(entry->scope_id->suspended_by, 0);
+            HS_STORE(entry->scope_id->hint, (uint64_t)thread->entries.count);
             abandoned = is_abandoned(entry);
         }
         if (abandoned) {
@@ -92,8 +92,8 @@ lay_down(hs_thread *thread, hs_entries *layer)
             layer->items[kept++] = *entry;
         }
         else {
-            thread->exposures += has_exposed && entry->action == HS_RECORD;
-            hs_apply(thread, entry, entry->ticket);
+            thread->early_exits += has_exposed && entry->action == HS_RECORD;
+            hs_apply(thread, entry, entry->scope_id);
         }
     }
     layer->count = kept;
@@ -154,7 +154,7 @@ remove_from_beneath_others(hs_thread *thread, Py_ssize_t start)
 {
     const hs_entry *entry = &thread->entries.items[start];
     if (thread->entries.count - start > FAR_DOWN && entry->action <= HS_PUSH
-        && entry[1].ticket != NULL && !entry->head->shared && thread->generation == 0) {
+        && entry[1].scope_id != NULL && !entry->head->shared && thread->generation == 0) {
         PyObject *value = hs_unlink(thread, start);
         thread->holes++;
         hs_settle(thread);
@@ -169,13 +169,13 @@ remove_from_beneath_others(hs_thread *thread, Py_ssize_t start)
 }
 
 static inline void
-free_ticket(hs_thread *thread, hs_ticket *ticket)
+free_scope_id(hs_thread *thread, hs_scope_id *scope_id)
 {
-    if (HS_LIKELY(thread->spare_ticket == NULL)) {
-        thread->spare_ticket = ticket;
+    if (HS_LIKELY(thread->spare_scope_id == NULL)) {
+        thread->spare_scope_id = scope_id;
     }
     else {
-        PyMem_Free(ticket);
+        PyMem_Free(scope_id);
     }
 }
 
@@ -186,17 +186,17 @@ remove_scope(hs_thread *thread, Py_ssize_t start)
     Py_ssize_t count = thread->entries.count - start;
     int is_small_and_on_top = count <= SMALL_SCOPE;
     for (Py_ssize_t i = 1; is_small_and_on_top && i < count; i++) {
-        is_small_and_on_top = thread->entries.items[start + i].ticket == NULL;
+        is_small_and_on_top = thread->entries.items[start + i].scope_id == NULL;
     }
     if (HS_UNLIKELY(!is_small_and_on_top)) {
         return remove_from_beneath_others(thread, start);
     }
-    hs_ticket *ticket = thread->entries.items[start].ticket;
+    hs_scope_id *scope_id = thread->entries.items[start].scope_id;
     PyObject *values[SMALL_SCOPE];
     for (Py_ssize_t i = 0; i < count; i++) {
         values[i] = hs_undo(thread)->value;
     }
-    free_ticket(thread, ticket);
+    free_scope_id(thread, scope_id);
     hs_settle(thread);
     for (Py_ssize_t i = 0; i < count; i++) {
         Py_XDECREF(values[i]);
@@ -220,62 +220,62 @@ check_room(hs_thread *thread, Py_ssize_t scopes)
     return 0;
 }
 
-static inline hs_ticket *
-new_ticket(hs_thread *thread)
+static inline hs_scope_id *
+new_scope_id(hs_thread *thread)
 {
-    hs_ticket *ticket = thread->spare_ticket;
-    thread->spare_ticket = NULL;
-    if (ticket == NULL && (ticket = PyMem_Malloc(sizeof(hs_ticket))) == NULL) {
+    hs_scope_id *scope_id = thread->spare_scope_id;
+    thread->spare_scope_id = NULL;
+    if (scope_id == NULL && (scope_id = PyMem_Malloc(sizeof(hs_scope_id))) == NULL) {
         PyErr_NoMemory();
         return NULL;
     }
-    *ticket = (hs_ticket){HELD | LISTED, 0, (uint64_t)thread->entries.count};
-    return ticket;
+    *scope_id = (hs_scope_id){HELD | LISTED, 0, (uint64_t)thread->entries.count};
+    return scope_id;
 }
 
 int
-hs_open(hs_thread *thread, PyObject *guard, hs_ticket **handle, const hs_entry *wanted,
+hs_open(hs_thread *thread, PyObject *guard, hs_scope_id **handle, const hs_entry *wanted,
         Py_ssize_t count)
 {
     if (check_room(thread, 1) < 0 || hs_reserve(thread, count) < 0) {
         return -1;
     }
-    hs_ticket *ticket = new_ticket(thread);
-    if (ticket == NULL) {
+    hs_scope_id *scope_id = new_scope_id(thread);
+    if (scope_id == NULL) {
         return -1;
     }
     int already_open;
     HS_LOCK(guard);
     already_open = *handle != NULL;
     if (!already_open) {
-        *handle = ticket;
+        *handle = scope_id;
     }
     HS_UNLOCK();
     if (already_open) {
-        PyMem_Free(ticket);
+        PyMem_Free(scope_id);
         return HS_ALREADY_OPEN;
     }
     for (Py_ssize_t i = 0; i < count; i++) {
         Py_XINCREF(wanted[i].value);
-        hs_apply(thread, &wanted[i], i == 0 ? ticket : NULL);
+        hs_apply(thread, &wanted[i], i == 0 ? scope_id : NULL);
     }
     hs_settle(thread);
     return HS_DONE;
 }
 
 int
-hs_close(hs_thread *thread, PyObject *guard, hs_ticket **handle)
+hs_close(hs_thread *thread, PyObject *guard, hs_scope_id **handle)
 {
     Py_ssize_t start = -1;
     int status = HS_NOT_OPEN;
     int listed = 0;
     HS_LOCK(guard);
-    hs_ticket *ticket = *handle;
-    if (ticket != NULL) {
-        start = find_scope(thread, ticket);
-        if (start >= 0 || HS_LOAD(ticket->suspended_by) == thread->tstate_id) {
+    hs_scope_id *scope_id = *handle;
+    if (scope_id != NULL) {
+        start = find_scope(thread, scope_id);
+        if (start >= 0 || HS_LOAD(scope_id->suspended_by) == thread->tstate_id) {
             *handle = NULL;
-            listed = let_go(ticket, HELD);
+            listed = let_go(scope_id, HELD);
             status = HS_DONE;
         }
         else {
@@ -293,10 +293,10 @@ hs_close(hs_thread *thread, PyObject *guard, hs_ticket **handle)
 }
 
 int
-hs_open_listener(hs_thread *thread, PyObject *recording, hs_tracking adds, hs_ticket **handle)
+hs_open_listener(hs_thread *thread, PyObject *recording, hs_tracking adds, hs_scope_id **handle)
 {
     if (check_room(thread, 1) < 0 || hs_entries_reserve(&thread->entries, 1) < 0
-        || hs_thread_reserve_slots(thread) < 0 || (*handle = new_ticket(thread)) == NULL) {
+        || hs_thread_reserve_slots(thread) < 0 || (*handle = new_scope_id(thread)) == NULL) {
         return -1;
     }
     hs_entry entry = {.value = Py_NewRef(recording), .action = HS_RECORD, .adds = adds};
@@ -306,10 +306,10 @@ hs_open_listener(hs_thread *thread, PyObject *recording, hs_tracking adds, hs_ti
 }
 
 void
-hs_close_listener(hs_thread *thread, hs_ticket **handle)
+hs_close_listener(hs_thread *thread, hs_scope_id **handle)
 {
     PyObject *recording = hs_undo(thread)->value;
-    free_ticket(thread, *handle);
+    free_scope_id(thread, *handle);
     *handle = NULL;
     hs_settle(thread);
     Py_DECREF(recording);
@@ -317,12 +317,12 @@ hs_close_listener(hs_thread *thread, hs_ticket **handle)
 }
 
 int
-hs_abandon(hs_thread *thread, hs_ticket **handle)
+hs_abandon(hs_thread *thread, hs_scope_id **handle)
 {
-    hs_ticket *ticket = *handle;
+    hs_scope_id *scope_id = *handle;
     *handle = NULL;
-    Py_ssize_t start = find_scope(thread, ticket);
-    if (!let_go(ticket, HELD)) {
+    Py_ssize_t start = find_scope(thread, scope_id);
+    if (!let_go(scope_id, HELD)) {
         return 0;
     }
     if (start < 0) {
@@ -342,8 +342,8 @@ hs_close_all(hs_thread *thread, int announces)
         while (thread->entries.count > 0) {
             release_entry(*hs_undo(thread));
         }
-        if (announces && thread->news) {
-            hs_announce_news(thread);
+        if (announces && thread->changed_bits) {
+            hs_announce_changes(thread);
         }
         hs_memos_invalidate(thread, UINT64_MAX);
         if (thread->stale_memos == 0 && thread->entries.count == 0) {
@@ -352,25 +352,26 @@ hs_close_all(hs_thread *thread, int announces)
         hs_memos_release_stale(thread);
     }
     hs_trim_spares(thread, 0);
-    PyMem_Free(thread->spare_ticket);
-    thread->spare_ticket = NULL;
+    PyMem_Free(thread->spare_scope_id);
+    thread->spare_scope_id = NULL;
 }
 
 int
-hs_layer_resume(hs_thread *thread, hs_entries *layer, hs_ticket **floor, hs_action kind_of_floor)
+hs_layer_resume(hs_thread *thread, hs_entries *layer, hs_scope_id **marker,
+                hs_action kind_of_marker)
 {
-    Py_ssize_t scopes = floor != NULL;
+    Py_ssize_t scopes = marker != NULL;
     for (Py_ssize_t i = 0; i < layer->count; i++) {
-        scopes += layer->items[i].ticket != NULL;
+        scopes += layer->items[i].scope_id != NULL;
     }
     if (check_room(thread, scopes) < 0 || hs_reserve(thread, layer->count + 1) < 0) {
         return -1;
     }
-    if (floor != NULL) {
-        if ((*floor = new_ticket(thread)) == NULL) {
+    if (marker != NULL) {
+        if ((*marker = new_scope_id(thread)) == NULL) {
             return -1;
         }
-        hs_apply(thread, &(hs_entry){.action = (uint8_t)kind_of_floor}, *floor);
+        hs_apply(thread, &(hs_entry){.action = (uint8_t)kind_of_marker}, *marker);
     }
     lay_down(thread, layer);
     hs_settle(thread);
@@ -379,39 +380,39 @@ hs_layer_resume(hs_thread *thread, hs_entries *layer, hs_ticket **floor, hs_acti
 }
 
 int
-hs_layer_suspend(hs_thread *thread, hs_entries *layer, hs_ticket **floor)
+hs_layer_suspend(hs_thread *thread, hs_entries *layer, hs_scope_id **marker)
 {
-    Py_ssize_t start = floor ? find_scope(thread, *floor) + 1 : 0;
+    Py_ssize_t start = marker ? find_scope(thread, *marker) + 1 : 0;
 
-    /* Greenlets that are not isolated can carry a floor off into another layer. */
-    int floor_is_gone = floor != NULL && start == 0;
-    int status = floor_is_gone ? 0 : hs_entries_reserve(layer, thread->entries.count - start);
-    if (floor_is_gone || status < 0) {
-        if (floor != NULL) {
-            hs_abandon(thread, floor);
+    /* Greenlets that are not isolated can carry a marker off into another layer. */
+    int marker_is_gone = marker != NULL && start == 0;
+    int status = marker_is_gone ? 0 : hs_entries_reserve(layer, thread->entries.count - start);
+    if (marker_is_gone || status < 0) {
+        if (marker != NULL) {
+            hs_abandon(thread, marker);
         }
         return status;
     }
     hs_lift(thread, start, layer);
     for (Py_ssize_t i = 0; i < layer->count; i++) {
-        if (layer->items[i].ticket != NULL) {
-            HS_STORE(layer->items[i].ticket->suspended_by, thread->tstate_id);
+        if (layer->items[i].scope_id != NULL) {
+            HS_STORE(layer->items[i].scope_id->suspended_by, thread->tstate_id);
         }
     }
-    if (floor == NULL) {
+    if (marker == NULL) {
         hs_settle(thread);
         return 0;
     }
-    let_go(*floor, HELD);
-    *floor = NULL;
+    let_go(*marker, HELD);
+    *marker = NULL;
     return remove_scope(thread, start - 1);
 }
 
 int
-hs_discard(hs_thread *thread, hs_ticket **handle)
+hs_discard(hs_thread *thread, hs_scope_id **handle)
 {
     Py_ssize_t top = thread->entries.count - 1;
-    if (HS_LIKELY(top >= 0 && thread->entries.items[top].ticket == *handle)) {
+    if (HS_LIKELY(top >= 0 && thread->entries.items[top].scope_id == *handle)) {
         *handle = NULL;
         return remove_scope(thread, top);
     }

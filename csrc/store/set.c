@@ -39,7 +39,7 @@ assign(hs_thread *thread, hs_assignment wanted, hs_entries *lifted)
         hs_apply(thread, &set, NULL);
     }
     for (; i < lifted->count; i++) {
-        hs_apply(thread, &lifted->items[i], lifted->items[i].ticket);
+        hs_apply(thread, &lifted->items[i], lifted->items[i].scope_id);
     }
     return place.old >= 0 ? lifted->items[0].value : NULL;
 }

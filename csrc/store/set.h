@@ -1,7 +1,7 @@
 /* Setting a variable without a scope.
  *
  * A set is an HS_SET entry that is slipped in after the entries of its boundary's scope, or at the
- * very bottom if it has no boundary. It has no ticket, so it moves and ends with that scope:
+ * very bottom if it has no boundary. It has no scope id, so it moves and ends with that scope:
  *
  *     a.set(1)                          SET a=1
  *     with a.scope(2):                  BIND a=2    first scope
@@ -38,12 +38,12 @@ hs_place_of_set(const hs_thread *thread, const hs_var *var)
             place.old = entry->action == HS_SET ? i : -1;
             return place;
         }
-        if (entry->action == HS_FLOOR || (entry->action == HS_GROUP && entry->value == var->group)
+        if (entry->action == HS_MARKER || (entry->action == HS_GROUP && entry->value == var->group)
             || (entry->action == HS_SNAPSHOT && var->chain == HS_CARRIED)
-            || (entry->action == HS_TEST_FLOOR && !var->sets_globally)) {
+            || (entry->action == HS_TEST_MARKER && !var->sets_globally)) {
             return place;
         }
-        if (entry->ticket != NULL) {
+        if (entry->scope_id != NULL) {
             place.end = i;
         }
     }

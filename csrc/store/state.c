@@ -85,8 +85,8 @@ check_entries(const hs_thread *thread)
     Py_ssize_t scopes = 0;
     for (Py_ssize_t i = thread->entries.count - 1; i >= 0; i--) {
         const hs_entry *entry = &thread->entries.items[i];
-        scopes += entry->ticket != NULL;
-        HS_REQUIRE(entry->action != HS_SET || entry->ticket == NULL);
+        scopes += entry->scope_id != NULL;
+        HS_REQUIRE(entry->action != HS_SET || entry->scope_id == NULL);
         if (entry->action <= HS_PUSH) {
             const hs_binding *head = heads[entry->var->chain];
             HS_REQUIRE(head != NULL && head->var == entry->var && head->value == entry->value);

@@ -11,8 +11,8 @@ typedef enum {
     HS_PUSH,
 
     HS_NOTHING,
-    HS_FLOOR,  /* a boundary for every variable */
-    HS_TEST_FLOOR,  /* the same, but for the variables that are set globally */
+    HS_MARKER,  /* a boundary for every variable */
+    HS_TEST_MARKER,  /* the same, but for the variables that are set globally */
     HS_GROUP,  /* a boundary for the variables whose `group` is its value */
 
     /* These change which recordings are told of the thread's reads. */
@@ -27,14 +27,14 @@ typedef struct {
     Py_ssize_t level;  /* at least that of every recording that listens, and of every binding */
     int32_t listener;  /* one more than the index of the newest entry that matters; 0 if none */
     char recorded;     /* a recording may be listening */
-    char observed;     /* one of them is a trace of specialize, whose compiler may need news */
+    char observed;     /* one is a trace of specialize, whose compiler may need to hear of changes */
 } hs_tracking;
 
 /* Links an open scope to whoever must close it. Either side may go first, on any thread. */
-typedef struct hs_ticket hs_ticket;
+typedef struct hs_scope_id hs_scope_id;
 
 typedef struct {
-    hs_ticket *ticket;    /* on the first entry of each scope, NULL on its others */
+    hs_scope_id *scope_id;    /* on the first entry of each scope, NULL on its others */
     hs_var *var;
     PyObject *value;      /* what is bound or pushed, or else the group, snapshot or recording */
     uint32_t origin;      /* for its binding */
@@ -64,7 +64,7 @@ typedef struct {
 typedef struct {
     uint64_t valid_for;  /* the serial of the memo that `value` belongs to; 0 if none */
     uint64_t defaults_version;
-    uint64_t reported_in;  /* the era in which recordings heard of what `value` came from */
+    uint64_t reported_in;  /* the audience_version at which the sources of `value` were reported */
     PyObject *value;
 } hs_memo;
 
@@ -76,11 +76,12 @@ typedef struct hs_thread {
     uint64_t drops_seen;     /* hs_drops at the last sweep */
     hs_tracking tracking;
     uint16_t generation;     /* how many snapshots the carried chain has passed through */
-    uint64_t era;            /* changes whenever `tracking` does */
+    uint64_t audience_version;  /* changes whenever `tracking` does */
     /* Counts the snapshots and `untracked()` scopes that were left from beneath a recording. That
      * recording hands its reads only to the audience that it began with, so the recordings which
-     * the scope had hidden would miss them. It compares the count as it ends, and spoils those. */
-    uint64_t exposures;
+     * the scope had hidden would miss them. It compares the count as it ends, and marks those
+     * uncacheable. */
+    uint64_t early_exits;
     uint64_t tstate_id;
     hs_binding *heads[2];
     hs_entries entries;
@@ -88,17 +89,17 @@ typedef struct hs_thread {
     Py_ssize_t holes;        /* at least how many of those scopes were left, but are still listed */
     hs_binding *spare;       /* blank bindings, linked through `shadowed` */
     Py_ssize_t spare_count;
-    hs_ticket *spare_ticket;
+    hs_scope_id *spare_scope_id;
     PyObject *spare_recordings[HS_SPARE_RECORDINGS];
     int spare_recording_count;
     PyObject *spare_frame;   /* an emptied frame for a context's next scope, or NULL */
     hs_memo *memos;
     size_t memo_count;
     uint64_t stale_memos;    /* watcher bits whose values await release */
-    uint64_t news;           /* the follow bits of changes that hs_announce has yet to hear of */
+    uint64_t changed_bits;   /* the follow bits of changes that hs_announce has yet to hear of */
     uint64_t memo_attempts;
     PyObject *current_context; /* what hs_current_context last returned */
-    PyObject *judged_context;  /* an earlier answer of it, which `is_request` is about; or NULL */
+    PyObject *classified_context;  /* an earlier answer, which `is_request` is about; or NULL */
     char is_request;
     PyObject *kept;          /* a list for hs_context_keep, or NULL */
     char displaced_another;  /* TSS pointed at the state of another PyThreadState before */
@@ -117,12 +118,12 @@ HS_INTERNAL int hs_thread_grow_slots(hs_thread *thread);
 HS_INTERNAL void hs_thread_free_slots(hs_thread *thread);
 HS_INTERNAL int hs_is_bound_elsewhere(const hs_thread *caller, const hs_var *var);
 
-/* The bit of `news` for a thread that has become observed or ceased to be. Setting it beforehand
- * asks to hear of the thread's next change. */
+/* The bit of `changed_bits` for a thread that has become observed or ceased to be. Setting it
+ * beforehand asks to hear of the thread's next change. */
 #define HS_OBSERVED_BIT ((uint64_t)1)
 
-/* Tells other libraries of a thread's news. It cannot fail. The Cython module sets it. */
-typedef void (*hs_announcer)(uint64_t news);
+/* Tells other libraries of a thread's changes. It cannot fail. The Cython module sets it. */
+typedef void (*hs_announcer)(uint64_t changed_bits);
 HS_INTERNAL hs_announcer hs_announce;
 
 #ifdef HS_CHECK_INVARIANTS
@@ -135,9 +136,9 @@ HS_INTERNAL void hs_check_thread(const hs_thread *thread);
 #ifdef HS_REMEMBER_THREAD
 typedef struct {
     uint64_t tstate_id;        /* of the thread whose state `thread` is, with nothing to sweep */
-    uint64_t quiet_tstate_id;  /* the same, if it also has no reads to report */
+    uint64_t unrecorded_tstate_id;  /* the same, if it also has no reads to report */
     hs_thread *thread;
-    uint64_t epoch;
+    uint64_t epoch;  /* raising it invalidates each variable's cached read */
 } hs_remembered_thread;
 
 HS_INTERNAL hs_remembered_thread hs_last;
@@ -148,7 +149,7 @@ static inline void
 hs_forget_reads(void)
 {
 #ifdef HS_REMEMBER_THREAD
-    hs_last.quiet_tstate_id = HS_NO_TSTATE;
+    hs_last.unrecorded_tstate_id = HS_NO_TSTATE;
     hs_last.epoch++;
 #endif
 }
@@ -187,7 +188,7 @@ hs_was_reported(const hs_thread *thread, const hs_var *var, PyObject *default_va
     const hs_slot *slot = &thread->slots[var->index];
     /* Both counters only grow, so their sum changes when either does. Without the GIL a new
      * default shows before its version does. */
-    return slot->reported_at == thread->era + HS_LOAD(hs_defaults_version)
+    return slot->reported_at == thread->audience_version + HS_LOAD(hs_defaults_version)
            && slot->reported_default == default_value;
 }
 
@@ -195,16 +196,17 @@ static inline void
 hs_mark_reported(hs_thread *thread, const hs_var *var, PyObject *default_value)
 {
     if (var->index < thread->slot_count) {
-        thread->slots[var->index].reported_at = thread->era + HS_LOAD(hs_defaults_version);
+        thread->slots[var->index].reported_at =
+            thread->audience_version + HS_LOAD(hs_defaults_version);
         thread->slots[var->index].reported_default = default_value;
     }
 }
 
 /* Makes the thread report each of its reads anew. */
 static inline void
-hs_new_era(hs_thread *thread)
+hs_outdate_reports(hs_thread *thread)
 {
-    thread->era++;
+    thread->audience_version++;
     hs_forget_reads();
 }
 

@@ -34,7 +34,7 @@ clear_thread(hs_thread *thread, int is_callers)
     hs_thread_free_slots(thread);
     PyMem_Free(thread->memos);
     Py_XDECREF(thread->current_context);
-    Py_XDECREF(thread->judged_context);
+    Py_XDECREF(thread->classified_context);
     *thread = hs_blank_thread;
     hs_forget_thread();
 }
@@ -46,7 +46,7 @@ remember(hs_thread *thread)
     int is_swept = thread == &hs_blank_thread || thread->drops_seen == hs_drops;
     if (is_swept && hs_knows_tstate) {
         hs_last.tstate_id = hs_peek_tstate_id();
-        hs_last.quiet_tstate_id = HS_NO_TSTATE;
+        hs_last.unrecorded_tstate_id = HS_NO_TSTATE;
         hs_last.thread = thread;
         (void)hs_known_thread();
     }
@@ -110,7 +110,7 @@ new_thread(PyObject *tstate_dict)
     }
     thread->tstate_id = hs_tstate_id();
     thread->drops_seen = HS_LOAD(hs_drops);
-    thread->era = 1;
+    thread->audience_version = 1;
 
     PyObject *capsule = PyCapsule_New(thread, CAPSULE_NAME, NULL);
     if (capsule == NULL || PyDict_SetItem(tstate_dict, capsule_key, capsule) < 0) {

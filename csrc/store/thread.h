@@ -33,7 +33,7 @@ hs_known_thread(void)
         return NULL;
     }
     if (!hs_last.thread->tracking.recorded) {
-        hs_last.quiet_tstate_id = hs_last.tstate_id;
+        hs_last.unrecorded_tstate_id = hs_last.tstate_id;
     }
     return hs_last.thread;
 #else
@@ -46,12 +46,12 @@ hs_known_thread(void)
 #endif
 }
 
-/* The same, but NULL too if it has reads to report. Such a thread is not *quiet*. */
+/* The same, but NULL too if it has reads to report. */
 static inline hs_thread *
-hs_quiet_thread(void)
+hs_unrecorded_thread(void)
 {
 #ifdef HS_REMEMBER_THREAD
-    return HS_LIKELY(hs_last.quiet_tstate_id == hs_peek_tstate_id()) ? hs_last.thread : NULL;
+    return HS_LIKELY(hs_last.unrecorded_tstate_id == hs_peek_tstate_id()) ? hs_last.thread : NULL;
 #else
     hs_thread *thread = hs_known_thread();
     return thread != NULL && !thread->tracking.recorded ? thread : NULL;
@@ -94,10 +94,11 @@ hs_thread_for_closing(void)
  * The second is the fastest when one variable is read again and again. */
 
 static inline PyObject *
-hs_quick_value(const hs_thread *quiet_thread, hs_var *var)
+hs_quick_value(const hs_thread *unrecorded_thread, hs_var *var)
 {
     size_t i = var->quick_index;
-    hs_binding *binding = i < quiet_thread->slot_count ? quiet_thread->slots[i].binding : NULL;
+    hs_binding *binding =
+        i < unrecorded_thread->slot_count ? unrecorded_thread->slots[i].binding : NULL;
     return binding ? binding->quick_value : (PyObject *)HS_LOAD_PTR(var->quick_default);
 }
 
@@ -110,7 +111,7 @@ hs_hot_read(hs_var *var, hs_last_read *last)
         HS_ASSUME(last->value != NULL);
         return last->value;
     }
-    int may_be_quick = var->store == HS_ON_THREAD && hs_last.quiet_tstate_id == id;
+    int may_be_quick = var->store == HS_ON_THREAD && hs_last.unrecorded_tstate_id == id;
     PyObject *value = may_be_quick ? hs_quick_value(hs_last.thread, var) : NULL;
     if (value != NULL) {
         *last = (hs_last_read){id, hs_last.epoch, value};
@@ -118,7 +119,7 @@ hs_hot_read(hs_var *var, hs_last_read *last)
     return value;
 #else
     (void)last;
-    hs_thread *thread = hs_quiet_thread();
+    hs_thread *thread = hs_unrecorded_thread();
     return HS_LIKELY(thread != NULL) ? hs_quick_value(thread, var) : NULL;
 #endif
 }

@@ -29,7 +29,7 @@ typedef struct {
     int is_unowned;           /* those of a request do; see hotscope/_core/shared/requests.py */
     int is_kept_on_thread;    /* but not if JAX follows it */
     size_t index;
-    uint64_t follow_bit;      /* what a change adds to a thread's `news`; 0 if nobody follows it */
+    uint64_t follow_bit;      /* what a change adds to `changed_bits`; 0 if nobody follows it */
     PyObject *default_value;  /* hs_unset if there is none */
     PyObject *object;         /* the Python variable that embeds this struct; never freed */
     PyObject *group;          /* its Config's interned name, which `object` owns; or NULL */

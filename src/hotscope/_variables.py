@@ -134,8 +134,8 @@ class Var(core.Variable["T"]):
                 core.require_key(variable, value, False)
         core.assign_all({v: value for v, value in values.items() if v not in defaults})
         for variable, value in defaults.items():
-            flaw = f"it set or reset {variable.name} for the process"
-            shared.recordings.spoil_all(core.audience(), flaw)
+            reason = f"it set or reset {variable.name} for the process"
+            shared.recordings.mark_all_uncacheable(core.audience(), reason)
             variable._put_default(value)
 
     def _accept_default(self, value: object) -> object:

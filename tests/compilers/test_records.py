@@ -44,7 +44,7 @@ def test_a_derived_value_stands_for_its_variables():
     assert keys.key() == reads.key()
 
 
-SPOILERS = {
+UNCACHEABLE = {
     "a set": lambda var: var.set(var.get()),
     "a default that changes": lambda var: (var.get(), var.set_default(1), var.get()),
     "a read under a snapshot from elsewhere": lambda var, s=hotscope.snapshot(): s.run(var.get),  # noqa: B008
@@ -53,10 +53,10 @@ SPOILERS = {
 }
 
 
-@pytest.mark.parametrize("way", SPOILERS)
+@pytest.mark.parametrize("way", UNCACHEABLE)
 def test_there_is_no_key_where_the_variables_are_not_enough(var, way):
     with using_level(0):
-        reads = recorded(lambda: SPOILERS[way](var))
+        reads = recorded(lambda: UNCACHEABLE[way](var))
     assert var in reads.variables and reads.key() is None
 
 

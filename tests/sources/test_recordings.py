@@ -146,7 +146,7 @@ def test_a_stack_whose_default_changed_twice_between_reads_is_not_kept(stack):
     assert read.cache_info().currsize == 0
 
 
-def test_a_call_around_a_spoiled_one_is_kept_only_if_it_hid_the_change(var, other):
+def test_a_call_around_an_uncacheable_one_is_kept_only_if_it_hid_the_change(var, other):
     @trace_cache
     def inner():
         first = var.get()
@@ -277,8 +277,8 @@ def test_a_snapshot_that_outlives_a_call_does_not_report_to_the_next(var):
     assert len(set(under_each(var, cached))) == misses(cached) == 1
 
 
-def test_a_spoiled_call_does_not_spoil_the_next(var):
-    spoiled, sound = trace_cache(lambda: var.set(1)), trace_cache(lambda: None)
+def test_the_call_after_an_uncacheable_one_is_cached(var):
+    uncacheable, sound = trace_cache(lambda: var.set(1)), trace_cache(lambda: None)
     with var.scope(0):
-        spoiled(), sound()
-    assert (spoiled.cache_info().currsize, sound.cache_info().currsize) == (0, 1)
+        uncacheable(), sound()
+    assert (uncacheable.cache_info().currsize, sound.cache_info().currsize) == (0, 1)

@@ -73,7 +73,7 @@ def frozen(scopes):
     return [dataclasses.replace(scope, sets=dict(scope.sets)) for scope in scopes]
 
 
-def floor():
+def marker():
     return Scope(None, bounds=tuple(DEFAULTS))
 
 
@@ -131,7 +131,7 @@ class Machine(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.pools = [ThreadPoolExecutor(1) for _ in range(THREADS)]
-        self.open = [[floor()] for _ in range(THREADS)]
+        self.open = [[marker()] for _ in range(THREADS)]
         self.defaults = dict(DEFAULTS)
         self.running = []
         for variable, default in DEFAULTS.items():
@@ -214,7 +214,7 @@ class Machine(RuleBasedStateMachine):
     def propagate_only_and_set(self, source, thread, only, assignment):
         chosen = [[PLAIN, BARE, STACK, X][i] for i in sorted(only)]
         captured = {variable: self.expected(self.open[source])[variable] for variable in chosen}
-        inside = [*self.open[thread], floor(), Scope(None, captured)]
+        inside = [*self.open[thread], marker(), Scope(None, captured)]
         action = assign(inside, *assignment)
         task = self.on(
             source, lambda: hotscope.propagate(lambda: action() or read_all(), only=chosen)
@@ -287,7 +287,7 @@ class Machine(RuleBasedStateMachine):
     def start_generator(self, thread, binding):
         decorator = hotscope.isolated if binding is None else binding[0].scope(binding[1])
         generator = Generator(
-            decorator(obey)(), [floor(), Scope(None, dict([binding] if binding else []))]
+            decorator(obey)(), [marker(), Scope(None, dict([binding] if binding else []))]
         )
         self.on(thread, next, generator.real)
         self.running.append(generator)

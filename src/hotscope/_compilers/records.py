@@ -66,7 +66,7 @@ class Reads:
     def _settle(self) -> None:
         values: dict[Any, Any] = {}
         read = settled_values(self._recording)
-        is_enough = not (self._recording.flaw or self._recording.effects())
+        is_enough = not (self._recording.why_uncacheable or self._recording.effects())
         for source, value in read.items():
             if isinstance(source, core.Variable):
                 values[source] = value

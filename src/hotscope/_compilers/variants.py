@@ -52,7 +52,7 @@ class _State(enum.Enum):
     RETIRED = enum.auto()
 
 
-class _Variant(core.Gate):
+class _Variant(core.CallCounter):
     """One compiled function."""
 
     def __init__(
@@ -111,11 +111,11 @@ class _Variant(core.Gate):
     def _confirm_outside(self) -> None:
         answers, self.unconfirmed = self.unconfirmed, {}
         key = core.selection_of(tuple(answers)).key_of(tuple(answers.values()))
-        if (flaw := confirm(self.dispatcher.cache, key)) is None:
+        if (reason := confirm(self.dispatcher.cache, key)) is None:
             self.left_alone |= answers.keys()
         else:
             self._retire()
-            self.dispatcher.cache.set_reason(not_cached(flaw))
+            self.dispatcher.cache.set_reason(not_cached(reason))
 
     def learn_of_compiler(self, whole_call: core.Recording) -> None:
         """See what it has changed, at the start of the first trace."""
@@ -127,7 +127,7 @@ class _Variant(core.Gate):
             self.direct = self.compiled
 
     def absorb(
-        self, recording: core.Recording, read_beforehand: Container[object], own_flaw: str | None
+        self, recording: core.Recording, read_beforehand: Container[object], own_reason: str | None
     ) -> None:
         """Key the variant on what a trace has read, as well as on what it was keyed on."""
 
@@ -146,11 +146,11 @@ class _Variant(core.Gate):
         effects = tuple(dict.fromkeys((*(old.effects if old else ()), *recording.effects())))
         new = core.new_entry(*settled_key(recording), self, effects)
         self.sources, self.last_key = new.selection.sources, new.key
-        flaw = confirm(self.dispatcher.cache, new.key, recording, 0, was_outer_value)
-        flaw = flaw or recording.flaw or own_flaw
-        if flaw is not None:
-            self.dispatcher.cache.set_reason(not_cached(flaw))
-        is_sound = flaw is None
+        reason = confirm(self.dispatcher.cache, new.key, recording, 0, was_outer_value)
+        reason = reason or recording.why_uncacheable or own_reason
+        if reason is not None:
+            self.dispatcher.cache.set_reason(not_cached(reason))
+        is_sound = reason is None
 
         if self.state is _State.PRIVATE:
             self._share(new) if is_sound else self._retire()
@@ -218,7 +218,9 @@ class _Trace:
         with self._cleanup:
             self._variant.dispatcher.hits_at_last_trace = self._variant.dispatcher.cache.hits
             if exc_type is None:
-                self._variant.absorb(self._recording, self._read_beforehand, self._own.flaw)
+                self._variant.absorb(
+                    self._recording, self._read_beforehand, self._own.why_uncacheable
+                )
 
 
 class Dispatcher:
@@ -248,7 +250,7 @@ class Dispatcher:
         """Return what calls the compiled function for the context, or what `adapt` makes of it."""
         call, cache = functools.partial(self._call, adapt), self.cache
         checked = functools.partial(escapes.call, lambda *a, **k: call(cache.find(), None, a, k))
-        return core.GatedCall(cache, _Outgrown, call, checked) if adapt is None else checked
+        return core.CountedCall(cache, _Outgrown, call, checked) if adapt is None else checked
 
     def _call(
         self,

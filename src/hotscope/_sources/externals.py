@@ -89,7 +89,7 @@ class External(Generic[T]):
             value = self._peek()
         except Exception:
             for recording in listening(SHARED):
-                recording.spoil(f"reading {self._name} raised an error")
+                recording.mark_uncacheable(f"reading {self._name} raised an error")
             raise
         core.report(self, value)
         notify_inner_caches()

@@ -14,7 +14,7 @@ from .._core import core
 from .._core.shared import SHARED, stored
 from .._core.shared.equality import SCALARS
 from .._core.shared.reasons import brief, outline
-from .._core.shared.recordings import listening, scope_of, spoil_all
+from .._core.shared.recordings import listening, mark_all_uncacheable, scope_of
 from .._core.shared.weak import Handle, Pin, pin_of
 from .answers import UNSHARED, Incomparable, Raised, frozen, is_large
 from .arguments import Container, IteratorError, given, held, keep_until_the_end, settled
@@ -101,7 +101,9 @@ class Getter:
         try:
             source = self.source_for(args, kwargs, conditions)
         except IteratorError:
-            _spoil(f"{self.name} was given an iterator, so it cannot be asked again; pass a tuple")
+            _mark_uncacheable(
+                f"{self.name} was given an iterator, so it cannot be asked again; pass a tuple"
+            )
             return None
         is_error = type(returned) is Raised
         answer = returned if is_error else self._answer_in_call(returned, source._latest)
@@ -151,8 +153,8 @@ def _source_with(identity: tuple[Any, ...]) -> GetterCall:
     return source
 
 
-def _spoil(flaw: str) -> None:
-    spoil_all([(recording, SHARED) for recording in listening(SHARED)], flaw)
+def _mark_uncacheable(reason: str) -> None:
+    mark_all_uncacheable([(recording, SHARED) for recording in listening(SHARED)], reason)
 
 
 def _variables_read(recording: core.Recording) -> Iterable[core.Variable[Any]]:
@@ -236,7 +238,7 @@ class GetterCall:
 
     def _report(self, answer: object) -> None:
         if type(answer) is Incomparable:
-            _spoil(
+            _mark_uncacheable(
                 f"{self._getter.name} returned {answer!r}; give tracked a key= that says what to "
                 "compare"
             )
@@ -291,15 +293,17 @@ class GetterCall:
 
     def _peek_exactly(self) -> object:
         """Equal answers share a copy, but a digest tells the decimals 1.0 and 1.00 apart."""
-        twin = GetterCall(self._identity)
-        twin._latest = UNSHARED
-        return twin._peek()
+        copy = GetterCall(self._identity)
+        copy._latest = UNSHARED
+        return copy._peek()
 
     def _settled(self, recording: core.Recording) -> GetterCall:
         """Return the source that an entry keeps for this one, once `recording` has ended."""
         holders = tuple(map(settled, self._holders))
         if Container in map(type, holders):
-            recording.spoil(f"it changed a container after giving it to {self._getter.name}")
+            recording.mark_uncacheable(
+                f"it changed a container after giving it to {self._getter.name}"
+            )
         if core.same(holders, self._holders):
             return self
         source = self._holding(holders)

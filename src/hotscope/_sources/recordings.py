@@ -33,8 +33,8 @@ Three things complicate this.
 
 - **Recordings need not end in order.** One that has ended passes what it is told on to its own
   audience. One that ends before a recording inside it first takes what that has read so far.
-  One that may have missed a read, or whose source gave two answers, is *spoiled*, and its result
-  is not kept.
+  One that may have missed a read, or whose source gave two answers, is marked uncacheable, and
+  its result is not kept.
 """
 
 from __future__ import annotations

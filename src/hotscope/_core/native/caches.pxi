@@ -182,12 +182,12 @@ cdef bint may_be_tracing() except -1:
 
 
 cdef bint may_cache(cache, recording, result) except -1:
-    flaw = recording.flaw if is_spoiled(<Recording>recording) else None
-    if flaw is None and not hs_is_scalar(result) and may_be_tracing():
-        flaw = shared.hooks.reason_not_to_cache(result)
-    if flaw is not None:
-        hs_cache_set_reason(&(<Cache>cache).c, shared.reasons.not_cached(flaw))
-    return flaw is None
+    reason = recording.why_uncacheable if is_uncacheable(<Recording>recording) else None
+    if reason is None and not hs_is_scalar(result) and may_be_tracing():
+        reason = shared.hooks.reason_not_to_cache(result)
+    if reason is not None:
+        hs_cache_set_reason(&(<Cache>cache).c, shared.reasons.not_cached(reason))
+    return reason is None
 
 
 cdef bint store_under_new_key(thing, its_recording, entry) except -1:

@@ -83,8 +83,8 @@ cdef extern from "store/store.h":
         HS_SET
         HS_PUSH
         HS_NOTHING
-        HS_FLOOR
-        HS_TEST_FLOOR
+        HS_MARKER
+        HS_TEST_MARKER
         HS_GROUP
         HS_SNAPSHOT
         HS_LISTEN
@@ -97,10 +97,10 @@ cdef extern from "store/store.h":
         char recorded
         char observed
 
-    ctypedef struct hs_ticket
+    ctypedef struct hs_scope_id
 
     ctypedef struct hs_entry:
-        hs_ticket *ticket
+        hs_scope_id *scope_id
         hs_var *var
         PyObject *value
         hs_binding *head
@@ -120,14 +120,14 @@ cdef extern from "store/store.h":
         uint64_t tstate_id
         uint16_t generation
         hs_tracking tracking
-        uint64_t era
-        uint64_t exposures
-        uint64_t news
+        uint64_t audience_version
+        uint64_t early_exits
+        uint64_t changed_bits
         PyObject *spare_frame
-        PyObject *judged_context
+        PyObject *classified_context
         char is_request
 
-    ctypedef void (*hs_announcer)(uint64_t news) noexcept
+    ctypedef void (*hs_announcer)(uint64_t changed_bits) noexcept
 
     hs_thread hs_blank_thread
     hs_announcer hs_announce
@@ -139,7 +139,7 @@ cdef extern from "store/store.h":
     hs_binding *hs_binding_of(hs_thread *thread, hs_var *var)
     bint hs_was_reported(hs_thread *thread, hs_var *var, PyObject *default)
     void hs_mark_reported(hs_thread *thread, hs_var *var, PyObject *default)
-    void hs_new_era(hs_thread *thread)
+    void hs_outdate_reports(hs_thread *thread)
     void hs_remember_read(hs_var *var, object value)
 
     enum:
@@ -148,17 +148,17 @@ cdef extern from "store/store.h":
         HS_NOT_OPEN
 
     int hs_open(
-        hs_thread *thread, object guard, hs_ticket **handle, hs_entry *wanted, Py_ssize_t count
+        hs_thread *thread, object guard, hs_scope_id **handle, hs_entry *wanted, Py_ssize_t count
     ) except -1
-    int hs_close(hs_thread *thread, object guard, hs_ticket **handle) except -1
-    Py_ssize_t hs_index_of_scope(hs_thread *thread, hs_ticket *ticket)
-    bint hs_is_abandoned(hs_ticket *ticket)
-    bint hs_abandon(hs_thread *thread, hs_ticket **handle)
-    int hs_discard(hs_thread *thread, hs_ticket **handle) except -1
+    int hs_close(hs_thread *thread, object guard, hs_scope_id **handle) except -1
+    Py_ssize_t hs_index_of_scope(hs_thread *thread, hs_scope_id *scope_id)
+    bint hs_is_abandoned(hs_scope_id *scope_id)
+    bint hs_abandon(hs_thread *thread, hs_scope_id **handle)
+    int hs_discard(hs_thread *thread, hs_scope_id **handle) except -1
     int hs_layer_resume(
-        hs_thread *thread, hs_entries *layer, hs_ticket **floor, hs_action kind
+        hs_thread *thread, hs_entries *layer, hs_scope_id **marker, hs_action kind
     ) except -1
-    int hs_layer_suspend(hs_thread *thread, hs_entries *layer, hs_ticket **floor) except -1
+    int hs_layer_suspend(hs_thread *thread, hs_entries *layer, hs_scope_id **marker) except -1
     int hs_layer_traverse(hs_entries *layer, visitproc visit, void *arg)
     void hs_layer_free(hs_entries *layer)
 
@@ -181,7 +181,9 @@ cdef extern from "store/store.h":
     void hs_memo_id_init(hs_memo_id *id, size_t index)
     PyObject *hs_memo_get(hs_thread *thread, hs_memo_id *id)
     PyObject *hs_memo_get_reported(hs_thread *thread, hs_memo_id *id)
-    void hs_memo_mark_reported(hs_thread *thread, hs_memo_id *id, object value, uint64_t era)
+    void hs_memo_mark_reported(
+        hs_thread *thread, hs_memo_id *id, object value, uint64_t audience_version
+    )
     void hs_memos_drop_watchers(hs_thread *thread, hs_var *var)
     uint64_t hs_memo_begin(
         hs_thread *thread, hs_memo_id *id, hs_var **vars, Py_ssize_t count
@@ -212,13 +214,13 @@ cdef extern from "context/context.h":
     int hs_context_init(object bottom_frame) except -1
     PyObject *hs_current_context(hs_thread *thread) except NULL
     bint hs_is_current_context(PyObject *reference)
-    void hs_judge_context(hs_thread *thread, object reference, bint is_request)
+    void hs_set_is_request(hs_thread *thread, object reference, bint is_request)
     int hs_is_entered(object context) except -1
     int hs_context_keep(hs_thread *thread, object thing) except -1
     int hs_context_commit(hs_thread *thread, object top, object frame, bint keeps) except -1
     hs_frame *hs_top_frame()
     void hs_uncache_frame(PyObject *frame)
-    hs_frame *hs_quiet_frame()
+    hs_frame *hs_unrecorded_frame()
 
 
 cdef extern from "cache/values.h":
@@ -286,9 +288,9 @@ cdef extern from "cache/recording.h":
         PyObject *context
         PyObject *outer
         PyObject *first_inner
-        hs_ticket *ticket
+        hs_scope_id *scope_id
         Py_ssize_t level, unwrapped_count, count
-        uint64_t thread, started_at, exposures_seen
+        uint64_t thread, started_at, early_exits_seen
         char is_given_up, is_finished, is_running, has_extras, is_observing, is_interleaved
         char is_in_context, is_listening_in_context
 

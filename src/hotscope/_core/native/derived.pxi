@@ -33,10 +33,10 @@ cdef class Derived:
             return self.compute()  # Its reads are recorded one by one.
         read = self.current()
         cdef hs_thread *thread = hs_thread_for_reading()
-        cdef uint64_t era = thread.era
+        cdef uint64_t audience_version = thread.audience_version
         if thread.tracking.recorded:
             tell_listeners(read)
-            hs_memo_mark_reported(thread, &self.memo.id, read, era)
+            hs_memo_mark_reported(thread, &self.memo.id, read, audience_version)
         return read.value
 
     cdef Read current(self):
@@ -73,7 +73,7 @@ cdef class Derived:
                 for part in reads_of(recording):
                     tell_listeners(part)
                 raise
-            if not is_spoiled(recording):
+            if not is_uncacheable(recording):
                 break
         read = new_read(self, value, level, CARRIED)
         read.detail = tuple(reads_of(recording))

@@ -15,11 +15,11 @@ def on_change(variable, announce, push, unbound, /):
         followers.append((announce, push))
 
 
-cdef void announce_news(uint64_t news) noexcept:
+cdef void announce_changes(uint64_t changed_bits) noexcept:
     cdef Py_ssize_t i
     failure = None
     for i in range(len(followers)):
-        if news & (<uint64_t>2 << (i % FOLLOW_BITS)):
+        if changed_bits & (<uint64_t>2 << (i % FOLLOW_BITS)):
             with cython.critical_section(followers):
                 announce, push = <tuple>followers[i]
             try:
@@ -27,7 +27,7 @@ cdef void announce_news(uint64_t news) noexcept:
             except BaseException as error:
                 push(object())
                 failure = error
-    if news & HS_OBSERVED_BIT:
+    if changed_bits & HS_OBSERVED_BIT:
         shared.hooks.announce_trace_state()
     if isinstance(failure, KeyboardInterrupt):
         PyErr_SetInterrupt()  # No exit may raise, so it comes again a moment later.
@@ -35,7 +35,7 @@ cdef void announce_news(uint64_t news) noexcept:
         raise failure
 
 
-hs_announce = announce_news
+hs_announce = announce_changes
 
 
 def binding_of(variable, bint in_context=False, /):
@@ -52,4 +52,4 @@ def is_bound_elsewhere(variable, /):
 def announce_next_change():
     cdef hs_thread *thread = hs_thread_for_closing()
     if thread.tracking.observed:
-        thread.news |= HS_OBSERVED_BIT
+        thread.changed_bits |= HS_OBSERVED_BIT

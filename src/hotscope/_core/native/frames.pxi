@@ -13,7 +13,7 @@ cdef class ContextEntry:
     cdef bint is_push
     cdef object value  # that binding's; else the steps
     cdef readonly bint is_set
-    cdef public bint is_floor
+    cdef public bint is_marker
     cdef public bint is_test
     cdef readonly bint is_abandoned
     cdef public bint closed
@@ -37,7 +37,7 @@ cdef class ContextEntry:
 @cython.no_gc_clear
 @cython.trashcan(True)
 cdef class Frame:
-    cdef uint64_t quiet_at
+    cdef uint64_t unrecorded_at
     cdef hs_head *table  # `head`, or NULL
     cdef uint64_t swept_at
     cdef Py_ssize_t level
@@ -96,7 +96,7 @@ cpdef Frame frame_over(Frame below, ContextEntry entry, context):
     frame.table = head_of(frame.head)
     frame.is_recorded = frame.audience is not None
     frame.swept_at = 0 if entry.is_abandoned else HS_LOAD(below.swept_at)
-    frame.quiet_at = 0 if frame.is_recorded else frame.swept_at
+    frame.unrecorded_at = 0 if frame.is_recorded else frame.swept_at
     return frame
 
 
@@ -180,7 +180,7 @@ def top_frame():
 
 cdef inline Frame current_frame():
     cdef Frame frame = <Frame>hs_top_frame()
-    return frame if HS_LOAD(frame.quiet_at) == HS_LOAD(hs_context_drops) else swept(frame)
+    return frame if HS_LOAD(frame.unrecorded_at) == HS_LOAD(hs_context_drops) else swept(frame)
 
 
 cdef Frame swept(Frame top):
@@ -196,7 +196,7 @@ cdef Frame swept(Frame top):
         HS_STORE(frame.swept_at, drops)
         frame = frame.below
     if not top.is_recorded:
-        HS_STORE(top.quiet_at, drops)
+        HS_STORE(top.unrecorded_at, drops)
     return top
 
 
@@ -264,19 +264,19 @@ cdef inline void abandon(ContextEntry entry) noexcept:
 
 
 cdef inline bint is_context_bare() noexcept:
-    """The bottom can then stand for a floor, which spares two changes to the ContextVar."""
+    """The bottom can then stand for a marker, which spares two changes to the ContextVar."""
     return hs_top_frame() == hs_bottom_frame
 
 
-cdef int lay_in_context(ContextEntry floor, tuple entries) except -1:
-    """Applies `floor`, unless it is None, and then those of `entries` that are still open."""
+cdef int lay_in_context(ContextEntry marker, tuple entries) except -1:
+    """Applies `marker`, unless it is None, and then those of `entries` that are still open."""
     cdef ContextEntry entry
     cdef bint is_skipped
     context = current_context()
     while True:
         frame = top = frame_to_build_on(context)
-        if floor is not None:
-            frame = frame_over(top, floor, context)
+        if marker is not None:
+            frame = frame_over(top, marker, context)
         is_skipped = False
         for entry in entries or ():
             is_skipped = is_skipped if entry.is_set else entry.closed
@@ -286,21 +286,21 @@ cdef int lay_in_context(ContextEntry floor, tuple entries) except -1:
             return 0
 
 
-cdef tuple lift_from_context(ContextEntry floor):
-    """Leaves `floor`, or with None the bottom. Returns the entries above it, or None."""
-    if floor is None and is_context_bare():
+cdef tuple lift_from_context(ContextEntry marker):
+    """Leaves `marker`, or with None the bottom. Returns the entries above it, or None."""
+    if marker is None and is_context_bare():
         return None
     cdef list entries = None
     cdef Frame top = <Frame>hs_top_frame()
     cdef Frame frame = top
     context = current_context()
-    while frame.context is context and frame.entry is not floor:
+    while frame.context is context and frame.entry is not marker:
         entries = entries or []
         entries.append(frame.entry)
         frame = frame.below
-    cdef bint is_all_own = frame.depth == 0 if floor is None else frame.context is context
-    if not (is_all_own and commit_frame(top, frame if floor is None else frame.below)):
-        return tuple(shared.context_edits.lift_in_context(floor))
+    cdef bint is_all_own = frame.depth == 0 if marker is None else frame.context is context
+    if not (is_all_own and commit_frame(top, frame if marker is None else frame.below)):
+        return tuple(shared.context_edits.lift_in_context(marker))
     if entries is None:
         return None
     entries.reverse()
@@ -315,17 +315,19 @@ cdef inline void close_all(tuple entries) noexcept:
 
 cdef inline bint is_in_request() except -1:
     cdef hs_thread *thread = hs_thread_for_opening()
-    return thread.is_request if hs_is_current_context(thread.judged_context) else judge_context()
+    if hs_is_current_context(thread.classified_context):
+        return thread.is_request
+    return classify_context()
 
 
-cdef bint judge_context() except -1:
+cdef bint classify_context() except -1:
     cdef bint is_request = False
     context = current_context()
-    if hs_thread_for_opening().judged_context == <PyObject *>context:
+    if hs_thread_for_opening().classified_context == <PyObject *>context:
         return hs_thread_for_opening().is_request
     if ("greenlet" in <dict>modules or hs_is_entered(context())) and not hs_is_finalizing():
         is_request = shared.requests.is_request()
-    hs_judge_context(hs_thread_for_opening(), context, is_request)
+    hs_set_is_request(hs_thread_for_opening(), context, is_request)
     return is_request
 
 

@@ -122,7 +122,7 @@ cdef class Selection:
             if known != NULL:
                 return <object>known
             if self.memo.is_in_context and not thread.tracking.recorded:
-                frame = hs_quiet_frame()
+                frame = hs_unrecorded_frame()
                 key = None if frame == NULL else self.memo.find_in_context(thread, frame.head)
                 if key is not None:
                     return key
@@ -155,7 +155,7 @@ cdef class Selection:
         return key
 
     cdef Key report(self, hs_thread *thread):
-        cdef uint64_t era = thread.era
+        cdef uint64_t audience_version = thread.audience_version
         cdef Key key
         if self.membership is not None:
             tell_listeners(self.membership)
@@ -169,7 +169,7 @@ cdef class Selection:
         key = <Key>known if known != NULL else None
         if key is None or not self.reads_as(key):
             key = self.memoize(True)
-        hs_memo_mark_reported(thread, &self.memo.id, key, era)
+        hs_memo_mark_reported(thread, &self.memo.id, key, audience_version)
         return key
 
     cdef bint reads_as(self, Key key) except -1:

@@ -2,14 +2,14 @@
 @cython.no_gc_clear
 cdef class Layer:
     cdef hs_entries entries
-    cdef hs_ticket *floor
+    cdef hs_scope_id *marker
     cdef Scope scope
     cdef bint running
     cdef public bint is_test
     cdef bint leaves_context_alone
     cdef tuple context_entries  # the collector could empty a list before __dealloc__ closes them
-    cdef ContextEntry context_floor
-    cdef bint is_on_context_floor
+    cdef ContextEntry context_marker
+    cdef bint is_on_context_marker
 
     def __cinit__(self, scope=None, bint leaves_context_alone=False):
         self.leaves_context_alone = leaves_context_alone
@@ -26,8 +26,8 @@ cdef class Layer:
 
     def __dealloc__(self):
         close_all(self.context_entries)
-        if self.context_floor is not None:
-            self.context_floor.closed = True
+        if self.context_marker is not None:
+            self.context_marker.closed = True
         hs_layer_free(&self.entries)
 
     def run(self, function, /, *args, **kwargs):
@@ -52,9 +52,9 @@ cdef class Layer:
         try:
             for i in range(self.entries.count):
                 entry = self.entries.items[i]
-                if entry.ticket != NULL:
+                if entry.scope_id != NULL:
                     steps = [] if entry.action < HS_SNAPSHOT else value_of(entry)
-                    if not hs_is_abandoned(entry.ticket):
+                    if not hs_is_abandoned(entry.scope_id):
                         scopes.append((steps, entry.origin))
                 is_push = entry.action == HS_PUSH
                 if (is_push or entry.action == HS_BIND) and type(steps) is list:
@@ -77,7 +77,7 @@ cdef class Layer:
     def unpark(self):
         self.claim()
         try:
-            hs_layer_resume(hs_thread_for_opening(), &self.entries, NULL, HS_FLOOR)
+            hs_layer_resume(hs_thread_for_opening(), &self.entries, NULL, HS_MARKER)
         finally:
             self.running = False
 
@@ -93,8 +93,8 @@ cdef class Layer:
     cdef inline int resume(self) except -1:
         self.claim()
         try:
-            kind = HS_TEST_FLOOR if self.is_test else HS_FLOOR
-            hs_layer_resume(hs_thread_for_opening(), &self.entries, &self.floor, kind)
+            kind = HS_TEST_MARKER if self.is_test else HS_MARKER
+            hs_layer_resume(hs_thread_for_opening(), &self.entries, &self.marker, kind)
         except BaseException:
             self.running = False
             raise
@@ -108,20 +108,20 @@ cdef class Layer:
 
     cdef int resume_in_context(self) except -1:
         cdef Scope scope = self.scope
-        if scope is not None and scope.ticket != NULL and scope.context_entry is None:
+        if scope is not None and scope.scope_id != NULL and scope.context_entry is None:
             if scope.var == NULL and isinstance(scope.value, StoredSnapshot):
                 # It was entered before contexts were in use.
-                scope.context_entry = new_context_entry(context_half(scope.value))
+                scope.context_entry = new_context_entry(context_part(scope.value))
                 self.context_entries = (scope.context_entry, *(self.context_entries or ()))
         if hs_top_frame().head != NULL:
             self.refuse_hidden_bindings()
-        self.is_on_context_floor = not is_context_bare()
-        if self.is_on_context_floor:
-            if self.context_floor is None:
-                self.context_floor = new_context_entry(())
-                self.context_floor.is_floor = True
-                self.context_floor.is_test = self.is_test
-            lay_in_context(self.context_floor, self.context_entries)
+        self.is_on_context_marker = not is_context_bare()
+        if self.is_on_context_marker:
+            if self.context_marker is None:
+                self.context_marker = new_context_entry(())
+                self.context_marker.is_marker = True
+                self.context_marker.is_test = self.is_test
+            lay_in_context(self.context_marker, self.context_entries)
         elif self.context_entries:
             lay_in_context(None, self.context_entries)
         self.context_entries = None
@@ -132,7 +132,7 @@ cdef class Layer:
         cdef hs_thread *thread = hs_thread_for_reading()
         cdef hs_entry *entry
         cdef Py_ssize_t i
-        for i in range(hs_index_of_scope(thread, self.floor) + 1, thread.entries.count):
+        for i in range(hs_index_of_scope(thread, self.marker) + 1, thread.entries.count):
             entry = &thread.entries.items[i]
             if entry.action == HS_SNAPSHOT:
                 break
@@ -143,16 +143,16 @@ cdef class Layer:
     cdef inline int suspend(self) except -1:
         if self.leaves_context_alone or not uses_contexts():
             return self.suspend_on_thread()
-        floor = self.context_floor if self.is_on_context_floor else None
+        marker = self.context_marker if self.is_on_context_marker else None
         try:
-            self.context_entries = lift_from_context(floor)
+            self.context_entries = lift_from_context(marker)
         finally:
             self.suspend_on_thread()
         return 0
 
     cdef inline int suspend_on_thread(self) except -1:
         try:
-            return hs_layer_suspend(hs_thread_for_closing(), &self.entries, &self.floor)
+            return hs_layer_suspend(hs_thread_for_closing(), &self.entries, &self.marker)
         finally:
             with cython.critical_section(self):
                 self.running = False

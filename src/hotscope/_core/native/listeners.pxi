@@ -25,7 +25,7 @@ cdef class Recording:
     cdef hs_recording c
     cdef object context_entry
     # Its extras. Whoever sets one also sets `c.has_extras`.
-    cdef str first_flaw
+    cdef str first_reason
     cdef dict other_inners
     cdef dict effects_seen
     cdef dict getter_calls
@@ -85,17 +85,17 @@ cdef class Recording:
         return self.notes if notes is None else notes
 
     @property
-    def flaw(self):
+    def why_uncacheable(self):
         if self.c.is_running:
             check_for_new_modules(self)
         with cython.critical_section(self):
-            flaw = self.first_flaw
-        return shared.LATE_CONTEXTS if flaw is None and is_spoiled(self) else flaw
+            reason = self.first_reason
+        return shared.LATE_CONTEXTS if reason is None and is_uncacheable(self) else reason
 
     @cython.critical_section
-    def spoil(self, str flaw not None, /):
-        if self.first_flaw is None:
-            self.first_flaw, self.c.has_extras = flaw, True
+    def mark_uncacheable(self, str reason not None, /):
+        if self.first_reason is None:
+            self.first_reason, self.c.has_extras = reason, True
 
     def values(self):
         return {(<Read>read).source: (<Read>read).value for read in reads_of(self)}
@@ -163,14 +163,14 @@ cdef inline object outer_of(Recording recording):
 cdef inline int check_for_new_modules(Recording recording) except -1:
     look_at_modules()
     if len(unwrapped_modules) != recording.c.unwrapped_count:
-        recording.spoil(shared.LATE_THREADS)
+        recording.mark_uncacheable(shared.LATE_THREADS)
     return 0
 
 
-cdef inline bint is_spoiled(Recording recording) noexcept:
+cdef inline bint is_uncacheable(Recording recording) noexcept:
     cdef bint has_contexts = HS_LOAD(hs_contexts_in_use) != 0
     cdef bint began_before_contexts = recording.c.is_in_context != has_contexts
-    return recording.first_flaw is not None or began_before_contexts
+    return recording.first_reason is not None or began_before_contexts
 
 
 cdef list reads_of(Recording recording):
@@ -211,7 +211,7 @@ cdef bint keep(Recording recording, Read read) except -1:
     if read.kind == SHARED and read.source._is_polled:
         shared.polling.note_other_answer(recording, read.source, earlier, read.value)
         return True
-    recording.spoil(shared.TWO_ANSWERS.format(read.source.name))
+    recording.mark_uncacheable(shared.TWO_ANSWERS.format(read.source.name))
     return False
 
 

@@ -54,11 +54,11 @@ cdef class Options:
             if is_recorded(hs_thread_for_reading()):
                 return read_options(self)
             return self.memo.get_in_context(self, read_options)
-        cdef uint64_t era = hs_thread_for_reading().era
+        cdef uint64_t audience_version = hs_thread_for_reading().audience_version
         cdef uint64_t attempt = self.memo.begin()
         values = read_options(self)
         self.memo.finish(attempt, values)
-        hs_memo_mark_reported(hs_thread_for_reading(), &self.memo.id, values, era)
+        hs_memo_mark_reported(hs_thread_for_reading(), &self.memo.id, values, audience_version)
         return values
 
 

@@ -46,19 +46,19 @@ cdef int stop_listening_out_of_order(object thing) except -1:
     cdef ContextEntry entry = <ContextEntry>recording.context_entry
     recording.context_entry, recording.c.is_listening_in_context = None, False
     try:
-        check_for_open_scopes(recording, recording.c.ticket, entry)
+        check_for_open_scopes(recording, recording.c.scope_id, entry)
         if entry is not None:
             leave_context(entry)
     finally:
         if entry is not None:
             abandon(entry)
-        if recording.c.ticket != NULL:
+        if recording.c.scope_id != NULL:
             thread = hs_thread_for_closing()
-            is_in_force = hs_index_of_scope(thread, recording.c.ticket) >= 0
-            hs_abandon(thread, &recording.c.ticket)
+            is_in_force = hs_index_of_scope(thread, recording.c.scope_id) >= 0
+            hs_abandon(thread, &recording.c.scope_id)
             if not is_in_force:
-                recording.spoil(shared.LOST_SCOPE)
-                shared.recordings.spoil_all(recording.outer, shared.LOST_SCOPE)
+                recording.mark_uncacheable(shared.LOST_SCOPE)
+                shared.recordings.mark_all_uncacheable(recording.outer, shared.LOST_SCOPE)
     return 0
 
 
@@ -68,8 +68,8 @@ cdef int finish_with_extras(object thing) except -1:
     with cython.critical_section(recording):
         has_inners = recording.c.first_inner != NULL or recording.other_inners is not None
         recording.c.is_running &= has_inners
-    if hs_thread_for_reading().exposures != recording.c.exposures_seen:
-        shared.recordings.spoil_for_exposure()
+    if hs_thread_for_reading().early_exits != recording.c.early_exits_seen:
+        shared.recordings.mark_uncacheable_after_early_exit()
     check_for_new_modules(recording)
     if has_inners:
         pass_inners_on(recording)

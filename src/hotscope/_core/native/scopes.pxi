@@ -16,8 +16,8 @@ cdef enum:
 cdef class Scope:
     """A context manager and decorator that binds variables where it is entered."""
 
-    # While it is open it has one or both of these, its halves.
-    cdef hs_ticket *ticket
+    # While it is open it has a part on the thread, one in the context, or both.
+    cdef hs_scope_id *scope_id
     cdef ContextEntry context_entry
     cdef hs_var *var       # set for a single binding
     cdef hs_action action
@@ -43,8 +43,8 @@ cdef class Scope:
 
     def __dealloc__(self):
         cdef bint was_in_place = False
-        if self.ticket != NULL:
-            was_in_place = hs_abandon(hs_thread_for_closing(), &self.ticket)
+        if self.scope_id != NULL:
+            was_in_place = hs_abandon(hs_thread_for_closing(), &self.scope_id)
         if self.context_entry is not None and Py_REFCNT(self.context_entry) > 1:
             was_in_place |= not self.context_entry.closed
             abandon(self.context_entry)
@@ -74,7 +74,7 @@ cdef class Scope:
 
     cdef inline int open(self, bint with_context) except -1:
         cdef hs_entry entry
-        cdef ContextEntry half
+        cdef ContextEntry part
         if self.var == NULL:
             return self.open_other(with_context)
         cdef bint in_request = self.var.is_unowned and is_in_request()
@@ -82,18 +82,18 @@ cdef class Scope:
             require_key(<StoredVariable>self.var.object, self.value, self.action == HS_PUSH)
         if in_request and needs_admission(self.var):
             self.admit(self.argument())
-        if binds_in_context(self.var, in_request) and self.ticket == NULL:
-            half = new_context_entry(self.value)
-            half.var, half.is_push = self.var, self.action == HS_PUSH
-            return self.open_in_context(half)
+        if binds_in_context(self.var, in_request) and self.scope_id == NULL:
+            part = new_context_entry(self.value)
+            part.var, part.is_push = self.var, self.action == HS_PUSH
+            return self.open_in_context(part)
         if self.context_entry is not None:
             raise shared.already_open_error(self)
         fill_entry(&entry, self.var, self.action, <PyObject *>self.value)
         entry.origin = place_of_caller()
-        return self.check_opened(hs_open(thread_for_scope(), self, &self.ticket, &entry, 1))
+        return self.check_opened(hs_open(thread_for_scope(), self, &self.scope_id, &entry, 1))
 
     cdef int admit(self, steps) except -1:
-        if self.ticket != NULL or self.context_entry is not None:
+        if self.scope_id != NULL or self.context_entry is not None:
             raise shared.already_open_error(self)
         watch = shared.requests.admit(steps)
         with cython.critical_section(self):
@@ -115,7 +115,7 @@ cdef class Scope:
     cdef int open_other(self, bint with_context) except -1:
         cdef hs_entry entry
         cdef int status
-        if self.ticket != NULL or self.context_entry is not None:
+        if self.scope_id != NULL or self.context_entry is not None:
             raise shared.already_open_error(self)
         if self.compute is not None:
             steps = self.compute(self.value)
@@ -125,28 +125,28 @@ cdef class Scope:
             return 0
         if type(self.value) is tuple:
             return self.open_with(self.value)
-        half = self.value
+        part = self.value
         if type(self.value) is Recording:
-            status = open_recording(<Recording>self.value, self, &self.ticket)
+            status = open_recording(<Recording>self.value, self, &self.scope_id)
         elif self.value is None:
             fill_entry(&entry, NULL, HS_MUTE, NULL)
             entry.adds = hs_tracking(0, 0, 0, 0)
-            status = hs_open(thread_for_scope(), self, &self.ticket, &entry, 1)
+            status = hs_open(thread_for_scope(), self, &self.scope_id, &entry, 1)
         else:
-            if would_reach_other_requests(<StoredSnapshot?>half):
-                half = shared.requests.snapshot_for_request(half)
+            if would_reach_other_requests(<StoredSnapshot?>part):
+                part = shared.requests.snapshot_for_request(part)
             thread_for_scope()
-            status = open_snapshot(<StoredSnapshot?>half, self, &self.ticket)
+            status = open_snapshot(<StoredSnapshot?>part, self, &self.scope_id)
         self.check_opened(status)
         if not (with_context and uses_contexts()):
             return 0
-        half = context_half(half) if isinstance(half, StoredSnapshot) else half
-        return self.open_in_context(new_context_entry(half))
+        part = context_part(part) if isinstance(part, StoredSnapshot) else part
+        return self.open_in_context(new_context_entry(part))
 
     cdef inline int open_with(self, tuple steps) except -1:
         cdef hs_thread *thread = hs_thread_for_opening()
         cdef bint in_request = False
-        if thread.is_request or not hs_is_current_context(thread.judged_context):
+        if thread.is_request or not hs_is_current_context(thread.classified_context):
             if self.label is not ON_THREAD and any_unowned(steps, False):
                 in_request = is_in_request()
             if in_request and any_unowned(steps, True):
@@ -179,13 +179,13 @@ cdef class Scope:
             for i in range(count):
                 fill_from_step(&entries[i], steps[i])
                 entries[i].origin = origin
-            return hs_open(thread_for_scope(), self, &self.ticket, entries, count or 1)
+            return hs_open(thread_for_scope(), self, &self.scope_id, entries, count or 1)
         finally:
             if entries != few:
                 PyMem_Free(entries)
 
     cdef int open_in_context(self, ContextEntry entry) except -1:
-        """If this fails, it closes the thread's half too."""
+        """If this fails, it closes the thread's part too."""
         cdef bint was_open
         with cython.critical_section(self):
             was_open = self.context_entry is not None
@@ -200,12 +200,12 @@ cdef class Scope:
             if not was_open:
                 with cython.critical_section(self):
                     self.context_entry = None
-            hs_close(hs_thread_for_closing(), self, &self.ticket)
+            hs_close(hs_thread_for_closing(), self, &self.scope_id)
             raise
 
     cdef inline int close(self) except -1:
         if type(self.value) is Recording and self.var == NULL:
-            check_for_open_scopes(<Recording>self.value, self.ticket, self.context_entry)
+            check_for_open_scopes(<Recording>self.value, self.scope_id, self.context_entry)
         if self.context_entry is not None:
             self.close_both()
         else:
@@ -219,7 +219,7 @@ cdef class Scope:
         return 0
 
     cdef inline int close_on_thread(self) except -1:
-        cdef int status = hs_close(hs_thread_for_closing(), self, &self.ticket)
+        cdef int status = hs_close(hs_thread_for_closing(), self, &self.scope_id)
         if status == HS_NOT_OPEN:
             raise shared.not_open_error(self)
         if status != HS_DONE:
@@ -233,12 +233,12 @@ cdef class Scope:
         if entry is None:
             raise shared.not_open_error(self)
         top = <Frame>hs_top_frame()
-        if self.ticket == NULL and is_on_top(entry, top) and commit_frame(top, top.below):
+        if self.scope_id == NULL and is_on_top(entry, top) and commit_frame(top, top.below):
             entry.closed = True
             keep_as_spare(top)
         elif not may_leave(entry) and shared.needs_its_context(entry.steps):
             raise shared.other_context_error(self)
-        if self.ticket != NULL:
+        if self.scope_id != NULL:
             self.close_on_thread()
         with cython.critical_section(self):
             self.context_entry = None
@@ -261,17 +261,17 @@ cdef bint check_opener(hs_thread *thread) except -1:
     while entry.action != HS_RECORD:
         if entry.outer.listener == 0:
             return False
-        if entry.action == HS_SNAPSHOT and (entry - 1).action == HS_FLOOR:
+        if entry.action == HS_SNAPSHOT and (entry - 1).action == HS_MARKER:
             return False  # An isolated task takes its scopes along when it pauses.
         entry = &thread.entries.items[entry.outer.listener - 1]
     cdef Recording nearest = <Recording>entry.value
     if nearest.c.is_interleaved or or_none(nearest.c.context) is not current_context():
-        shared.recordings.spoil_bystanders(nearest)
+        shared.recordings.mark_interleaved_calls_uncacheable(nearest)
         return True
     return not hs_knows_tstate
 
 
-cdef inline int open_recording(Recording recording, guard, hs_ticket **handle) except -1:
+cdef inline int open_recording(Recording recording, guard, hs_scope_id **handle) except -1:
     cdef hs_entry entry
     fill_entry(&entry, NULL, HS_RECORD, <PyObject *>recording)
     entry.adds.level = recording.c.level
@@ -281,20 +281,20 @@ cdef inline int open_recording(Recording recording, guard, hs_ticket **handle) e
 
 
 cdef inline int check_for_open_scopes(
-    Recording recording, hs_ticket *ticket, ContextEntry half
+    Recording recording, hs_scope_id *scope_id, ContextEntry part
 ) except -1:
     cdef hs_thread *thread = hs_thread_for_closing()
     cdef hs_entry *entry
-    cdef Py_ssize_t i, start = -1 if ticket == NULL else hs_index_of_scope(thread, ticket)
+    cdef Py_ssize_t i, start = -1 if scope_id == NULL else hs_index_of_scope(thread, scope_id)
     cdef bint is_any_open = False
     for i in range(start + 1, thread.entries.count if start >= 0 else 0):
         entry = &thread.entries.items[i]
-        if entry.ticket != NULL and entry.action != HS_RECORD:
-            is_any_open |= not hs_is_abandoned(entry.ticket)
-    if not is_any_open and half is not None and (<Frame>hs_top_frame()).entry is not half:
-        is_any_open = shared.context_edits.has_scopes_above(half)
+        if entry.scope_id != NULL and entry.action != HS_RECORD:
+            is_any_open |= not hs_is_abandoned(entry.scope_id)
+    if not is_any_open and part is not None and (<Frame>hs_top_frame()).entry is not part:
+        is_any_open = shared.context_edits.has_scopes_above(part)
     if is_any_open:
-        shared.recordings.spoil_for_open_scope(recording)
+        shared.recordings.mark_uncacheable_for_open_scope(recording)
     return 0
 
 
@@ -347,7 +347,7 @@ cdef inline bint would_reach_other_requests(StoredSnapshot snapshot) except -1:
     cdef PyObject *head = NULL if snapshot._head is None else <PyObject *>snapshot._head
     if head == <PyObject *>thread.heads[<int>HS_CARRIED]:
         return False
-    return not (count and thread.entries.items[count - 1].action == HS_FLOOR) and is_in_request()
+    return not (count and thread.entries.items[count - 1].action == HS_MARKER) and is_in_request()
 
 
 cdef inline int fill_from_step(hs_entry *entry, step) except -1:

@@ -6,11 +6,11 @@ cdef inline int assign(hs_assignment *assignments, Py_ssize_t count) except -1:
             require_key(<object>assignments[i].var.object, <object>assignments[i].value, False)
     if hs_thread_for_reading().tracking.listener != 0:
         for i in range(count):
-            spoil_recordings_inside(assignments[i].var)
+            mark_inner_calls_uncacheable(assignments[i].var)
     return hs_assign(hs_thread_for_opening(), assignments, count)
 
 
-cdef int spoil_recordings_inside(hs_var *var) except -1:
+cdef int mark_inner_calls_uncacheable(hs_var *var) except -1:
     cdef list listeners = []
     cdef hs_thread *thread = hs_thread_for_reading()
     cdef hs_entry *entry
@@ -21,7 +21,7 @@ cdef int spoil_recordings_inside(hs_var *var) except -1:
             listeners.append(<object>entry.value)
         listener = entry.outer.listener
     for each in listeners:
-        shared.sets.spoil_for_set(each, <object>var.object)
+        shared.sets.mark_uncacheable_for_set(each, <object>var.object)
     return 0
 
 
@@ -79,12 +79,12 @@ def has_boundary_on_thread(variable, /):
     return hs_place_of_set(hs_thread_for_reading(), var).has_boundary
 
 
-def floors_on_thread():
+def markers_on_thread():
     cdef hs_thread *thread = hs_thread_for_reading()
     cdef bint has_layer = False, has_snapshot = False
     cdef Py_ssize_t i
     for i in range(thread.entries.count):
-        has_layer |= thread.entries.items[i].action == HS_FLOOR
+        has_layer |= thread.entries.items[i].action == HS_MARKER
         has_snapshot |= thread.entries.items[i].action == HS_SNAPSHOT
     return has_layer, has_snapshot
 

@@ -42,7 +42,7 @@ cdef Snapshot empty_snapshot = Snapshot.__new__(Snapshot)
 
 
 cdef object run_in_snapshot(Snapshot snapshot, PyObject **args, Py_ssize_t nargs, PyObject *names):
-    cdef hs_ticket *ticket = NULL
+    cdef hs_scope_id *scope_id = NULL
     cdef ContextEntry entry = None
     if nargs == 0:
         raise TypeError("run() needs a function to call")
@@ -51,19 +51,19 @@ cdef object run_in_snapshot(Snapshot snapshot, PyObject **args, Py_ssize_t nargs
             snapshot = <Snapshot?>shared.requests.snapshot_for_request(snapshot)
     cdef bint is_bare = snapshot._context_head is None and snapshot.audience is None
     thread_for_scope()
-    open_snapshot(snapshot, snapshot, &ticket)
+    open_snapshot(snapshot, snapshot, &scope_id)
     try:
         if uses_contexts() and not (is_bare and is_context_bare()):
-            entry = new_context_entry(context_half(snapshot))
+            entry = new_context_entry(context_part(snapshot))
             enter_context(entry)
         return PyObject_Vectorcall(<object>args[0], args + 1, nargs - 1, names)
     finally:
-        end_run(&ticket, entry)
+        end_run(&scope_id, entry)
 
 
-cdef inline int end_run(hs_ticket **ticket, ContextEntry entry) except -1:
+cdef inline int end_run(hs_scope_id **scope_id, ContextEntry entry) except -1:
     if not uses_contexts():
-        return hs_discard(hs_thread_for_closing(), ticket)
+        return hs_discard(hs_thread_for_closing(), scope_id)
     try:
         close_all(lift_from_context(entry))
         if entry is not None:
@@ -71,7 +71,7 @@ cdef inline int end_run(hs_ticket **ticket, ContextEntry entry) except -1:
     finally:
         if entry is not None:
             abandon(entry)
-        hs_discard(hs_thread_for_closing(), ticket)
+        hs_discard(hs_thread_for_closing(), scope_id)
     return 0
 
 

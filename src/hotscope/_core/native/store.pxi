@@ -56,13 +56,13 @@ cdef class StoredSnapshot:
     cdef hs_tracking tracking
 
 
-cdef StoredSnapshot context_half(StoredSnapshot snapshot):
+cdef StoredSnapshot context_part(StoredSnapshot snapshot):
     if snapshot._head is None:
         return snapshot
-    cdef StoredSnapshot half = StoredSnapshot.__new__(type(snapshot))
-    half._context_head, half._generation = snapshot._context_head, snapshot._generation
-    half.audience, half.tracking = snapshot.audience, snapshot.tracking
-    return half
+    cdef StoredSnapshot part = StoredSnapshot.__new__(type(snapshot))
+    part._context_head, part._generation = snapshot._context_head, snapshot._generation
+    part.audience, part.tracking = snapshot.audience, snapshot.tracking
+    return part
 
 
 @cython.final
@@ -95,7 +95,7 @@ cdef inline void fill_entry(
     entry.value = value
 
 
-cdef inline int open_snapshot(StoredSnapshot snapshot, guard, hs_ticket **handle) except -1:
+cdef inline int open_snapshot(StoredSnapshot snapshot, guard, hs_scope_id **handle) except -1:
     cdef hs_entry entry
     fill_entry(&entry, NULL, HS_SNAPSHOT, <PyObject *>snapshot)
     entry.head = NULL if snapshot._head is None else <hs_binding *><PyObject *>snapshot._head

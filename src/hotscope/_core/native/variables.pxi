@@ -376,7 +376,7 @@ cdef int report_variable(
         read = read_of_variable(var, binding, default)
         return tell(current_audience(thread), read)
     except BaseException:
-        hs_new_era(thread)  # so that the next read is reported again
+        hs_outdate_reports(thread)  # so that the next read is reported again
         raise
 
 

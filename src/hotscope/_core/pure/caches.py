@@ -123,9 +123,9 @@ class Cache:
         if self._maxsize == 0:
             return
         index = self._index
-        for twin in index.twins(entry):
-            if twin._call.matches(entry._call) and twin.key == entry.key:
-                self.remove(twin)
+        for other in index.collisions(entry):
+            if other._call.matches(entry._call) and other.key == entry.key:
+                self.remove(other)
         _exclusively(index.add_lock_held, entry, self._maxsize)
         self._stores += 1
         if entry.selection.is_polled:
@@ -225,7 +225,7 @@ def _unlist(cache: Cache, recording: Recording) -> None:
 
 def _reason_for_miss(index: Index, call: Call) -> object:
     if (guess := index.guess(call.hash)) is not None:
-        for entry in (guess, *index.twins(guess)):
+        for entry in (guess, *index.collisions(guess)):
             if entry._call.matches(call) and (key := key_in_force(entry.selection)) is not None:
                 return shared.reasons.Change(entry.key, key)
     return NO_ENTRY

@@ -103,12 +103,12 @@ class StoredSnapshot:
     _observed: bool
 
 
-def context_half(snapshot: StoredSnapshot) -> StoredSnapshot:
+def context_part(snapshot: StoredSnapshot) -> StoredSnapshot:
     """What a context needs of it. The tasks that inherit it must not keep a thread's values."""
-    half = object.__new__(type(snapshot))
+    part = object.__new__(type(snapshot))
     for name in StoredSnapshot.__slots__:
-        setattr(half, name, None if name == "_head" else getattr(snapshot, name))
-    return half
+        setattr(part, name, None if name == "_head" else getattr(snapshot, name))
+    return part
 
 
 def tracking_under(listener: Any, outer: Tracking) -> Tracking:

@@ -12,6 +12,7 @@ from .audiences import audience, is_observed, is_recording, replay_on_hits, repo
 from .caches import Cache, note_fork
 from .chain import Boundary
 from .copies import CopyBase, Link, plain_parts
+from .counted_calls import CallCounter, CountedCall
 from .derived import Derived
 from .entries import CacheEntry, new_entry
 from .followers import announce_next_change, binding_of, is_bound_elsewhere, on_change
@@ -25,13 +26,12 @@ from .frames import (
     top_frame,
 )
 from .functions import cached_function
-from .gates import Gate, GatedCall
 from .keys import Key, KeyBuilderBase, Selection, note_new_key_function, selection_of
 from .layers import Layer, Stepper
 from .options import ConfigBase, Options
 from .recordings import Recording, tick
 from .scopes import Scope, computed_scope
-from .sets import assign_all, floors_on_thread, has_boundary_on_thread
+from .sets import assign_all, has_boundary_on_thread, markers_on_thread
 from .signals import obey_sigterm_only_from
 from .snapshots import EMPTY_SNAPSHOT, Snapshot, getter_calls, heads, snapshot
 from .store import note_shared_change

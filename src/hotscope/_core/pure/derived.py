@@ -86,6 +86,6 @@ def _compute(derived: Derived) -> DerivedRead:
             for part in recordings.reads_of(recording):
                 tell(audience(), part)
             raise
-        if recording.flaw is None:
+        if recording.why_uncacheable is None:
             read.parts = recordings.reads_of(recording)
             return read

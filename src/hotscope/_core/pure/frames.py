@@ -32,7 +32,7 @@ class ContextEntry:
     """One entering of a scope, or else a set. `steps` are as a thread's `Entry` has them."""
 
     origin = 0
-    is_floor = is_test = False
+    is_marker = is_test = False
     closed = False
     # It was closed from outside, so each context that has it takes it out before its next read.
     is_abandoned = False
@@ -247,21 +247,21 @@ def leave_context(entry: ContextEntry) -> None:
             entry.closed = True
 
 
-def lift_from_context(floor: ContextEntry | None) -> list[ContextEntry]:
-    """Leave `floor`, and return the entries above it. None is the bottom."""
+def lift_from_context(marker: ContextEntry | None) -> list[ContextEntry]:
+    """Leave `marker`, and return the entries above it. None is the bottom."""
     top = top_frame()
-    if floor is not None and _is_on_top(floor, top) and commit_frame(top, top.below):
+    if marker is not None and _is_on_top(marker, top) and commit_frame(top, top.below):
         return []
-    lifted: list[ContextEntry] = shared.context_edits.lift_in_context(floor)
+    lifted: list[ContextEntry] = shared.context_edits.lift_in_context(marker)
     return lifted
 
 
 def is_in_request() -> bool:
     thread, context = current_thread(), context_unless_collecting()
-    judged, is_request = thread.judged
-    if context is not None and context is not judged:
+    classified, is_request = thread.classified
+    if context is not None and context is not classified:
         is_request = not sys.is_finalizing() and shared.requests.is_request()
-        thread.judged = context, is_request
+        thread.classified = context, is_request
     return is_request
 
 

@@ -91,20 +91,20 @@ def _begin(cache: Cache, recording: Recording) -> None:
 
 def _store(cache: Cache, recording: Recording, result: Any, handles: Any) -> None:
     recordings.finish(recording)
-    flaw = recording.flaw
-    if flaw is None and type(result) not in _ATOMS and may_be_tracing():
-        flaw = shared.hooks.reason_not_to_cache(result)
-    if flaw is None:
+    reason = recording.why_uncacheable
+    if reason is None and type(result) not in _ATOMS and may_be_tracing():
+        reason = shared.hooks.reason_not_to_cache(result)
+    if reason is None:
         selection, key = shared.recordings.key_so_far(recording)
         entry = new_entry(selection, key, result, recording.effects())
         if selection.is_polled or recording._notes is not None:
             outcome = shared.polling.settle(cache, recording, selection, key, recording._call.hash)
             if isinstance(outcome, str):
-                flaw = outcome
+                reason = outcome
             else:
                 entry.selection, entry.key = outcome
-    if flaw is not None:
-        cache.set_reason(shared.reasons.not_cached(flaw))
+    if reason is not None:
+        cache.set_reason(shared.reasons.not_cached(reason))
         return
     entry._call = recording._call
     if recording._reason is not NO_ENTRY:

@@ -92,7 +92,7 @@ class Index:
             node = node.children.get(edges[-1][1])
         return edges
 
-    def twins(self, entry: CacheEntry) -> tuple[CacheEntry, ...]:
+    def collisions(self, entry: CacheEntry) -> tuple[CacheEntry, ...]:
         """Return some entries, among them all that have the hashes of `entry`."""
         if entry._call.hash not in self._roots:
             return ()
@@ -144,7 +144,7 @@ class Index:
                     children[label] = node.children[OTHERWISE]
             elif node is not None and entry in node:
                 if len(node) > 1:
-                    children[label] = tuple(twin for twin in node if twin is not entry)
+                    children[label] = tuple(other for other in node if other is not entry)
                 else:
                     del children[label]
         self.entries.pop(id(entry), None)

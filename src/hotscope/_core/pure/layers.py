@@ -6,20 +6,20 @@ from collections.abc import Callable, Iterable
 from typing import Any, final
 
 from .. import shared
-from .chain import StoredSnapshot, context_half
+from .chain import StoredSnapshot, context_part
 from .frames import ContextEntry, Contexts, enter_context, is_bound_in_context, lift_from_context
 from .scopes import Scope, computed_scope
 from .store import BOTTOM, Entry, Thread, current_thread, still_open
 
 
-def lift(thread: Thread, floor: Entry | None) -> list[Entry]:
-    """Take `floor` and all above it off the thread, and return the latter. None is the bottom."""
+def lift(thread: Thread, marker: Entry | None) -> list[Entry]:
+    """Take `marker` and all above it off the thread, and return the latter. None is the bottom."""
     while True:
         top = thread.top
-        frame, above = thread.frame_of(floor)
-        if floor is not None and frame is BOTTOM:
+        frame, above = thread.frame_of(marker)
+        if marker is not None and frame is BOTTOM:
             return []
-        if thread.change(top, frame if floor is None else frame.below, ()):
+        if thread.change(top, frame if marker is None else frame.below, ()):
             for entry in above:
                 entry.suspended_by = thread.identity
             return above
@@ -40,11 +40,11 @@ class Layer:
         self._entries: list[Entry] = []
         self._context_entries: list[ContextEntry] = []
         # One for all steps, since asgiref brings an earlier step's frames back into a later one.
-        self._context_floor = ContextEntry(())
-        self._context_floor.is_floor = True
+        self._context_marker = ContextEntry(())
+        self._context_marker.is_marker = True
         self._leaves_context_alone = leaves_context_alone
         self._is_idle = True
-        # A snapshot that was entered before contexts were in use, and so has no half there yet.
+        # A snapshot that was entered before contexts were in use, and so has no part there yet.
         self._early_snapshot: StoredSnapshot | None = None
         if scope is not None and leaves_context_alone:
             self._entries.append(Entry())
@@ -109,32 +109,32 @@ class _Step:
     """One run inside a layer. `end` must follow `begin`, even if that fails."""
 
     def __init__(self, layer: Layer) -> None:
-        self.layer, self.thread, self.floor = layer, current_thread(), Entry()
-        self.floor.steps, self.floor.is_floor = (), True
+        self.layer, self.thread, self.marker = layer, current_thread(), Entry()
+        self.marker.steps, self.marker.is_marker = (), True
         if layer.is_test:
-            self.floor.is_test = layer._context_floor.is_test = True
-        self.context_floor: ContextEntry | None = None
+            self.marker.is_test = layer._context_marker.is_test = True
+        self.context_marker: ContextEntry | None = None
         self.began_without_contexts = not (Contexts.in_use or layer._leaves_context_alone)
 
     def begin(self) -> None:
         layer = self.layer
         layer._is_idle = False
         entries = still_open(layer._entries)
-        _lay_down(layer, self.thread, self.floor)
+        _lay_down(layer, self.thread, self.marker)
         if Contexts.in_use and not layer._leaves_context_alone:
             if early := layer._early_snapshot:
-                layer._context_entries.insert(0, ContextEntry(context_half(early)))
+                layer._context_entries.insert(0, ContextEntry(context_part(early)))
                 layer._early_snapshot = None
             _refuse_hidden_bindings(entries)
-            self.context_floor = floor = layer._context_floor
-            enter_context(floor, *still_open(layer._context_entries))
+            self.context_marker = marker = layer._context_marker
+            enter_context(marker, *still_open(layer._context_entries))
             layer._context_entries = []
 
     def end(self) -> None:
         layer = self.layer
-        layer._entries += lift(self.thread, self.floor)
-        if self.context_floor or (Contexts.in_use and self.began_without_contexts):
-            layer._context_entries += lift_from_context(self.context_floor)
+        layer._entries += lift(self.thread, self.marker)
+        if self.context_marker or (Contexts.in_use and self.began_without_contexts):
+            layer._context_entries += lift_from_context(self.context_marker)
         layer._is_idle = True
 
 

@@ -62,5 +62,5 @@ def _keep(recording: Any, read: Read) -> bool:
         # The call may have changed it for itself.
         shared.polling.note_other_answer(recording, read.source, earlier.value, read.value)
         return True
-    recording.spoil(TWO_ANSWERS.format(read.source.name))
+    recording.mark_uncacheable(TWO_ANSWERS.format(read.source.name))
     return False

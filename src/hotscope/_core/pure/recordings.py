@@ -41,11 +41,11 @@ class Recording:
     context: Any = None
     # An outer recording on its thread began in another context.
     is_interleaved = False
-    _flaw: str | None = None
+    _first_reason: str | None = None
     _has_finished = _is_in_context = False
     _entry: Entry | None = None
     _context_entry: ContextEntry | None = None
-    _started_at = _exposures_seen = _unwrapped_count = 0
+    _started_at = _early_exits_seen = _unwrapped_count = 0
     _notes: Any = None
 
     # As the work of one miss, which other threads may wait for.
@@ -63,12 +63,14 @@ class Recording:
         self._getter_calls: dict[Any, Any] = {}
 
     @property
-    def flaw(self) -> str | None:
+    def why_uncacheable(self) -> str | None:
         """Why the result must not be cached, if it must not."""
-        if self._flaw is None and self.is_running:
+        if self._first_reason is None and self.is_running:
             _check_for_new_modules(self)
         # One that began before contexts were in use does not listen to any.
-        return self._flaw or (None if self._is_in_context is Contexts.in_use else LATE_CONTEXTS)
+        return self._first_reason or (
+            None if self._is_in_context is Contexts.in_use else LATE_CONTEXTS
+        )
 
     @property
     def notes(self) -> Any:
@@ -78,8 +80,8 @@ class Recording:
             self._notes = self._notes or fresh
         return self._notes
 
-    def spoil(self, flaw: str, /) -> None:
-        self._flaw = self._flaw or flaw
+    def mark_uncacheable(self, reason: str, /) -> None:
+        self._first_reason = self._first_reason or reason
 
     def call_when_finished(self, waker: Callable[[], object], /) -> None:
         vars(self).setdefault("_wakers", []).append(waker)
@@ -140,7 +142,7 @@ def _count_unwrapped_modules() -> int:
 
 def _check_for_new_modules(recording: Recording) -> None:
     if _count_unwrapped_modules() != recording._unwrapped_count:
-        recording.spoil(LATE_THREADS)
+        recording.mark_uncacheable(LATE_THREADS)
 
 
 def start(recording: Recording, outer: Audience) -> None:
@@ -150,7 +152,7 @@ def start(recording: Recording, outer: Audience) -> None:
     if Contexts.in_use:
         recording._is_in_context = True
         recording.level = max(recording.level, top_frame()._level + 1)
-    recording._started_at, recording._exposures_seen = next(_clock), thread.exposures
+    recording._started_at, recording._early_exits_seen = next(_clock), thread.early_exits
     recording.outer, recording.thread = outer, thread.identity
     if "greenlet" in sys.modules or (outer and any(member.context for member, _ in outer)):
         recording.context = context_unless_collecting()
@@ -199,10 +201,10 @@ def finish(recording: Recording) -> None:
     if entry is not None:
         entry.closed = True
         if not remove(thread, entry) and entry.suspended_by:
-            shared.recordings.spoil_all([(recording, EVERYTHING)], shared.LOST_SCOPE)
+            shared.recordings.mark_all_uncacheable([(recording, EVERYTHING)], shared.LOST_SCOPE)
         recording._entry = None
-    if thread.exposures != recording._exposures_seen:
-        shared.recordings.spoil_for_exposure()
+    if thread.early_exits != recording._early_exits_seen:
+        shared.recordings.mark_uncacheable_after_early_exit()
     _check_for_new_modules(recording)
     if recording._inners:
         shared.recordings.catch_up(recording)

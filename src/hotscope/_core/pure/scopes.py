@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, final
 
 from .. import shared
 from ..shared import CARRIED, CONTEXT, IS_DEBUGGING, ON_THREAD
-from .chain import StoredSnapshot, context_half
+from .chain import StoredSnapshot, context_part
 from .frames import (
     ContextEntry,
     Contexts,
@@ -33,7 +33,7 @@ class Scope:
     """A context manager and decorator that binds variables where it is entered."""
 
     # The dict holds only the entry of an open scope, which threads claim with setdefault, and
-    # any half that it has in a context.
+    # any part that it has in a context.
     __slots__ = ("__dict__", "_argument", "_compute", "_label")
     __module__ = shared.PACKAGE
 
@@ -69,20 +69,20 @@ class Scope:
             del state["_entry"]
             state.pop("_watch", None)
             remove(thread, entry)
-            if "_half" in state:
-                leave_context(state.pop("_half").entry)
+            if "_part" in state:
+                leave_context(state.pop("_part").entry)
             raise
 
     def __exit__(self, exc_type: object, exc_value: object, traceback: object, /) -> None:
         state = self.__dict__
         if "_entry" not in state:
             raise shared.not_open_error(self)
-        entry, thread, half = state["_entry"], current_thread(), state.get("_half")
-        if half and not may_leave(half.entry) and shared.needs_its_context(half.entry.steps):
+        entry, thread, part = state["_entry"], current_thread(), state.get("_part")
+        if part and not may_leave(part.entry) and shared.needs_its_context(part.entry.steps):
             raise shared.other_context_error(self)
         if type(entry.steps) is not tuple and entry.is_recording:
-            check_for_open_scopes(thread, entry, half.entry if half else None)
-        if half is None or half.is_on_thread_too:
+            check_for_open_scopes(thread, entry, part.entry if part else None)
+        if part is None or part.is_on_thread_too:
             top = thread.top
             on_top = top.entry is entry
             if not (on_top and thread.change(top, top.below, ())) and not remove(thread, entry):
@@ -96,8 +96,8 @@ class Scope:
                     finally:
                         del error
                 entry.closed = True
-        if half:
-            leave_context(state.pop("_half").entry)
+        if part:
+            leave_context(state.pop("_part").entry)
         elif Contexts.in_use and isinstance(entry.steps, StoredSnapshot):
             # It was entered before contexts were in use.
             shared.context_edits.leave_in_context(None)
@@ -110,7 +110,7 @@ class Scope:
         return decorated
 
     def __repr__(self) -> str:
-        entry = self.__dict__.get("_half") or self.__dict__.get("_entry")
+        entry = self.__dict__.get("_part") or self.__dict__.get("_entry")
         steps = self._argument if self._compute is None else entry.steps if entry else ()
         return shared.describe_scope(self._label, steps)
 
@@ -132,14 +132,14 @@ class _Witness:
 class _ContextHalf(NamedTuple):
     entry: ContextEntry
     is_on_thread_too: bool
-    # Those of both halves.
+    # Those of both parts.
     steps: Any
 
 
 def would_reach_other_requests(snapshot: StoredSnapshot, thread: Thread) -> bool:
     """A snapshot replaces the thread's bindings. A layer takes that along when it pauses."""
     top = thread.top
-    is_in_layer = top.entry.is_floor and not top.entry.is_test
+    is_in_layer = top.entry.is_marker and not top.entry.is_test
     return snapshot._head is not top.carried and not is_in_layer and is_in_request()
 
 
@@ -178,23 +178,23 @@ def _reaches_context(steps: Any, in_request: bool) -> bool:
 
 
 def _enter_both(state: dict[str, Any], entry: Entry, thread: Thread, in_request: bool) -> None:
-    """Whatever changes who listens has a half on each side. A binding goes to its owner."""
+    """Whatever changes who listens has a part on each side. A binding goes to its owner."""
     in_context: Any
     in_context = steps = entry.steps
     if isinstance(steps, StoredSnapshot):
-        in_context = context_half(steps)
+        in_context = context_part(steps)
     elif isinstance(steps, tuple):
         in_context = tuple(step for step in steps if _sides_of(step, in_request) & CONTEXT)
         entry.steps = tuple(step for step in steps if _sides_of(step, in_request) & CARRIED)
         for step in in_context:
             if type(step) is tuple and step[0]._needs_key:
                 require_key(*step)
-    half = state["_half"] = _ContextHalf(ContextEntry(in_context), entry.steps != (), steps)
-    half.entry.origin = entry.origin
-    if half.is_on_thread_too:
+    part = state["_part"] = _ContextHalf(ContextEntry(in_context), entry.steps != (), steps)
+    part.entry.origin = entry.origin
+    if part.is_on_thread_too:
         check_opener(thread, entry)
         thread.apply((entry,))
-    enter_context(half.entry)
+    enter_context(part.entry)
 
 
 def check_opener(thread: Thread, entry: Entry) -> None:
@@ -203,20 +203,20 @@ def check_opener(thread: Thread, entry: Entry) -> None:
     if nearest is not None and nearest.context is not None and not entry.is_recording:
         here = context_unless_collecting()
         if here is not None and (nearest.is_interleaved or nearest.context is not here):
-            shared.recordings.spoil_bystanders(nearest)
+            shared.recordings.mark_interleaved_calls_uncacheable(nearest)
 
 
-def check_for_open_scopes(thread: Thread, entry: Entry, half: ContextEntry | None) -> None:
+def check_for_open_scopes(thread: Thread, entry: Entry, part: ContextEntry | None) -> None:
     """Call as the scope of a recording ends."""
     frame, above = thread.frame_of(entry)
     if (
         frame is not BOTTOM and any(not (e.is_set or e.closed or e.is_recording) for e in above)
     ) or (
-        half is not None
-        and top_frame().entry is not half
-        and shared.context_edits.has_scopes_above(half)
+        part is not None
+        and top_frame().entry is not part
+        and shared.context_edits.has_scopes_above(part)
     ):
-        shared.recordings.spoil_for_open_scope(entry.steps)
+        shared.recordings.mark_uncacheable_for_open_scope(entry.steps)
 
 
 def remove(thread: Thread, entry: Entry) -> bool:
@@ -227,7 +227,7 @@ def remove(thread: Thread, entry: Entry) -> bool:
         if frame is BOTTOM:
             return False
         if above and _hides_recordings(entry) and any(e.is_recording for e in above):
-            thread.exposures += 1
+            thread.early_exits += 1
         if thread.change(top, frame.below, above and still_open(above, is_in_closed=True)):
             return True
 

@@ -44,10 +44,10 @@ def has_boundary_on_thread(variable: Any, /) -> bool:
     return bool(shared.sets.has_boundary(_entries_from(current_thread().top), variable))
 
 
-def floors_on_thread() -> tuple[bool, bool]:
+def markers_on_thread() -> tuple[bool, bool]:
     """Return whether a layer other than a test's is in force here, and whether a snapshot is."""
     entries = list(_entries_from(current_thread().top))
-    has_layer = any(entry.is_floor and not entry.is_test for entry in entries)
+    has_layer = any(entry.is_marker and not entry.is_test for entry in entries)
     return has_layer, any(isinstance(entry.steps, StoredSnapshot) for entry in entries)
 
 

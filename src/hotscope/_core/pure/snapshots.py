@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar, final
 from .. import shared
 from ..shared import EVERYTHING, MAX_GENERATIONS, SHORT_CHAIN
 from .audiences import audience
-from .chain import Audience, Binding, StoredSnapshot, context_half
+from .chain import Audience, Binding, StoredSnapshot, context_part
 from .frames import ContextEntry, Contexts, current_frame, enter_context, lift_from_context
 from .layers import lift
 from .scopes import Scope, check_opener, computed_scope, would_reach_other_requests
@@ -40,17 +40,17 @@ class Snapshot(StoredSnapshot):
         if self is not EMPTY_SNAPSHOT and would_reach_other_requests(self, thread):
             if shared.requests.current_greenlet() is not None:
                 entry.steps = shared.requests.snapshot_for_request(self)
-        half = ContextEntry(context_half(entry.steps)) if Contexts.in_use else None
+        part = ContextEntry(context_part(entry.steps)) if Contexts.in_use else None
         try:
             check_opener(thread, entry)
             thread.apply((entry,))
-            if half is not None:
-                enter_context(half)
+            if part is not None:
+                enter_context(part)
             return function(*args, **kwargs)
         finally:
             lift(thread, entry)
             if Contexts.in_use:
-                for ended in filter(None, (*lift_from_context(half), half)):
+                for ended in filter(None, (*lift_from_context(part), part)):
                     ended.closed = True
 
     def adopt(self, *_: object) -> None:

@@ -48,8 +48,8 @@ class Entry:
     # Its values were checked when it was first applied, so that no exit can raise.
     has_keys = False
     # It is a boundary for every variable.
-    is_floor = False
-    # That floor is a test's, which is none for the variables that are set globally.
+    is_marker = False
+    # That marker is a test's, which is none for the variables that are set globally.
     is_test = False
     closed = False
     suspended_by: object = None
@@ -89,11 +89,11 @@ class Thread:
     __slots__ = (
         "__weakref__",
         "changing",
-        "exposures",
+        "classified",
+        "early_exits",
         "has_dropped_scopes",
         "identity",
         "is_watched",
-        "judged",
         "kept",
         "memos",
         "on_end",
@@ -114,10 +114,10 @@ class Thread:
         self.changing = False
         self.has_dropped_scopes = False
         # csrc/store/state.h says what this counts.
-        self.exposures = 0
+        self.early_exits = 0
         self.is_watched = False
-        # The context that was last judged, and whether it is a request's.
-        self.judged: tuple[object, bool] = None, False
+        # The context that was last classified, and whether it is a request's.
+        self.classified: tuple[object, bool] = None, False
         # What CPython may still use after a collection; see `commit_frame`.
         self.kept: list[object] = []
         # A thread that only reads frames has no callback on its context. This stands in for it.
@@ -227,7 +227,7 @@ class Thread:
         if not isinstance(steps, tuple):
             tracking = tracking_under(steps, tracking)
             if isinstance(steps, StoredSnapshot):
-                if below.entry.is_floor and tracking is not below.tracking:
+                if below.entry.is_marker and tracking is not below.tracking:
                     tracking.nearest = None
                 frame.generation = min(steps._generation + 1, MAX_GENERATIONS)
                 undo.update(differences(steps._head, carried))

@@ -239,7 +239,7 @@ def hidden_binding_error(name: str) -> ScopeError:
 
 
 def needs_its_context(steps: "Any") -> bool:
-    """Return whether only the context that entered a scope's half there may leave it."""
+    """Return whether only the context that entered a scope's part there may leave it."""
     return isinstance(steps, tuple) and any(
         type(step) is tuple or hasattr(step, "group") for step in steps
     )

@@ -75,4 +75,6 @@ def note(recording: core.Recording, source: Any, value: object) -> None:
         if (copy := contents._answer(value)) is None or copy.is_mutable:
             recording.notes.contents[contents] = value, copy
     except NotCopyableError as error:
-        recording.spoil(f"{source.name} holds {error}; declare it with key= to say what to compare")
+        recording.mark_uncacheable(
+            f"{source.name} holds {error}; declare it with key= to say what to compare"
+        )

@@ -54,7 +54,7 @@ def has_scopes_above(entry: core.ContextEntry) -> bool:
     """Return whether this context has opened a scope since `entry`, other than a recording's."""
     entries = [frame.entry for frame in _own_frames(core.top_frame(), entry)]
     return entry in entries and any(
-        not (above.is_set or above.closed or above.is_floor or type(above.steps) is core.Recording)
+        not (above.is_set or above.closed or above.is_marker or type(above.steps) is core.Recording)
         for above in entries[entries.index(entry) + 1 :]
     )
 
@@ -62,15 +62,15 @@ def has_scopes_above(entry: core.ContextEntry) -> bool:
 @contextlib.contextmanager
 def around_test(left_open: list[tuple[Any, int]]) -> Iterator[None]:
     """End all that this context binds in the block. `left_open` gets the scopes among that."""
-    floor = core.ContextEntry(())
-    floor.is_floor = floor.is_test = True
-    _edit(lambda entries: entries.append(floor))
+    marker = core.ContextEntry(())
+    marker.is_marker = marker.is_test = True
+    _edit(lambda entries: entries.append(marker))
     try:
         yield
     finally:
-        lifted = lift_in_context(floor)
+        lifted = lift_in_context(marker)
         left_open += binding_scopes(lifted)
-        for entry in (floor, *lifted):
+        for entry in (marker, *lifted):
             entry.closed = True
 
 
@@ -91,18 +91,18 @@ def leave_in_context(entry: core.ContextEntry | None) -> None:
         entry.closed = True
 
 
-def lift_in_context(floor: core.ContextEntry | None) -> Entries:
-    """Take out `floor` and all above it, and return the latter. None stands for the bottom."""
+def lift_in_context(marker: core.ContextEntry | None) -> Entries:
+    """Take out `marker` and all above it, and return the latter. None stands for the bottom."""
 
     def lift(entries: Entries) -> Entries:
-        if floor is not None and floor not in entries:
+        if marker is not None and marker not in entries:
             return []
-        start = 0 if floor is None else entries.index(floor)
-        lifted = entries[start + (floor is not None) :]
+        start = 0 if marker is None else entries.index(marker)
+        lifted = entries[start + (marker is not None) :]
         del entries[start:]
         return lifted
 
-    return _edit(lift, floor)
+    return _edit(lift, marker)
 
 
 def assign_in_context(values: dict[Any, Any]) -> None:

@@ -21,7 +21,7 @@ def note_contents(recording: core.Recording, source: Any, value: object) -> None
     try:
         contents, _ = core.shared.contents, core.shared.polling
     except ImportError:  # Few programs need those, and so they are not loaded ahead of a finalizer.
-        recording.spoil("Python is shutting down")
+        recording.mark_uncacheable("Python is shutting down")
     else:
         contents.note(recording, source, value)
 

@@ -117,13 +117,13 @@ def settle(
     notes = recording.notes
     if notes.pins or notes.contents:
         selection, key = settled_key(recording)
-    flaw = recording.flaw
-    if flaw is None and selection.is_polled:
+    reason = recording.why_uncacheable
+    if reason is None and selection.is_polled:
         if notes.other_answers or cache.disputes or not selection.holds(key):
-            flaw = confirm(cache, key, recording, call_hash)
-        if flaw is None and len(selection.sources) >= MIN_SOURCES:
+            reason = confirm(cache, key, recording, call_hash)
+        if reason is None and len(selection.sources) >= MIN_SOURCES:
             return grouped(key)
-    return flaw or (selection, key)
+    return reason or (selection, key)
 
 
 def confirm(
@@ -149,9 +149,9 @@ def confirm(
                 if hasattr(source, "_getter"):
                     seen = map(_hash_of, (value, source._peek()))
                     answers[source] = {*answers.get(source, ()), *seen}
-    flaw = dispute(cache.disputes, call_hash, answers) if answers or cache.disputes else None
+    reason = dispute(cache.disputes, call_hash, answers) if answers or cache.disputes else None
     if not doubtful:
-        return flaw
+        return reason
     given = [one for one in cache.dependencies if type(one) is not _ReadAhead]
     ahead = {one.source: one for one in cache.dependencies if type(one) is _ReadAhead}
     ahead |= {s: _ReadAhead(s) for s in doubtful if getattr(s, "_may_read_ahead", True)}

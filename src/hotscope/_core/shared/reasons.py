@@ -57,8 +57,8 @@ def _escaped(text: str) -> str:
     )
 
 
-def not_cached(flaw: str) -> str:
-    return f"the last result was not cached: {flaw}"
+def not_cached(reason: str) -> str:
+    return f"the last result was not cached: {reason}"
 
 
 def label_of(source: Any) -> object:

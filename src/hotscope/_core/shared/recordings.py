@@ -35,24 +35,26 @@ def listening(kinds: int = EVERYTHING) -> Iterator[core.Recording]:
     return running(core.audience(), kinds)
 
 
-def spoil_all(audience: Audience, flaw: str) -> None:
+def mark_all_uncacheable(audience: Audience, reason: str) -> None:
     """For recordings that have missed reads, and so have all those around them."""
     for recording in _with_outers(audience):
-        recording.spoil(flaw)
+        recording.mark_uncacheable(reason)
 
 
-def spoil_for_exposure() -> None:
-    spoil_all(core.audience(), "untracked() or a snapshot was left in the middle of an inner call")
+def mark_uncacheable_after_early_exit() -> None:
+    mark_all_uncacheable(
+        core.audience(), "untracked() or a snapshot was left in the middle of an inner call"
+    )
 
 
-def spoil_for_open_scope(recording: core.Recording) -> None:
+def mark_uncacheable_for_open_scope(recording: core.Recording) -> None:
     """A hit would not leave that scope open."""
     inside = [b for b in core.heads() if b is not None and b.level >= recording.level]
     names = " and ".join(binding.variable.name for binding in inside)
-    recording.spoil(f"it left a scope{names and ' of '}{names} open")
+    recording.mark_uncacheable(f"it left a scope{names and ' of '}{names} open")
 
 
-def spoil_bystanders(nearest: core.Recording) -> None:
+def mark_interleaved_calls_uncacheable(nearest: core.Recording) -> None:
     """Call as a thread's scope opens in another context than some of its recordings began in.
 
     A paused greenlet or task will find that binding when it goes on, and take it for its own. But a
@@ -64,7 +66,7 @@ def spoil_bystanders(nearest: core.Recording) -> None:
     for recording in running([(nearest, EVERYTHING)]):
         if recording.thread == nearest.thread and recording.context is not None:
             if not any(recording.context() is context for context in enclosing):
-                spoil_all(
+                mark_all_uncacheable(
                     [(recording, EVERYTHING)],
                     "another greenlet or task opened a scope on its thread; isolate those, or "
                     "declare the variable with no owner",

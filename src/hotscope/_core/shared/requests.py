@@ -19,7 +19,7 @@ from . import CARRIED, CONTEXT, UNSET, ScopeError, resolve
 from .chains import from_steps, values_of, visible_bindings
 from .context_edits import has_boundary_in_context, prepare_contexts
 from .handoffs import run_once, wrap_method
-from .recordings import spoil_all
+from .recordings import mark_all_uncacheable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -124,7 +124,7 @@ def admit(steps: Steps) -> Any:
                 _open_to_requests(variable)
             elif type(step) is tuple:
                 kept.append(variable)
-    has_layer, _ = core.floors_on_thread()
+    has_layer, _ = core.markers_on_thread()
     if not kept or has_layer:
         return None
     from .switches import LeakDetector
@@ -139,7 +139,7 @@ def takes_set(variable: Any, is_reset: bool) -> bool:
     if variable._is_kept_on_thread:
         from .switches import LeakDetector
 
-        has_own_boundary = any(core.floors_on_thread()) or LeakDetector.is_any_open_here()
+        has_own_boundary = any(core.markers_on_thread()) or LeakDetector.is_any_open_here()
         if is_reset or (task is not None and _is_top_level(task)):
             return False
         if has_own_boundary and core.has_boundary_on_thread(variable):
@@ -198,7 +198,9 @@ def snapshot_for_request(snapshot: core.Snapshot) -> core.Snapshot:
     if _steps_of(here, id) == _steps_of([b for b in there if is_per_request(b.variable)], id):
         return snapshot
     # The new bindings will not show which calls made the old ones.
-    spoil_all(snapshot._audience, "a request entered its snapshot, with other values beneath")
+    mark_all_uncacheable(
+        snapshot._audience, "a request entered its snapshot, with other values beneath"
+    )
     values = values_of(snapshot)
     for binding in here:
         if binding.variable not in values:
@@ -249,7 +251,7 @@ def drop_inherited_requests() -> None:
 def _without_requests(entry: core.ContextEntry) -> core.ContextEntry:
     if isinstance(steps := entry.steps, core.Snapshot):
         owned = [b for b in visible_bindings(steps._context_head) if not b.variable._is_unowned]
-        spoil_all(steps._audience, "a thread inherited its snapshot from a request")
+        mark_all_uncacheable(steps._audience, "a thread inherited its snapshot from a request")
         return core.ContextEntry(from_steps(_steps_of(owned)))
     if not isinstance(steps, tuple):
         return entry

@@ -6,7 +6,7 @@ csrc/store/set.h draws it, and has the same rule for a thread of the native core
 from __future__ import annotations
 
 from .. import core
-from .recordings import spoil_all
+from .recordings import mark_all_uncacheable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def with_sets(newest_first: Iterator[Any], sets: Mapping[Any, Any]) -> tuple[int
             if not entry.is_set:
                 if _is_boundary(entry, variable):
                     break
-                _spoil(entry.steps, variable)
+                _mark_uncacheable(entry.steps, variable)
                 place = depth + 1
             depth += 1
         untouched = min(untouched, len(entries) - depth)
@@ -53,7 +53,7 @@ def has_boundary(entries: Iterator[Any], variable: Any) -> bool:
 def _is_boundary(entry: Any, variable: Any) -> bool:
     if not isinstance(entry.steps, tuple):
         return bool(is_snapshot(entry.steps) and variable.propagate)
-    if entry.is_floor:
+    if entry.is_marker:
         return not (entry.is_test and variable._sets_globally)
     return any(
         step[0] is variable
@@ -67,15 +67,15 @@ def is_snapshot(steps: object) -> bool:
     return not (steps is None or isinstance(steps, (tuple, core.Recording, core.Boundary)))
 
 
-def _spoil(steps: Any, variable: Any) -> None:
+def _mark_uncacheable(steps: Any, variable: Any) -> None:
     if isinstance(steps, core.Recording) or is_snapshot(steps):
-        spoil_for_set(steps, variable)
+        mark_uncacheable_for_set(steps, variable)
 
 
-def spoil_for_set(listener: Any, variable: Any) -> None:
+def mark_uncacheable_for_set(listener: Any, variable: Any) -> None:
     """A hit on a call that is inside the variable's boundary would skip the assignment."""
-    flaw = f"it set or reset {variable.name} beyond its own end"
+    reason = f"it set or reset {variable.name} beyond its own end"
     if isinstance(listener, core.Recording):
-        listener.spoil(flaw)
+        listener.mark_uncacheable(reason)
     else:
-        spoil_all(listener._audience, flaw)
+        mark_all_uncacheable(listener._audience, reason)

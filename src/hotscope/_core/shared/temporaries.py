@@ -45,7 +45,7 @@ def settle(
         if not core.same(settled.setdefault(lasting, value), value):
             note_other_answer(recording, lasting, settled[lasting], value)
     # What outlives an inner call may still be a temporary of the one around it.
-    if not recording.outer and recording.flaw is None:
+    if not recording.outer and recording.why_uncacheable is None:
         for pin in unknown:
             pin.is_lasting = pin.contents is None
             if (handle := Handle.by_address.get(id(pin.thing))) is not None:

@@ -1,31 +1,31 @@
-cdef class Gate:
+cdef class CallCounter:
     cdef public object entry
     cdef public object direct
     cdef readonly Py_ssize_t callers
 
     def enter(self, entry):
-        return enter_gate(self, entry)
+        return admit_call(self, entry)
 
     def leave(self):
-        leave_gate(self)
+        end_call(self)
 
 
-cdef inline bint enter_gate(Gate gate, entry) noexcept:
+cdef inline bint admit_call(CallCounter counter, entry) noexcept:
     cdef bint is_admitted
-    with cython.critical_section(gate):
-        is_admitted = gate.entry is entry
-        gate.callers += is_admitted
+    with cython.critical_section(counter):
+        is_admitted = counter.entry is entry
+        counter.callers += is_admitted
     return is_admitted
 
 
-cdef inline void leave_gate(Gate gate) noexcept:
-    with cython.critical_section(gate):
-        gate.callers -= 1
+cdef inline void end_call(CallCounter counter) noexcept:
+    with cython.critical_section(counter):
+        counter.callers -= 1
 
 
 @cython.final
 @cython.no_gc_clear
-cdef class GatedCall:
+cdef class CountedCall:
     cdef Cache cache
     cdef object retry
     cdef object fallback
@@ -41,19 +41,19 @@ cdef class GatedCall:
         pass
 
     def __call__(self, /, *args, **kwargs):
-        cdef Gate gate
+        cdef CallCounter counter
         if may_be_tracing() or hs_thread_for_reading().tracking.observed:
             return self.detour(*args, **kwargs)
         entry, error = hs_cache_find(&self.cache.c), None
         if entry is not None:
-            gate = <Gate?>entry_in(entry).result
-            with cython.critical_section(gate):
-                direct = gate.direct
-            if direct is not None and enter_gate(gate, entry):
+            counter = <CallCounter?>entry_in(entry).result
+            with cython.critical_section(counter):
+                direct = counter.direct
+            if direct is not None and admit_call(counter, entry):
                 try:
                     return direct(*args, **kwargs)
                 except self.retry as raised:
                     error = raised
                 finally:
-                    leave_gate(gate)
+                    end_call(counter)
         return self.fallback(entry, error, args, kwargs)

@@ -11,7 +11,7 @@ from .entries import CacheEntry
 from .functions import may_be_tracing
 
 
-class Gate:
+class CallCounter:
     """Counts the calls that are inside a compiled function, and admits them for one entry only.
 
     Whoever clears `entry` and then reads `callers` knows that no other call can be inside.
@@ -39,8 +39,8 @@ class Gate:
 
 
 @final
-class GatedCall:
-    """Calls through the gate that `cache` holds for this context.
+class CountedCall:
+    """Calls the function of the counter that `cache` holds for this context.
 
     Where it cannot, or the call raises `retry`, it calls `fallback(entry, error, args, kwargs)`.
     Under a framework's trace, or a recording that `is_observing`, the whole call goes to `detour`.
