@@ -14,6 +14,7 @@ from support import both_owners, unique_name
 
 import hotscope
 from hotscope import trace_cache, tracked
+from hotscope._core import core
 
 pytestmark = both_owners
 
@@ -172,6 +173,13 @@ def test_a_getter_is_asked_again(cached):
     assert (function(1), function(1)) == (0, 0)
     state[0] = 1
     assert function(1) == 1 and len(function.runs) == 2
+
+
+def test_a_hit_replays_the_effects_of_its_miss(cached, var):
+    graphs, replays = hotscope.Stack(unique_name(), owner="thread"), []
+    function = cached(lambda x: (var.get(), core.replay_on_hits(graphs, lambda: replays.append(x))))
+    function(1), function(2), function(2), function(1)
+    assert replays == [2, 1]
 
 
 def test_an_error_is_not_cached_and_leaves_no_read_behind(cached, var, other):
