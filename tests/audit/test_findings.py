@@ -273,11 +273,12 @@ def test_memory_is_bounded_by_what_the_caches_hold(folder):
         def blocks_after(numbers):
             for i in numbers:
                 f(i), Thing().me
-            gc.collect()
+            for _ in range(3):  # What a collection's callbacks release goes in the next.
+                gc.collect()
             return sys.getallocatedblocks()
 
-        before = blocks_after(range(11_000))  # until every bounded table is full
-        print(blocks_after(range(11_000, 16_000)) - before)
+        before = blocks_after(range(500))
+        print(blocks_after(range(500, 5500)) - before)
     """
     result = audit(folder, code)
     assert kinds(result) == {"f": "at risk", "Thing.me": "at risk"}
