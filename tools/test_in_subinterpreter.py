@@ -24,7 +24,6 @@ LEFT_OUT += [
     "requests/test_runtimes.py",
     "requests/test_state_machine.py",
     "sources/test_answers.py",
-    "sources/test_groups.py",
     "sources/test_interleaving.py",
     "variables/test_sets.py",
     "variables/test_state_machine.py",

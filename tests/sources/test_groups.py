@@ -1,10 +1,11 @@
 """Calls with many tracked reads, whose entries share runs of them."""
 
-import tracemalloc
+import gc
 
 from support import Value
 
 from hotscope import trace_cache, tracked
+from hotscope._core import core
 
 
 def chain_over(table):
@@ -24,18 +25,19 @@ def test_a_chain_of_calls_sees_each_change_and_names_it():
     assert (total(199), total.cache_info().misses) == (199, misses)
 
 
-def test_the_memory_of_a_chain_grows_with_its_length():
-    def memory(length):
-        total = chain_over(dict.fromkeys(range(length), 1))
-        tracemalloc.start()
-        try:
-            for n in range(length):
-                total(n)
-            return tracemalloc.get_traced_memory()[0]
-        finally:
-            tracemalloc.stop()
+def sources_held():
+    gc.collect()
+    return sum(len(each.sources) for each in gc.get_objects() if type(each) is core.Selection)
 
-    assert memory(450) < 5 * memory(150)
+
+def test_the_memory_of_a_chain_grows_with_its_length():
+    total = chain_over(dict.fromkeys(range(450), 1))
+    for n in range(450):
+        if n == 150:
+            before = sources_held()
+        total(n)
+    # With no groups, each of these entries would hold 300 sources on average.
+    assert 0 < (sources_held() - before) / 300 < 150
 
 
 def test_an_entry_with_many_reads_follows_variables_and_goes_with_any_object(var):
