@@ -640,6 +640,23 @@ share_newest_key_lock_held(hs_cache *cache, hs_recording *recording, hs_cache_en
     return 1;
 }
 
+/* Whether the entry will hold only scalars and variables, which are never freed. */
+static inline int
+is_acyclic(hs_recording *recording, PyObject *result)
+{
+    if (recording->has_extras || !hs_is_scalar(result) || !hs_is_scalar(recording->arguments)) {
+        return 0;
+    }
+    const hs_read *reads = hs_reads_of(recording);
+    for (Py_ssize_t i = 0; i < recording->count; i++) {
+        const hs_var *var = reads[i].details ? NULL : (hs_var *)(reads[i].source + 1);
+        if (var == NULL || var->has_key_function || !hs_is_scalar(reads[i].value)) {
+            return 0;
+        }
+    }
+    return 1;
+}
+
 static inline int
 store(PyObject *self, hs_recording *recording, PyObject *result)
 {
@@ -655,7 +672,8 @@ store(PyObject *self, hs_recording *recording, PyObject *result)
             return may_cache;
         }
     }
-    hs_cache_entry *entry = hs_new_cache_entry(recording->arguments, result);
+    hs_cache_entry *entry =
+        hs_new_cache_entry(recording->arguments, result, is_acyclic(recording, result));
     if (entry == NULL) {
         return -1;
     }

@@ -18,7 +18,9 @@ static void
 dealloc(PyObject *self)
 {
     hs_cache_entry *entry = (hs_cache_entry *)self;
-    PyObject_GC_UnTrack(self);
+    if (Py_IS_TYPE(self, &hs_cache_entry_type)) {
+        PyObject_GC_UnTrack(self);
+    }
     if (entry->weak_references != NULL) {
         PyObject_ClearWeakRefs(self);
     }
@@ -27,7 +29,7 @@ dealloc(PyObject *self)
     Py_XDECREF(entry->selection);
     Py_XDECREF(entry->key);
     Py_XDECREF(entry->effects);
-    PyObject_GC_Del(self);
+    Py_TYPE(self)->tp_free(self);
 }
 
 static PyObject *
@@ -57,6 +59,17 @@ PyTypeObject hs_cache_entry_type = {
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_DISALLOW_INSTANTIATION,
     .tp_dealloc = dealloc,
     .tp_traverse = traverse,
+    .tp_weaklistoffset = offsetof(hs_cache_entry, weak_references),
+    .tp_members = members,
+    .tp_getset = getters,
+};
+
+PyTypeObject hs_acyclic_entry_type = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "hotscope._core._native.AcyclicCacheEntry",
+    .tp_basicsize = sizeof(hs_cache_entry),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .tp_dealloc = dealloc,
     .tp_weaklistoffset = offsetof(hs_cache_entry, weak_references),
     .tp_members = members,
     .tp_getset = getters,

@@ -17,13 +17,16 @@ typedef struct {
     PyObject *weak_references;
 } hs_cache_entry;
 
-HS_INTERNAL PyTypeObject hs_cache_entry_type;
+/* The second is for an entry that can be in no cycle. It is no container, so making one does not
+ * bring the next collection nearer. */
+HS_INTERNAL PyTypeObject hs_cache_entry_type, hs_acyclic_entry_type;
 
 /* It has no key yet, and the collector does not know it. */
 static inline hs_cache_entry *
-hs_new_cache_entry(PyObject *arguments, PyObject *result)
+hs_new_cache_entry(PyObject *arguments, PyObject *result, int is_acyclic)
 {
-    hs_cache_entry *entry = PyObject_GC_New(hs_cache_entry, &hs_cache_entry_type);
+    hs_cache_entry *entry = is_acyclic ? PyObject_New(hs_cache_entry, &hs_acyclic_entry_type)
+                                       : PyObject_GC_New(hs_cache_entry, &hs_cache_entry_type);
     if (entry != NULL) {
         entry->leaf = (hs_leaf){.hashes = NULL};
         entry->arguments = Py_NewRef(arguments);
@@ -43,9 +46,7 @@ hs_give_key(hs_cache_entry *entry, PyObject *selection, PyObject *key, PyObject 
     entry->effects = effects && PyTuple_GET_SIZE(effects) ? Py_NewRef(effects) : NULL;
     entry->leaf.node.sources = entry->key->sources;
     entry->leaf.hashes = entry->key->hashes;
-    /* As for tuples: one that can be in no cycle would only slow each collection down. */
-    if (entry->effects || !entry->key->has_only_scalars || !hs_is_scalar(entry->arguments)
-        || !hs_is_scalar(entry->result)) {
+    if (Py_IS_TYPE(entry, &hs_cache_entry_type)) {
         PyObject_GC_Track(entry);
     }
 }

@@ -303,6 +303,21 @@ def test_each_miss_has_a_reason_and_is_logged(cached, var, caplog):
     assert len(caplog.records) == 2
 
 
+@pytest.mark.parametrize("place", ["argument", "result", "value", "key"])
+def test_a_cycle_through_any_part_of_an_entry_is_collected(cached, var, each_owner, place):
+    thing = Thing()
+    pending, reference = [thing], weakref.ref(thing)
+    keyed = hotscope.Var(unique_name(), 0, key=lambda value: reference(), owner=each_owner)
+    bodies = {"result": lambda x: pending[0], "key": lambda x: keyed.get()}
+    thing.function = cached(bodies.get(place, lambda x: var.get() is None))
+    with var.scope(thing if place == "value" else "default"), keyed.scope(1):
+        thing.function(thing if place == "argument" else 1)
+    pending.clear(), thing.function.runs.clear()
+    del thing
+    gc.collect()
+    assert reference() is None
+
+
 def test_a_finished_miss_keeps_nothing_alive(cached, var):
     function = cached(lambda x: var.get())
     argument, value = Thing(), Thing()

@@ -336,8 +336,8 @@ cdef extern from "cache/call.h":
         PyObject *selection
         PyObject *key
 
-    PyTypeObject hs_cache_entry_type
-    hs_cache_entry *hs_new_cache_entry(object arguments, object result) except NULL
+    PyTypeObject hs_cache_entry_type, hs_acyclic_entry_type
+    hs_cache_entry *hs_new_cache_entry(object arguments, object result, bint is_acyclic) except NULL
     void hs_give_key(hs_cache_entry *entry, object selection, object key, object effects)
 
     ctypedef struct hs_cache:

@@ -4,11 +4,13 @@ cdef extern from "Python.h":
     int PyType_Ready(PyTypeObject *cls) except -1
 
 PyType_Ready(&hs_cache_entry_type)
+PyType_Ready(&hs_acyclic_entry_type)
 CacheEntry = <object>&hs_cache_entry_type
 
 
 cdef inline hs_cache_entry *entry_in(entry) except NULL:
-    if (<PyObject *>entry).ob_type != &hs_cache_entry_type:
+    cdef PyTypeObject *kind = (<PyObject *>entry).ob_type
+    if kind != &hs_cache_entry_type and kind != &hs_acyclic_entry_type:
         raise TypeError("expected a CacheEntry")
     return <hs_cache_entry *><PyObject *>entry
 
@@ -24,7 +26,7 @@ cdef inline Selection selection_of_entry(entry):
 def new_entry(Selection selection not None, Key key not None, result, tuple effects not None, /):
     if key._sources is not selection.sources:
         raise ValueError("the key is not one of this selection")
-    cdef hs_cache_entry *made = hs_new_cache_entry((None,), result)
+    cdef hs_cache_entry *made = hs_new_cache_entry((None,), result, False)
     hs_give_key(made, selection, key, effects)
     entry = <object><PyObject *>made
     Py_DECREF(entry)
