@@ -18,7 +18,6 @@ typedef struct {
     /* The sources, if they are a few variables with no key function; else NULL. They belong to the
      * selection, so only an entry, which holds both, may use them. */
     hs_var **vars;
-    int has_only_scalars;  /* it has `vars`, and each value is a scalar */
 } hs_key;
 
 /* Fills the new tuple `values`. In these two, a NULL in `vars` is a source of another kind. */

@@ -5,7 +5,6 @@ from libc.stdint cimport int32_t, uint16_t, uint32_t, uint64_t
 
 
 cdef extern from "Python.h":
-    Py_ssize_t PyVectorcall_NARGS(size_t nargsf)
     object PyObject_Vectorcall(object callable, PyObject **args, size_t nargsf, PyObject *kwnames)
     Py_ssize_t Py_REFCNT(object)
     void Py_CLEAR(PyObject *)
@@ -80,7 +79,6 @@ cdef extern from "store/store.h":
 
     ctypedef enum hs_action:
         HS_BIND
-        HS_SET
         HS_PUSH
         HS_NOTHING
         HS_MARKER

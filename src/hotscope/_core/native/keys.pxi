@@ -22,7 +22,7 @@ cdef class Key:
     cdef readonly tuple _values
     cdef Py_hash_t *hashes  # of each token; the only one's is `hash` itself
     cdef hs_var **vars
-    cdef bint has_only_scalars
+    cdef bint has_only_scalars  # it has `vars`, and each value is a scalar
     cdef readonly tuple _tokens
     cdef readonly tuple _functions
     cdef Py_hash_t hash

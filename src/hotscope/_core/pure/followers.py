@@ -1,4 +1,4 @@
-"""Calling back after a thread's changes. `shared/followers.py` says what for."""
+"""Calling back after a thread's changes. `_compilers/following/notifications.py` says what for."""
 
 from __future__ import annotations
 

@@ -32,7 +32,7 @@ _NOTEBOOK_MODULES = "IPython.core.interactiveshell", "ipykernel.kernelbase"
 
 
 def is_request() -> bool:
-    """Judge the current context. The cores remember the answer for it."""
+    """Return whether the current context is a request's. The cores remember the answer."""
     if current_greenlet() is not None:
         return True
     if (task := current_task()) is None:
