@@ -20,9 +20,9 @@ dealloc(PyObject *self)
     hs_cache_entry *entry = (hs_cache_entry *)self;
     if (Py_IS_TYPE(self, &hs_cache_entry_type)) {
         PyObject_GC_UnTrack(self);
-    }
-    if (entry->weak_references != NULL) {
-        PyObject_ClearWeakRefs(self);
+        if (entry->weak_references != NULL) {
+            PyObject_ClearWeakRefs(self);
+        }
     }
     Py_DECREF(entry->arguments);
     Py_DECREF(entry->result);
@@ -67,10 +67,9 @@ PyTypeObject hs_cache_entry_type = {
 PyTypeObject hs_acyclic_entry_type = {
     PyVarObject_HEAD_INIT(NULL, 0)
     .tp_name = "hotscope._core._native.AcyclicCacheEntry",
-    .tp_basicsize = sizeof(hs_cache_entry),
+    .tp_basicsize = offsetof(hs_cache_entry, weak_references),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
     .tp_dealloc = dealloc,
-    .tp_weaklistoffset = offsetof(hs_cache_entry, weak_references),
     .tp_members = members,
     .tp_getset = getters,
 };

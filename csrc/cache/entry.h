@@ -14,7 +14,7 @@ typedef struct {
     PyObject *selection;  /* these two are NULL until it is given a key */
     hs_key *key;
     PyObject *effects;    /* a tuple of what each hit calls; NULL if there is nothing */
-    PyObject *weak_references;
+    PyObject *weak_references;  /* an acyclic entry ends before this field */
 } hs_cache_entry;
 
 /* The second is for an entry that can be in no cycle. It is no container, so making one does not
@@ -31,8 +31,11 @@ hs_new_cache_entry(PyObject *arguments, PyObject *result, int is_acyclic)
         entry->leaf = (hs_leaf){.hashes = NULL};
         entry->arguments = Py_NewRef(arguments);
         entry->result = Py_NewRef(result);
-        entry->selection = entry->effects = entry->weak_references = NULL;
+        entry->selection = entry->effects = NULL;
         entry->key = NULL;
+        if (!is_acyclic) {
+            entry->weak_references = NULL;
+        }
     }
     return entry;
 }

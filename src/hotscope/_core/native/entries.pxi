@@ -68,12 +68,19 @@ cdef bint report_hit(entry) except -1:
     return keys_equal(key, <Key>selection.read())
 
 
+cdef bint has_only_scalars(Key key) except -1:
+    for value in key._values:
+        if not hs_is_scalar(value):
+            return False
+    return key.vars != NULL
+
+
 cdef object reason_for_miss(entry):
     cdef Selection selection = selection_of_entry(entry)
     cdef Key old = key_of_entry(entry), new = key_in_force(selection)
     if new is None:
         return shared.NO_ENTRY
-    if old.has_only_scalars and new.has_only_scalars:
+    if has_only_scalars(old) and has_only_scalars(new):
         return old, new
     return shared.reasons.Change(old, new)
 

@@ -22,7 +22,6 @@ cdef class Key:
     cdef readonly tuple _values
     cdef Py_hash_t *hashes  # of each token; the only one's is `hash` itself
     cdef hs_var **vars
-    cdef bint has_only_scalars  # it has `vars`, and each value is a scalar
     cdef readonly tuple _tokens
     cdef readonly tuple _functions
     cdef Py_hash_t hash
@@ -257,9 +256,7 @@ cdef class Selection:
         key.serial = key.equal_to = HS_ADD(last_key_serial, 1) + 1
         key.hashes = &key.hash
         if self.is_few_variables and not functions:
-            key.vars, key.has_only_scalars = self.vars, True
-            for value in values:
-                key.has_only_scalars &= hs_is_scalar(value)
+            key.vars = self.vars
         if len(values) > 1:
             key.hashes = <Py_hash_t *>PyMem_Malloc(len(values) * sizeof(Py_hash_t))
             if key.hashes == NULL:

@@ -4,10 +4,12 @@ cdef inline int assign(hs_assignment *assignments, Py_ssize_t count) except -1:
         assignments[i].origin = place_of_caller() | HS_SET_BIT
         if assignments[i].var.needs_key and assignments[i].value != NULL:
             require_key(<object>assignments[i].var.object, <object>assignments[i].value, False)
-    if hs_thread_for_reading().tracking.listener != 0:
+    cdef hs_thread *thread = hs_thread_for_opening()
+    if thread.tracking.listener != 0:
         for i in range(count):
             mark_inner_calls_uncacheable(assignments[i].var)
-    return hs_assign(hs_thread_for_opening(), assignments, count)
+        thread = hs_thread_for_opening()
+    return hs_assign(thread, assignments, count)
 
 
 cdef int mark_inner_calls_uncacheable(hs_var *var) except -1:
