@@ -63,6 +63,10 @@ class Reads:
             catch_up(self._recording)
             self._settle()
 
+    def __del__(self) -> None:
+        # If the block is still open, a context may hold its recording, and so all that it read.
+        self._recording.__exit__(None, None, None)
+
     def _settle(self) -> None:
         values: dict[Any, Any] = {}
         read = settled_values(self._recording)
