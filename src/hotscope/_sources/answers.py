@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from .._core import core
-from .._core.shared.copies import Copy, NotCopyableError, copy_of, is_leaf, with_attributes
+from .._core.shared.copies import Copy, NotCopyableError, copy_of, head_of, is_leaf
 from .._core.shared.equality import SCALARS
-from .._core.shared.layouts import layout_of
+from .._core.shared.layouts import Layout, all_parts, layout_of, no_parts
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
 class Raised(tuple):  # type: ignore[type-arg]
@@ -44,7 +48,7 @@ def frozen(answer: object, latest: object = None) -> object:
         if not is_leaf(answer):
             if layout_of(type(answer)).is_iterator and not hasattr(answer, "fileno"):
                 return Incomparable("an iterator")
-            copy = copy_of(answer, with_attributes, is_shared=latest is not UNSHARED)
+            copy = copy_of(answer, _with_attributes, is_shared=latest is not UNSHARED)
             if not all(layout_of(row[0]).is_tuple for row in copy.rows):
                 return copy
         core.hash_value(answer)
@@ -53,6 +57,19 @@ def frozen(answer: object, latest: object = None) -> object:
         return Incomparable(str(error))
     except Exception:
         return Incomparable(f"an unhashable {type(answer).__name__}")
+
+
+def _with_attributes(node: Any, layout: Layout) -> tuple[Any, Any]:
+    """The rule for a getter's answer, all of which counts."""
+    head = head_of(node, layout)
+    if head is None and layout.container is None:
+        if layout.is_opaque or not layout.has_attributes:
+            raise NotCopyableError(f"an unhashable {type(node).__name__}")
+    if layout.has_hidden_state:
+        raise NotCopyableError(f"a {type(node).__name__}, whose state is not in attributes")
+    if layout.container is None and not layout.has_attributes:
+        return head, no_parts
+    return head, None if layout.is_plain else all_parts
 
 
 def is_large(answer: object) -> bool:

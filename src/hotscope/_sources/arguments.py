@@ -2,7 +2,7 @@
 
 What cannot change counts by value, and all else by identity: through a `Handle`, or a `Pin` where
 there can be no weak reference. Once the call has ended, an object that only we hold counts by its
-contents, as `shared/temporaries.py` explains.
+contents, as `temporaries.py` explains.
 """
 
 from __future__ import annotations
@@ -11,9 +11,9 @@ from .._core.shared import SHARED
 from .._core.shared.copies import Copy, NotCopyableError, copy_of, is_leaf, with_handles
 from .._core.shared.layouts import layout_of, no_parts
 from .._core.shared.recordings import listening
-from .._core.shared.temporaries import adopt
 from .._core.shared.weak import Handle, Pin, handle_of, pin_of
 from .answers import is_large
+from .temporaries import adopt, keep_until_the_end
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -78,14 +78,6 @@ def _is_value(copy: Copy) -> bool:
         issubclass(cls, type) if read is no_parts else layout_of(cls).is_frozen
         for cls, _, read, _ in copy.rows
     )
-
-
-def keep_until_the_end(pin: Pin) -> None:
-    """Of each call around this point, any of which may have made the object."""
-    for recording in listening(SHARED):
-        if pin in recording.notes.pins:
-            break
-        recording.notes.pins[pin] = None
 
 
 def given(holder: Any) -> Any:

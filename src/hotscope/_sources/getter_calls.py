@@ -17,8 +17,9 @@ from .._core.shared.reasons import brief, outline
 from .._core.shared.recordings import listening, mark_all_uncacheable, scope_of
 from .._core.shared.weak import Handle, Pin, pin_of
 from .answers import UNSHARED, Incomparable, Raised, frozen, is_large
-from .arguments import Container, IteratorError, given, held, keep_until_the_end, settled
+from .arguments import Container, IteratorError, given, held, settled
 from .recordings import untracked
+from .temporaries import keep_until_the_end
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -15,8 +15,8 @@ from types import FrameType
 from typing import Any
 
 from .._core import core
-from .._core.shared import temporaries
 from .._core.shared.recordings import scope_of
+from .._sources import temporaries
 from .._sources.answers import Incomparable
 from .._sources.recordings import has_bindings_inside, untracked
 

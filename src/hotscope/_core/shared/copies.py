@@ -132,27 +132,15 @@ def _shared(copy: Copy) -> Copy:
     return copy
 
 
-def with_attributes(node: Any, layout: Layout) -> tuple[Any, Any]:
-    """The rule for a getter's answer, all of which counts."""
-    head = _head_of(node, layout)
-    if head is None and layout.container is None:
-        if layout.is_opaque or not layout.has_attributes:
-            raise NotCopyableError(f"an unhashable {type(node).__name__}")
-    if layout.has_hidden_state:
-        raise NotCopyableError(f"a {type(node).__name__}, whose state is not in attributes")
-    if layout.container is None and not layout.has_attributes:
-        return head, no_parts
-    return head, None if layout.is_plain else all_parts
-
-
 def with_handles(node: Any, layout: Layout) -> tuple[Any, Any]:
     """The rule for a variable's value. Of objects, only dataclasses count by their attributes."""
     if layout.is_dataclass or issubclass(layout.cls, (tuple, list, dict, set)):
-        return _head_of(node, layout), None if layout.is_plain else all_parts
-    return _head_of(node, layout) or _by_identity(node), no_parts
+        return head_of(node, layout), None if layout.is_plain else all_parts
+    return head_of(node, layout) or _by_identity(node), no_parts
 
 
-def _head_of(node: Any, layout: Layout) -> object:
+def head_of(node: Any, layout: Layout) -> object:
+    """Return the head of the row for `node`, as it hashes and compares."""
     if layout.is_tuple or layout.container not in (None, tuple):
         return None
     if not layout.has_own_equality:

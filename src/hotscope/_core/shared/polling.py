@@ -12,7 +12,7 @@ call is cached only once a second miss has seen the same answers.
 from __future__ import annotations
 
 from .. import core
-from . import EVERYTHING, temporaries
+from . import EVERYTHING
 from .contents import ContentsOf
 from .copies import Copy
 from .groups import MIN_SOURCES, grouped
@@ -38,7 +38,10 @@ MAX_DISPUTES = 4096
 class Notes:
     """What a recording keeps beside its reads."""
 
-    __slots__ = ("contents", "large", "other_answers", "pins")
+    __slots__ = ("contents", "large", "other_answers", "pins", "settle_pins")
+
+    # Whoever adds to `pins` first sets this, which puts the reads in the form that an entry keeps.
+    settle_pins: Callable[..., dict[Any, Any]]
 
     def __init__(self) -> None:
         # For each variable that holds something mutable: that, and its copy at the first read.
@@ -88,7 +91,7 @@ def settled_reads(recording: core.Recording) -> dict[Any, Any]:
     """Return what a call that has just ended has read, in the form that an entry keeps."""
     values = recording.values()
     if recording.notes.pins:
-        return temporaries.settle(recording, values, note_other_answer)
+        return recording.notes.settle_pins(recording, values, note_other_answer)
     return values
 
 

@@ -12,20 +12,31 @@ from __future__ import annotations
 import _weakref
 import sys
 
-from .. import core
-from .copies import Copy, copy_of, is_leaf
-from .layouts import all_parts, layout_of, no_parts
-from .weak import Handle, Pin, pin_of, pins
+from .._core import core
+from .._core.shared import SHARED
+from .._core.shared.copies import Copy, copy_of, is_leaf
+from .._core.shared.layouts import all_parts, layout_of, no_parts
+from .._core.shared.recordings import listening
+from .._core.shared.weak import Handle, Pin, pin_of, pins
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from .layouts import Layout
+    from .._core.shared.layouts import Layout
 
 # How far the search goes from each argument. What lies beyond counts as the program's.
 _MAX_PARTS = 256
+
+
+def keep_until_the_end(pin: Pin) -> None:
+    """Of each call around this point, any of which may have made the object."""
+    for recording in listening(SHARED):
+        if pin in recording.notes.pins:
+            break
+        recording.notes.settle_pins = settle
+        recording.notes.pins[pin] = None
 
 
 def settle(
