@@ -68,6 +68,7 @@ class Var(core.Variable["T"]):
         "_env",
         "_help",
         "_is_stand_in",
+        "_leak_detector",
         "_module",
         "_pickled_default",
         "_validate",
@@ -90,6 +91,8 @@ class Var(core.Variable["T"]):
     _help: str
     # Made by unpickling, in a process that has no declaration yet.
     _is_stand_in: bool
+    # Once JAX keeps it on the thread: the class that watches over a request's scope of it.
+    _leak_detector: "Any"
     _module: str
     # What a stand-in's default was loaded from.
     _pickled_default: bytes | None

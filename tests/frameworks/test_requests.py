@@ -78,7 +78,7 @@ def test_anyios_first_task_sets_for_the_thread(backend):
 def test_gevents_hub_is_no_other_request_to_a_followed_variable():
     code = """
         import gevent, hotscope
-        from hotscope._core.shared.requests import keep_on_thread
+        from hotscope._compilers.following.switches import keep_on_thread
 
         keep_on_thread(var := hotscope.Var("var", 0))
 

@@ -11,7 +11,7 @@ import trio
 from support import not_under_wine, on_new_thread, run_python, unique_name
 
 import hotscope
-from hotscope._core.shared.requests import keep_on_thread
+from hotscope._compilers.following.switches import keep_on_thread
 from hotscope.concurrent import isolate_greenlets, isolate_tasks
 
 

@@ -13,7 +13,6 @@ from typing import Any
 
 from ..._core import core
 from ..._core.shared import observe_misses
-from ..._core.shared.requests import keep_on_thread
 from ..._frameworks import jax as internals
 from ..._frameworks import versions
 from ..._sources.recordings import untracked
@@ -22,6 +21,7 @@ from .. import inner_caches
 from . import deferred, notifications
 from .follower import Follower, trial_variable
 from .jax_trials import trials
+from .switches import keep_on_thread
 
 
 class _Jax(Follower):

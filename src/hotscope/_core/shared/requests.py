@@ -125,11 +125,7 @@ def admit(steps: Steps) -> Any:
             elif type(step) is tuple:
                 kept.append(variable)
     has_layer, _ = core.markers_on_thread()
-    if not kept or has_layer:
-        return None
-    from .switches import LeakDetector
-
-    return LeakDetector(kept, current_task(), current_greenlet())
+    return kept[0]._leak_detector(kept) if kept and not has_layer else None
 
 
 def takes_set(variable: Any, is_reset: bool) -> bool:
@@ -137,9 +133,9 @@ def takes_set(variable: Any, is_reset: bool) -> bool:
     task = current_task()
     task = task if task is not None and _is_in_own_context(task) else None
     if variable._is_kept_on_thread:
-        from .switches import LeakDetector
-
-        has_own_boundary = any(core.markers_on_thread()) or LeakDetector.is_any_open_here()
+        has_own_boundary = (
+            any(core.markers_on_thread()) or variable._leak_detector.is_any_open_here()
+        )
         if is_reset or (task is not None and _is_top_level(task)):
             return False
         if has_own_boundary and core.has_boundary_on_thread(variable):
@@ -161,21 +157,7 @@ def takes_set(variable: Any, is_reset: bool) -> bool:
     return True
 
 
-def keep_on_thread(variable: Any) -> None:
-    """From now on, bind `variable` on the thread even in a request, for JAX to see."""
-    if variable._may_be_in_context and _is_bound_in_any_context(variable):
-        gc.collect()  # A task that has ended may lie in a reference cycle.
-        if _is_bound_in_any_context(variable):
-            raise RuntimeError(
-                f"JAX cannot follow {variable.name!r} while a request has it bound, since nothing "
-                "tells JAX of a switch of tasks. Call follow() at import, or compile with "
-                "hotscope.specialize(jax.jit) alone"
-            )
-    variable._is_kept_on_thread = True
-    core.shared.kept_groups.add(variable._group)
-
-
-def _is_bound_in_any_context(variable: Any) -> bool:
+def is_bound_in_any_context(variable: Any) -> bool:
     """Only the collector knows of every context. This is slow, and seldom needed."""
     return any(
         binding.variable is variable

@@ -1,8 +1,9 @@
-"""Noticing that another request has run, while one had a variable bound on the thread for JAX."""
+"""Binding a variable on the thread for JAX, and noticing if another request runs meanwhile."""
 
 from __future__ import annotations
 
 import functools
+import gc
 import inspect
 import sys
 import threading
@@ -10,21 +11,37 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from .. import core
-from . import ScopeError
-from .handoffs import wrap_method
+from ..._core import core
+from ..._core.shared import ScopeError
+from ..._core.shared.handoffs import wrap_method
+from ..._core.shared.requests import current_greenlet, current_task, is_bound_in_any_context
 
 _detectors: weakref.WeakSet[LeakDetector] = weakref.WeakSet()
 _lock = threading.RLock()
 
 
+def keep_on_thread(variable: Any) -> None:
+    """From now on, bind `variable` on the thread even in a request, for JAX to see."""
+    if variable._may_be_in_context and is_bound_in_any_context(variable):
+        gc.collect()  # A task that has ended may lie in a reference cycle.
+        if is_bound_in_any_context(variable):
+            raise RuntimeError(
+                f"JAX cannot follow {variable.name!r} while a request has it bound, since nothing "
+                "tells JAX of a switch of tasks. Call follow() at import, or compile with "
+                "hotscope.specialize(jax.jit) alone"
+            )
+    variable._leak_detector = LeakDetector
+    variable._is_kept_on_thread = True
+    core.shared.kept_groups.add(variable._group)
+
+
 class LeakDetector:
     """Lasts as long as a request's scope of `variables`."""
 
-    def __init__(self, variables: list[Any], task: Any, greenlet: Any) -> None:
+    def __init__(self, variables: list[Any]) -> None:
         self._variables, self._context = variables, core.current_context()
         self._thread = threading.get_native_id()
-        self._task, self._greenlet = task, greenlet
+        self._task, self._greenlet = current_task(), current_greenlet()
         self._has_paused = self._has_leaked = False
         # What each other task of asyncio was waiting for. Nothing tells of its steps.
         self._waiters: dict[Any, object] = {}
