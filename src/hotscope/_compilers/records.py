@@ -8,6 +8,7 @@ from typing import Any
 from .._core import core
 from .._core.shared import exported
 from .._core.shared.contents import ContentsOf
+from .._core.shared.keys import is_hashable
 from .._core.shared.polling import dispute, settled_values
 from .._core.shared.recordings import catch_up, scope_of
 from .._keys.builders import KeyBuilder, MembershipSource
@@ -76,7 +77,7 @@ class Reads:
                 values[source] = value
             elif isinstance(source, ContentsOf):
                 is_enough = is_enough and source._confirm(value)
-                if value is not None and _is_hashable(read[source.source]):
+                if value is not None and is_hashable(read[source.source]):
                     values[source] = value  # Any other value is refused, or goes by its `key`.
             elif source._is_polled and source._confirm:
                 values[source] = self._externals_before.get(source, value)
@@ -118,11 +119,3 @@ class Reads:
         if isinstance(self._key, Exception):
             raise self._key
         return self._key
-
-
-def _is_hashable(value: object) -> bool:
-    try:
-        core.hash_value(value)
-    except Exception:
-        return False
-    return True

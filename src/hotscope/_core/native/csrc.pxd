@@ -115,7 +115,6 @@ cdef extern from "store/store.h":
     ctypedef struct hs_thread:
         hs_binding *heads[2]
         hs_entries entries
-        uint64_t tstate_id
         uint16_t generation
         hs_tracking tracking
         uint64_t audience_version
@@ -192,7 +191,6 @@ cdef extern from "store/store.h":
 
 cdef extern from "context/context.h":
     ctypedef struct hs_head:
-        hs_binding binding
         PyObject *memos
 
     object hs_head_new(hs_head *parent)

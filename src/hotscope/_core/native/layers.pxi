@@ -206,17 +206,10 @@ cdef class Stepper:
             self.layer.suspend()
 
     def throw(self, *exception):
-        return self.step(self.inner.throw, exception)
+        return self.layer.run(self.inner.throw, *exception)
 
     def close(self):
-        return self.step(self.inner.close, ())
+        return self.layer.run(self.inner.close)
 
     def __getattr__(self, name):
         return getattr(self.inner, name)
-
-    cdef object step(self, method, tuple args):
-        self.layer.resume()
-        try:
-            return method(*args)
-        finally:
-            self.layer.suspend()

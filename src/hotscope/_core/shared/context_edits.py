@@ -46,7 +46,7 @@ def is_open_here(entry: core.ContextEntry) -> bool:
 
 def has_boundary_in_context(variable: Any) -> bool:
     """One that was inherited counts, since its binding would hide a new default."""
-    frames = _frames(core.frame_to_build_on(core.current_context()))
+    frames = frames_of(core.frame_to_build_on(core.current_context()))
     return has_boundary((frame.entry for frame in frames), variable)
 
 
@@ -142,7 +142,7 @@ def sweep_context() -> None:
     """Take out the scopes that were abandoned, with their sets."""
     top = core.top_frame()
     kept, is_dropped = [], False
-    for frame in _frames(top):
+    for frame in frames_of(top):
         belongs_to_scope = frame.entry.is_set and frame.context is frame.below.context
         is_dropped = is_dropped if belongs_to_scope else frame.entry.is_abandoned
         if not is_dropped:
@@ -157,7 +157,7 @@ def compact_context() -> None:
     # What the frames above have hidden, of those that nobody can take out any more.
     rebound: set[object] = set()
     is_replaced = is_muted = False
-    for frame in reversed(_frames(top)):
+    for frame in reversed(frames_of(top)):
         steps = frame.entry.steps
         if isinstance(steps, core.Recording):
             is_needed = steps.is_running
@@ -188,7 +188,7 @@ def _brings_listeners(steps: Any) -> bool:
     return is_snapshot(steps) and any(running(steps._audience))
 
 
-def _frames(top: core.Frame) -> list[core.Frame]:
+def frames_of(top: core.Frame) -> list[core.Frame]:
     """Oldest first."""
     frames = []
     while top.depth:
@@ -205,12 +205,12 @@ def _own_frames(top: core.Frame, down_to: core.ContextEntry | None = None) -> li
         if frame.entry is down_to:
             return frames[::-1]
         frame = frame.below
-    frames = _frames(top)
+    frames = frames_of(top)
     return next((frames[i:] for i, frame in enumerate(frames) if frame.context is context), [])
 
 
 def _restacked(top: core.Frame, kept: Iterable[core.Frame]) -> core.Frame:
-    below = _frames(top)[0].below if top.depth else top
+    below = frames_of(top)[0].below if top.depth else top
     for frame in kept:
         below = (
             frame if frame.below is below else core.frame_over(below, frame.entry, frame.context)

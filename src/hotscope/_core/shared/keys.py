@@ -39,6 +39,14 @@ def are_same_tokens(a: object, b: object) -> bool:
     return a is b or (core.hash_value(a) == core.hash_value(b) and core.same(a, b))
 
 
+def is_hashable(value: object) -> bool:
+    try:
+        core.hash_value(value)
+    except Exception:
+        return False
+    return True
+
+
 def token_for_unhashable(source: Any, token: object, error: Exception, is_strict: bool) -> object:
     """A `KeyBuilder` is strict, and raises. A cache compares the value by identity."""
     if not is_strict:
@@ -67,8 +75,4 @@ class _ByIdentity:
 def _by_identity(token: Any) -> object:
     if comparison_of(type(token)) == TUPLE:
         return _ByIdentity(type(token)), *map(_by_identity, token)
-    try:
-        core.hash_value(token)
-    except Exception:
-        return _ByIdentity(token)
-    return token
+    return token if is_hashable(token) else _ByIdentity(token)

@@ -6,16 +6,17 @@ import _weakref
 import functools
 import sys
 
-from .. import core
 from . import UNSET
 from .equality import SCALARS
-from .keys import are_same_tokens
+from .keys import are_same_tokens, is_hashable
 from .reprs import safe_repr
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any, TypeAlias
+
+    from .. import core
 
     Reason: TypeAlias = "str | Change | tuple[core.Key, core.Key] | None"
 
@@ -173,17 +174,9 @@ def unhashable_argument_error(name: str, arguments: Iterable[Any], error: TypeEr
     # Callers such as SymPy look for CPython's opening words, and then run the function uncached.
     problem = str(error)
     if not problem.startswith("unhashable type:"):
-        culprit = next(filter(_is_unhashable, arguments), None)
+        culprit = next((one for one in arguments if not is_hashable(one)), None)
         problem = f"unhashable type: {type(culprit).__name__!r} ({problem})"
     return TypeError(
         f"{problem}, in a call of {name}, which is cached on its arguments; "
         "pass a hashable value, such as a tuple, or call its __wrapped__"
     )
-
-
-def _is_unhashable(value: object) -> bool:
-    try:
-        core.hash_value(value)
-    except TypeError:
-        return True
-    return False

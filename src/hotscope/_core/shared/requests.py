@@ -17,7 +17,7 @@ import sys
 from .. import core
 from . import CARRIED, CONTEXT, UNSET, ScopeError, resolve
 from .chains import from_steps, values_of, visible_bindings
-from .context_edits import has_boundary_in_context, prepare_contexts
+from .context_edits import frames_of, has_boundary_in_context, prepare_contexts
 from .handoffs import run_once, wrap_method
 from .recordings import mark_all_uncacheable
 
@@ -218,14 +218,12 @@ def _hide_requests_from_threads() -> None:
 
 def drop_inherited_requests() -> None:
     """Call as a thread begins. From Python 3.14 on, it may have a copy of a request's context."""
-    frames, top = [], core.top_frame()
+    top = core.top_frame()
     if not any(binding.variable._is_unowned for binding in visible_bindings(top.head)):
         return
-    frame = top
-    while frame.depth:
-        frames.append(frame)
-        frame = frame.below
-    for old in reversed(frames):
+    frames = frames_of(top)
+    frame = frames[0].below
+    for old in frames:
         frame = core.frame_over(frame, _without_requests(old.entry), old.context)
     core.commit_frame(top, frame)
 
