@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, suppress
 from typing import Any, Generic, TypeVar
 
 from .._core import core
-from .._core.shared import PACKAGE, PICKLE_FORMAT, SHARED, add_note, check_format, exported, stored
+from .._core.shared import PACKAGE, PICKLE_FORMAT, SHARED, check_format, exported, stored
 from .._core.shared.polling import read_ahead
 from .._core.shared.recordings import listening
 from .._variables import check_capacity, check_name, find_declared, notify_inner_caches
@@ -179,3 +179,10 @@ def external_values() -> dict[External[Any], Any]:
         with suppress(Exception):
             values[external] = external._peek()
     return values
+
+
+def add_note(error: Exception, note: str) -> None:
+    if sys.version_info >= (3, 11):
+        error.add_note(note)
+    elif len(error.args) == 1 and isinstance(error.args[0], str):
+        error.args = (f"{error.args[0]} ({note})",)

@@ -12,9 +12,9 @@ from types import FrameType
 from typing import Any
 
 from ..._core import core
-from ..._core.shared import add_note
 from ..._core.shared.locks import RenewedLock
 from ..._keys.builders import MembershipSource
+from ..._sources.externals import add_note
 from ..._variables import Var, with_options
 
 _lock = RenewedLock()

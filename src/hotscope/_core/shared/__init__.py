@@ -182,13 +182,6 @@ def is_plain_function(thing: "Any") -> bool:
     return is_function and not (vars(thing) or thing.__code__.co_flags & RUNS_IN_STEPS)
 
 
-def add_note(error: Exception, note: str) -> None:
-    if sys.version_info >= (3, 11):
-        error.add_note(note)
-    elif len(error.args) == 1 and isinstance(error.args[0], str):
-        error.args = (f"{error.args[0]} ({note})",)
-
-
 def unset_error(name: str) -> LookupError:
     return LookupError(f"{name!r} has no default, and no scope binds it here")
 
