@@ -522,6 +522,20 @@ def test_object_setattr_still_reaches_an_instances_dict():
 
 
 @native_only
+def test_plain_options_and_a_cache_load_nothing_for_annotations_or_weak_references():
+    code = """
+        import sys, hotscope
+        class Options(hotscope.Config, name="lib"):
+            x: int = 0
+        hotscope.trace_cache(lambda: Options().x)()
+        unused = "_options.annotations", "_core.shared.weak"
+        print([name for name in unused if f"hotscope.{name}" in sys.modules])
+    """
+
+    assert run_python(code).stdout == "[]\n"
+
+
+@native_only
 def test_declaring_options_and_a_cache_loads_no_slow_module():
     code = """
         import sys, hotscope

@@ -1,11 +1,11 @@
 """What an option's annotation says: which values it takes, and how to read one from text.
 
-`typing` is slow to import, so plain classes and their unions do without it.
+`typing` is slow to import, so plain classes and their unions do without it. A `Config` of plain
+classes alone, with no `env`, does without this module too.
 """
 
 from __future__ import annotations
 
-import builtins
 import sys
 import types
 
@@ -27,11 +27,10 @@ class _Choices(list["Any"]):
     """The values of a `Literal`."""
 
 
-def annotations_of(cls: type, local_names: Mapping[str, Any]) -> dict[str, Any]:
+def kinds_of(
+    cls: type, written: Mapping[str, Any], local_names: Mapping[str, Any]
+) -> dict[str, Any]:
     """Return the annotations of the class's own options, evaluated where they can be."""
-    written = _as_written(cls)
-    if all(type(annotation) is type for annotation in written.values()):
-        return dict(written)
     module = getattr(sys.modules.get(cls.__module__), "__dict__", {})
     # An option that is named `float`, say, must not hide the type.
     outer = {**module, **local_names}
@@ -43,32 +42,6 @@ def annotations_of(cls: type, local_names: Mapping[str, Any]) -> dict[str, Any]:
         elif name in vars(cls):
             names[name] = vars(cls)[name]
     return found
-
-
-def _as_written(cls: Any) -> Mapping[str, Any]:
-    if sys.version_info < (3, 14) or (annotate := cls.__annotate__) is None:
-        written: Mapping[str, Any] = vars(cls).get("__annotations__", {})
-        return written
-    # It runs late, when an option such as `float` may have hidden the type that it names.
-    visible = {
-        name: value
-        for name, value in vars(cls).items()
-        if not (hasattr(builtins, name) or name in annotate.__globals__)
-        or isinstance(value, type)
-        or hasattr(value, "__args__")
-    }
-    cells = dict(zip(annotate.__code__.co_freevars, annotate.__closure__ or (), strict=True))
-    if "__classdict__" in cells:
-        cells["__classdict__"] = types.CellType(visible)
-        closure = tuple(cells.values())
-        annotate = types.FunctionType(annotate.__code__, annotate.__globals__, closure=closure)
-    try:
-        written = annotate(1)
-    except Exception:
-        import annotationlib
-
-        written = annotationlib.call_annotate_function(annotate, annotationlib.Format.FORWARDREF)
-    return written
 
 
 def _evaluated(annotation: Any, names: dict[str, Any]) -> Any:
@@ -131,8 +104,6 @@ def _is_no_option(kind: Any) -> bool:
 
 def choices_of(name: str, kind: Any) -> tuple[Any, ...] | None:
     """Return the values that a `Literal`, perhaps with `| None`, allows. None if it is neither."""
-    if type(kind) is type:
-        return None
     if isinstance(kind, Unresolved) and "Literal" in kind and _spells_choices(kind):
         raise TypeError(
             f"cannot evaluate {str(kind)!r}, the annotation of {name!r}, to learn its "

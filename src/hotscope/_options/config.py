@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import abc
+import builtins
 import os
 import sys
-from types import MappingProxyType
+from types import CellType, FunctionType, MappingProxyType
 
 from .._core import core
 from .._core.shared import exported, stored
 from .._core.shared.options import options_of, require_settable, unknown_option_error
 from .._variables import UNSET, Var, check_capacity, check_owner, plan_declaration
-from .annotations import annotations_of, choices_of, parser_of
 
 # A library pays for this module at import, so it loads neither `typing` nor `dataclasses`.
 TYPE_CHECKING = False
@@ -187,7 +187,7 @@ class Config(_WithDict):
         frame = _declaring_frame()
         if cls.__module__ in ("types", "abc"):  # as `types.new_class` leaves it
             cls.__module__ = frame.f_globals.get("__name__", "__main__")
-        annotations = annotations_of(cls, frame.f_locals)
+        annotations = _annotations_of(cls, frame.f_locals)
         for attribute, value in vars(cls).items():
             if isinstance(value, _Option) and attribute not in annotations:
                 raise TypeError(f"the option {cls.__qualname__}.{attribute} needs an annotation")
@@ -276,6 +276,41 @@ def _by_variable(config: Config, values: dict[str, Any]) -> dict[Var[Any], Any]:
     return {variables[name]: value for name, value in values.items()}
 
 
+def _annotations_of(cls: type, local_names: Mapping[str, Any]) -> dict[str, Any]:
+    written = _annotations_as_written(cls)
+    if all(type(annotation) is type for annotation in written.values()):
+        return dict(written)
+    from .annotations import kinds_of
+
+    return kinds_of(cls, written, local_names)
+
+
+def _annotations_as_written(cls: Any) -> Mapping[str, Any]:
+    if sys.version_info < (3, 14) or (annotate := cls.__annotate__) is None:
+        written: Mapping[str, Any] = vars(cls).get("__annotations__", {})
+        return written
+    # It runs late, when an option such as `float` may have hidden the type that it names.
+    visible = {
+        name: value
+        for name, value in vars(cls).items()
+        if not (hasattr(builtins, name) or name in annotate.__globals__)
+        or isinstance(value, type)
+        or hasattr(value, "__args__")
+    }
+    cells = dict(zip(annotate.__code__.co_freevars, annotate.__closure__ or (), strict=True))
+    if "__classdict__" in cells:
+        cells["__classdict__"] = CellType(visible)
+        closure = tuple(cells.values())
+        annotate = FunctionType(annotate.__code__, annotate.__globals__, closure=closure)
+    try:
+        written = annotate(1)
+    except Exception:
+        import annotationlib
+
+        written = annotationlib.call_annotate_function(annotate, annotationlib.Format.FORWARDREF)
+    return written
+
+
 def _declare(cls: type, name: object, annotations: dict[str, Any], **arguments: Any) -> None:
     """Check every option first, so that a bad one leaves none declared."""
     if type(name) is not str or not name:
@@ -313,9 +348,13 @@ def _declare(cls: type, name: object, annotations: dict[str, Any], **arguments: 
 def _plan(
     module: str, name: str, kind: Any, spec: _Option, arguments: dict[str, Any]
 ) -> Callable[[], Var[Any]]:
-    choices, validate = choices_of(name, kind), spec.validate
-    if choices is not None and (validate is None or callable(validate)):
-        validate = _limited_to(choices, name, validate)
+    validate = spec.validate
+    if type(kind) is not type:
+        from .annotations import choices_of
+
+        choices = choices_of(name, kind)
+        if choices is not None and (validate is None or callable(validate)):
+            validate = _limited_to(choices, name, validate)
 
     def plan(default: object) -> Callable[[], Var[Any]]:
         return plan_declaration(
@@ -325,6 +364,8 @@ def _plan(
     declare = plan(spec.default)
     if spec.env is None:
         return declare
+    from .annotations import parser_of
+
     parse = parser_of(name, kind) if spec.convert is None else str
     if not (text := _text_for(spec)):
         return declare

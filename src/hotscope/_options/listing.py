@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from .._core import core
 from .._core.shared import SET_BIT, exported
 from .._core.shared.places import text_of_place
-from .._core.shared.reprs import safe_repr
+from .._core.shared.reasons import safe_repr
 from .._variables import Var
 
 if TYPE_CHECKING:

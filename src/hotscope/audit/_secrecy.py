@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from .._core.shared.reprs import safe_repr
+from .._core.shared.reasons import safe_repr
 
 HIDDEN = "<from the environment>"
 _WIDTH = 80

@@ -23,7 +23,7 @@ cdef int mark_inner_calls_uncacheable(hs_var *var) except -1:
             listeners.append(<object>entry.value)
         listener = entry.outer.listener
     for each in listeners:
-        shared.sets.mark_uncacheable_for_set(each, <object>var.object)
+        shared.recordings.mark_uncacheable_for_set(each, <object>var.object)
     return 0
 
 

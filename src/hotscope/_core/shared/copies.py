@@ -23,9 +23,10 @@ import functools
 
 from .. import core
 from .equality import SCALARS
+from .keys import WeakHolder
 from .layouts import all_parts, layout_of, no_parts
 from .trees import tree_of
-from .weak import Dependents, Handle, WeakHolder, handle_of
+from .weak import Dependents, Handle, handle_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ import functools
 import weakref
 
 from .. import core
-from .keys import tie
-from .weak import Dependents, WeakHolder
+from .keys import WeakHolder, tie
+from .weak import Dependents
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

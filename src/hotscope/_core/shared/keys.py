@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from .. import core
 from .equality import TUPLE, comparison_of
-from .weak import WeakHolder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
+
+    from .weak import Dependents
 
 
 def rows_of(key: core.Key) -> list[tuple[Any, Any, Any]]:
@@ -24,6 +25,12 @@ def note_contents(recording: core.Recording, source: Any, value: object) -> None
         recording.mark_uncacheable("Python is shutting down")
     else:
         contents.note(recording, source, value)
+
+
+class WeakHolder:
+    """A value in a key. If it holds objects weakly, `dependents` go when one of those does."""
+
+    dependents: Dependents | None = None
 
 
 def tie(key: core.Key, dependent: object, cache: core.Cache | None = None) -> None:

@@ -1,15 +1,15 @@
-"""Saying why a call missed, or could not be looked up."""
+"""Saying why a call missed or could not be looked up, and showing a program's values."""
 
 from __future__ import annotations
 
 import _weakref
 import functools
+import reprlib
 import sys
 
 from . import UNSET
 from .equality import SCALARS
 from .keys import are_same_tokens, is_hashable
-from .reprs import safe_repr
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -164,6 +164,18 @@ def _changes(source: str, before: Any, after: Any) -> list[tuple[str, object, ob
 def _unfolded(value: Any) -> object:
     """Return a copy as a tree. Their modules are not imported here, since few programs have any."""
     return value._outlined(lambda part: part) if hasattr(type(value), "_outlined") else value
+
+
+def safe_repr(value: object, width: int | None = None) -> str:
+    """A `repr` that does not raise. With `width`, it shortens containers and each part of them."""
+    try:
+        if width is None:
+            return repr(value)
+        limits = reprlib.Repr()
+        limits.maxstring = limits.maxother = width
+        return limits.repr(value)
+    except Exception:
+        return object.__repr__(value)
 
 
 def brief(value: object) -> str:

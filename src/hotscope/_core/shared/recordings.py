@@ -10,6 +10,7 @@ from . import EVERYTHING
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
+    from typing import Any
 
     Audience = Iterable[tuple[core.Recording, int]]
 
@@ -52,6 +53,15 @@ def mark_uncacheable_for_open_scope(recording: core.Recording) -> None:
     inside = [b for b in core.heads() if b is not None and b.level >= recording.level]
     names = " and ".join(binding.variable.name for binding in inside)
     recording.mark_uncacheable(f"it left a scope{names and ' of '}{names} open")
+
+
+def mark_uncacheable_for_set(listener: Any, variable: Any) -> None:
+    """A hit on a call that is inside the variable's boundary would skip the assignment."""
+    reason = f"it set or reset {variable.name} beyond its own end"
+    if isinstance(listener, core.Recording):
+        listener.mark_uncacheable(reason)
+    else:
+        mark_all_uncacheable(listener._audience, reason)
 
 
 def mark_interleaved_calls_uncacheable(nearest: core.Recording) -> None:

@@ -6,7 +6,7 @@ csrc/store/set.h draws it, and has the same rule for a thread of the native core
 from __future__ import annotations
 
 from .. import core
-from .recordings import mark_all_uncacheable
+from .recordings import mark_uncacheable_for_set
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -70,12 +70,3 @@ def is_snapshot(steps: object) -> bool:
 def _mark_uncacheable(steps: Any, variable: Any) -> None:
     if isinstance(steps, core.Recording) or is_snapshot(steps):
         mark_uncacheable_for_set(steps, variable)
-
-
-def mark_uncacheable_for_set(listener: Any, variable: Any) -> None:
-    """A hit on a call that is inside the variable's boundary would skip the assignment."""
-    reason = f"it set or reset {variable.name} beyond its own end"
-    if isinstance(listener, core.Recording):
-        listener.mark_uncacheable(reason)
-    else:
-        mark_all_uncacheable(listener._audience, reason)

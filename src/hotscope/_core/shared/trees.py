@@ -5,7 +5,7 @@ from __future__ import annotations
 from .. import core
 from . import UNSET
 from .layouts import layout_of, no_parts
-from .reprs import safe_repr
+from .reasons import safe_repr
 from .weak import Handle
 
 TYPE_CHECKING = False

@@ -47,12 +47,6 @@ class Dependents(dict[int, _Dependent]):
                 cache.remove(thing)
 
 
-class WeakHolder:
-    """A value in a key. If it holds objects weakly, `dependents` go when one of those does."""
-
-    dependents: Dependents | None = None
-
-
 class Handle(_weakref.ref):  # type: ignore[type-arg]
     """A weak reference that compares by identity. An object has one at most."""
 
