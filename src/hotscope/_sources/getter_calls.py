@@ -18,6 +18,7 @@ from .._core.shared.recordings import listening, mark_all_uncacheable, scope_of
 from .._core.shared.weak import Handle, Pin, pin_of
 from .answers import UNSHARED, Incomparable, Raised, frozen, is_large
 from .arguments import Container, IteratorError, given, held, settled
+from .groups import grouped
 from .recordings import untracked
 from .temporaries import keep_until_the_end
 
@@ -198,6 +199,8 @@ class GetterCall:
     _is_polled = True
     # The last answer, which the next one is compared with before it is copied.
     _latest: object = None
+    # Shortens a long key that has sources of this kind.
+    _grouped = staticmethod(grouped)
 
     def __init__(self, identity: tuple[Any, ...]) -> None:
         self._identity = identity

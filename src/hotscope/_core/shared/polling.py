@@ -15,7 +15,6 @@ from .. import core
 from . import EVERYTHING
 from .contents import ContentsOf
 from .copies import Copy
-from .groups import MIN_SOURCES, grouped
 from .keys import rows_of
 from .reasons import short_name
 from .recordings import running
@@ -33,6 +32,8 @@ if TYPE_CHECKING:
 
 MAX_READ_AHEAD = 256
 MAX_DISPUTES = 4096
+# From this many sources on, a key has its tracked reads put in groups, which entries share.
+_LONG_KEY = 128
 
 
 class Notes:
@@ -91,7 +92,7 @@ def settled_reads(recording: core.Recording) -> dict[Any, Any]:
     """Return what a call that has just ended has read, in the form that an entry keeps."""
     values = recording.values()
     if recording.notes.pins:
-        return recording.notes.settle_pins(recording, values, note_other_answer)
+        values = recording.notes.settle_pins(recording, values, note_other_answer)
     return values
 
 
@@ -124,8 +125,11 @@ def settle(
     if reason is None and selection.is_polled:
         if notes.other_answers or cache.disputes or not selection.holds(key):
             reason = confirm(cache, key, recording, call_hash)
-        if reason is None and len(selection.sources) >= MIN_SOURCES:
-            return grouped(key)
+        if reason is None and len(selection.sources) >= _LONG_KEY:
+            for source in selection.sources:
+                if hasattr(source, "_getter"):
+                    selection, key = source._grouped(key)
+                    break
     return reason or (selection, key)
 
 

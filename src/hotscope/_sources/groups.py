@@ -11,16 +11,14 @@ from __future__ import annotations
 import functools
 import weakref
 
-from .. import core
-from .keys import WeakHolder, tie
-from .weak import Dependents
+from .._core import core
+from .._core.shared.keys import WeakHolder, rows_of, tie
+from .._core.shared.weak import Dependents
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# A key with fewer sources than this stays as it is.
-MIN_SOURCES = 128
 _GROUP_SIZE = 16  # on average
 
 
@@ -73,7 +71,7 @@ def _group_of(sources: list[Any], values: list[Any]) -> tuple[Group, Answers]:
 
 def grouped(key: core.Key) -> tuple[core.Selection, core.Key]:
     """Return a short key that holds exactly when `key` does."""
-    others = dict(zip(key._sources, key._values, strict=True))
+    others = {source: value for source, value, _ in rows_of(key)}
     sources = [source for source in others if hasattr(source, "_getter")]
     values = list(map(others.pop, sources))
     while len(sources) > _GROUP_SIZE:
