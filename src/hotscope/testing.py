@@ -17,7 +17,7 @@ from typing import Any
 import pytest
 
 from ._core import core, shared
-from ._core.shared import describe_scope
+from ._core.shared import binding_scopes, describe_scope
 from ._core.shared.places import text_of_place
 
 __all__: list[str] = []
@@ -27,6 +27,21 @@ _DROPPED = " was dropped while open"
 
 def _set_defaults() -> dict[Any, Any]:
     return {v: v._get_default() for v in list(core.defaults_set) if v._default_set_in}
+
+
+@contextlib.contextmanager
+def _around_test(left_open: list[tuple[Any, int]]) -> Iterator[None]:
+    """End all that this context binds in the block. `left_open` gets the scopes among that."""
+    marker = core.ContextEntry(())
+    marker.is_marker = marker.is_test = True
+    shared.context_edits.edit_context(lambda entries: entries.append(marker))
+    try:
+        yield
+    finally:
+        lifted = shared.context_edits.lift_in_context(marker)
+        left_open += binding_scopes(lifted)
+        for entry in (marker, *lifted):
+            entry.closed = True
 
 
 class _Test:
@@ -45,7 +60,7 @@ class _Test:
 
         @functools.wraps(function)
         async def wrapper(*args: Any, **kwargs: Any) -> Any:
-            with shared.context_edits.around_test(self.open_in_task):
+            with _around_test(self.open_in_task):
                 return await function(*args, **kwargs)
 
         return wrapper

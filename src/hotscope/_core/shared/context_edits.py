@@ -16,14 +16,13 @@ its own. So all from a context's oldest frame on counts as that context's.
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from .. import core
-from . import UNSET, binding_scopes, origin_of_set
+from . import UNSET, origin_of_set
 from .recordings import running
 from .sets import has_boundary, is_snapshot, with_sets
 
@@ -59,21 +58,6 @@ def has_scopes_above(entry: core.ContextEntry) -> bool:
     )
 
 
-@contextlib.contextmanager
-def around_test(left_open: list[tuple[Any, int]]) -> Iterator[None]:
-    """End all that this context binds in the block. `left_open` gets the scopes among that."""
-    marker = core.ContextEntry(())
-    marker.is_marker = marker.is_test = True
-    _edit(lambda entries: entries.append(marker))
-    try:
-        yield
-    finally:
-        lifted = lift_in_context(marker)
-        left_open += binding_scopes(lifted)
-        for entry in (marker, *lifted):
-            entry.closed = True
-
-
 def leave_in_context(entry: core.ContextEntry | None) -> None:
     """Take out `entry` and its sets, if this context has it. None stands for the bottom."""
 
@@ -87,7 +71,7 @@ def leave_in_context(entry: core.ContextEntry | None) -> None:
         del entries[start:end]
         return True
 
-    if _edit(leave, entry) and entry is not None:
+    if edit_context(leave, entry) and entry is not None:
         entry.closed = True
 
 
@@ -102,7 +86,7 @@ def lift_in_context(marker: core.ContextEntry | None) -> Entries:
         del entries[start:]
         return lifted
 
-    return _edit(lift, marker)
+    return edit_context(lift, marker)
 
 
 def assign_in_context(values: dict[Any, Any]) -> None:
@@ -135,7 +119,7 @@ def _own_entries(frame: core.Frame, context: object) -> Iterator[core.ContextEnt
         yield frame.entry
         frame = frame.below
     if _own_frames(frame):
-        _edit(len)
+        edit_context(len)
 
 
 def sweep_context() -> None:
@@ -218,7 +202,7 @@ def _restacked(top: core.Frame, kept: Iterable[core.Frame]) -> core.Frame:
     return below
 
 
-def _edit(change: Callable[[Entries], T], down_to: core.ContextEntry | None = None) -> T:
+def edit_context(change: Callable[[Entries], T], down_to: core.ContextEntry | None = None) -> T:
     """Let `change` alter the list of this context's own entries, and return its result."""
     context = core.current_context()
     while True:
