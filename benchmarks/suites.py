@@ -27,6 +27,7 @@ NAMES = [
     "external",
     "compilers",
     "tracers",
+    "signatures",
     "checkpoints",
     "audit",
     "contexts",

@@ -14,13 +14,14 @@ import hotscope
 
 assert hotscope.backend == "native"
 
-# These need the main interpreter: for signals, fork, tracemalloc, greenlet or Hypothesis.
+# These need the main interpreter: for signals, fork, tracemalloc, greenlet, NumPy or Hypothesis.
 LEFT_OUT = ["preemption", "stress", "caches/test_cache_properties.py", "test_concurrent.py"]
 LEFT_OUT += ["contexts/test_caches.py", "contexts/test_runtimes.py", "variables/test_followers.py"]
 LEFT_OUT += [
     "caches/test_interrupts.py",
     "carry/test_processes.py",
     "contexts/test_growth.py",
+    "keys/test_numpy_signatures.py",
     "requests/test_runtimes.py",
     "requests/test_state_machine.py",
     "sources/test_answers.py",

@@ -12,14 +12,23 @@
  */
 #include "cache/call.h"
 #include "cache/module.h"
+#include "cache/signature.h"
 
 #define FEW_ARGUMENTS 8
+#define RECENT_ENTRIES 8
 
 uint64_t hs_fork_count;
 int hs_has_logging;
 
 /* Arguments, as vectorcall passes them */
 
+typedef struct {
+    PyObject *const *args;
+    size_t nargsf;
+    PyObject *kwnames;
+} given_t;
+
+/* What the cache goes by: those, or what stands for them. */
 typedef struct {
     PyObject *const *values;
     Py_ssize_t count;
@@ -93,8 +102,8 @@ typedef struct {
 
 static outcome_t find_or_begin_miss(PyObject *self, call_t *call);
 static int end_miss(PyObject *self, hs_recording *recording, PyObject *result);
-static PyObject *call_unhashable(PyObject *self, call_t *call, PyObject *const *args,
-                                 size_t nargsf);
+static PyObject *call_unhashable(PyObject *self, const call_t *call, given_t given);
+static hs_cache_entry *likeliest_entry(hs_cache *cache, call_t *call, int *is_only);
 
 /* Whether the very values of `key` are in force. If not, equal ones may be. */
 static inline int
@@ -111,11 +120,11 @@ evidently_holds(const hs_key *key, const hs_thread *thread)
 }
 
 static HS_INLINE outcome_t
-look_up(PyObject *self, call_t *call, PyObject *const *args, size_t nargsf)
+look_up(PyObject *self, call_t *call, given_t given)
 {
     hs_cache *cache = ((hs_cached_function *)(self + 1))->cache;
     if (HS_UNLIKELY((call->hash = hash_arguments(call, &call->may_be_nan)) == -1)) {
-        return (outcome_t){.result = call_unhashable(self, call, args, nargsf)};
+        return (outcome_t){.result = call_unhashable(self, call, given)};
     }
     hs_thread *thread = hs_thread_for_reading();
     PyObject *result = NULL;
@@ -138,32 +147,87 @@ look_up(PyObject *self, call_t *call, PyObject *const *args, size_t nargsf)
                                      : find_or_begin_miss(self, call);
 }
 
-/* With `weak=True`, a handle stands for the first argument. */
-static HS_NOINLINE outcome_t
-look_up_weakly(PyObject *self, call_t *call, size_t nargsf)
+/* With `weak=True`, `handle` stands for the first argument. */
+static outcome_t
+look_up_weakly(PyObject *self, call_t *call, given_t given, PyObject *handle)
 {
-    PyObject *const *args = call->values;
     PyObject *few[FEW_ARGUMENTS];
-    outcome_t outcome = {NULL, NULL};
-    PyObject *handle = hs_module.handle_of(self, PyVectorcall_NARGS(nargsf) ? args[0] : NULL);
-    if (handle == NULL) {
-        return outcome;
-    }
     PyObject **values = call->count <= FEW_ARGUMENTS ? few : PyMem_New(PyObject *, call->count);
     if (values == NULL) {
-        PyErr_NoMemory();
+        return (outcome_t){.result = PyErr_NoMemory()};
     }
-    else {
-        for (Py_ssize_t i = 0; i < call->count; i++) {
-            values[i] = i == 0 ? handle : args[i];
-        }
-        call->values = values;
-        outcome = look_up(self, call, args, nargsf);
+    for (Py_ssize_t i = 0; i < call->count; i++) {
+        values[i] = i == 0 ? handle : given.args[i];
     }
+    call->values = values;
+    outcome_t outcome = look_up(self, call, given);
     if (values != few) {
         PyMem_Free(values);
     }
-    Py_DECREF(handle);
+    return outcome;
+}
+
+/* The signature of the arguments that `handle`, which may be NULL, does not stand for. It is the
+ * likeliest entry's own if that is equal, so a hit builds none. */
+static HS_NOINLINE PyObject *
+signature_of(hs_cache *cache, given_t given, PyObject *handle)
+{
+    hs_walk walk;
+    PyObject *signature = NULL;
+    int is_only, skipped = handle != NULL;
+    if (hs_walk_arguments(&walk, cache->parameters, given.args + skipped,
+                          PyVectorcall_NARGS(given.nargsf) - skipped, given.kwnames) == 0) {
+        uint64_t state = handle == NULL ? 1 : hs_mix(1, PyBaseObject_Type.tp_hash(handle));
+        call_t call = {.hash = hs_finish_hash(hs_mix(state, hs_walk_hash(&walk)))};
+        hs_cache_entry *entry = likeliest_entry(cache, &call, &is_only);
+        PyObject *known = entry == NULL    ? Py_None
+                          : handle == NULL ? entry->arguments
+                                           : PyTuple_GET_ITEM(entry->arguments, 1);
+        int matches = hs_walk_matches(&walk, known);
+        signature = matches < 0 ? NULL : matches ? Py_NewRef(known) : hs_new_signature(&walk);
+        Py_XDECREF(entry);
+    }
+    hs_walk_release(&walk);
+    return signature;
+}
+
+/* With `key=`, the key stands for the arguments, after `handle` unless that is NULL. */
+static outcome_t
+look_up_by_key(PyObject *self, given_t given, PyObject *handle)
+{
+    const hs_cached_function *cached = (hs_cached_function *)(self + 1);
+    PyObject *key = NULL;
+    if (cached->key_function == NULL) {
+        if ((key = signature_of(cached->cache, given, handle)) == NULL) {
+            return (outcome_t){.result = call_unhashable(self, &(call_t){.count = 0}, given)};
+        }
+    }
+    else if (hs_enter_recursion(" while making a key") == 0) {
+        key = PyObject_Vectorcall(cached->key_function, given.args, given.nargsf, given.kwnames);
+        hs_leave_recursion();
+    }
+    if (key == NULL) {
+        return (outcome_t){NULL, NULL};
+    }
+    PyObject *values[] = {handle, key};
+    call_t call = {.values = values + (handle == NULL), .count = 1 + (handle != NULL)};
+    outcome_t outcome = look_up(self, &call, given);
+    Py_DECREF(key);
+    return outcome;
+}
+
+static HS_NOINLINE outcome_t
+look_up_substitutes(PyObject *self, call_t *call, given_t given)
+{
+    const hs_cached_function *cached = (hs_cached_function *)(self + 1);
+    PyObject *handle = NULL, *first = PyVectorcall_NARGS(given.nargsf) ? given.args[0] : NULL;
+    if (cached->is_weak && (handle = hs_module.handle_of(self, first)) == NULL) {
+        return (outcome_t){NULL, NULL};
+    }
+    outcome_t outcome = cached->cache->parameters != NULL
+                            ? look_up_by_key(self, given, handle)
+                            : look_up_weakly(self, call, given, handle);
+    Py_XDECREF(handle);
     return outcome;
 }
 
@@ -175,14 +239,14 @@ begin_call(PyObject *self, PyObject *const *args, size_t nargsf, PyObject *kwnam
         call.count += PyTuple_GET_SIZE(kwnames);
         call.names = kwnames;
     }
-    if (HS_UNLIKELY(((hs_cached_function *)(self + 1))->is_weak)) {
-        return look_up_weakly(self, &call, nargsf);
+    if (HS_UNLIKELY(((hs_cached_function *)(self + 1))->has_substitutes)) {
+        return look_up_substitutes(self, &call, (given_t){args, nargsf, call.names});
     }
-    return look_up(self, &call, args, nargsf);
+    return look_up(self, &call, (given_t){args, nargsf, call.names});
 }
 
 static HS_NOINLINE PyObject *
-call_unhashable(PyObject *self, call_t *call, PyObject *const *args, size_t nargsf)
+call_unhashable(PyObject *self, const call_t *call, given_t given)
 {
     if (!PyErr_ExceptionMatches(PyExc_TypeError)) {
         return NULL;
@@ -196,7 +260,7 @@ call_unhashable(PyObject *self, call_t *call, PyObject *const *args, size_t narg
     int status = hs_module.refuse_unhashable(self, error.value, call->values, call->count);
     hs_drop_error(&error);
     PyObject *function = ((hs_cached_function *)(self + 1))->function;
-    return status < 0 ? NULL : PyObject_Vectorcall(function, args, nargsf, call->names);
+    return status < 0 ? NULL : PyObject_Vectorcall(function, given.args, given.nargsf, given.kwnames);
 }
 
 /* The search. Its functions return 1 and set `*found` to a new reference, or return 0 or -1. */
@@ -404,6 +468,24 @@ reason_for_miss(hs_cache *cache, call_t *call)
     return reason;
 }
 
+PyObject *
+hs_cache_recent_arguments(hs_cache *cache)
+{
+    PyObject *list = PyList_New(RECENT_ENTRIES);
+    if (list == NULL) {
+        return NULL;
+    }
+    Py_ssize_t count = 0;
+    hs_leaf *leaf = NULL;
+    hs_mutex_lock(&cache->mutex);
+    while (count < RECENT_ENTRIES && (leaf = hs_index_older_lock_held(&cache->index, leaf))) {
+        PyList_SET_ITEM(list, count++, Py_NewRef(hs_entry_at(leaf)->arguments));
+    }
+    hs_mutex_unlock(&cache->mutex);
+    Py_SET_SIZE(list, count);
+    return list;
+}
+
 /* Returns the previous reason, or NULL. `*is_logged` is 0 if `logging` is not imported. */
 static inline PyObject *
 swap_reason_lock_held(hs_cache *cache, PyObject *reason, int *is_logged)
@@ -435,6 +517,9 @@ claim_slowly(hs_cache *cache, hs_recording *recording, call_t *call, hs_cache_en
     }
     PyObject *reason =
         call->has_entries ? reason_for_miss(cache, call) : Py_NewRef(hs_module.no_entry);
+    if (reason == hs_module.no_entry && cache->parameters != NULL) {
+        Py_SETREF(reason, hs_module.reason_for_new_key(hs_link_owner(cache), recording->arguments));
+    }
     if (reason == NULL) {
         return -1;
     }
@@ -462,7 +547,8 @@ claim(hs_cache *cache, hs_recording *recording, call_t *call, hs_cache_entry **f
     int is_logged = 0;
     hs_mutex_lock(&cache->mutex);
     hs_recording *other = list_lock_held(cache, recording);
-    int is_new = other == NULL && !call->has_entries && cache->stores == call->stores_seen;
+    int is_new = other == NULL && !call->has_entries && cache->stores == call->stores_seen
+                 && cache->parameters == NULL;
     if (HS_LIKELY(is_new)) {
         cache->misses++;
         previous_reason = swap_reason_lock_held(cache, hs_module.no_entry, &is_logged);
@@ -623,7 +709,7 @@ hs_cache_add(hs_cache *cache, hs_cache_entry *entry, Py_hash_t call_hash)
 static inline int
 share_newest_key_lock_held(hs_cache *cache, hs_recording *recording, hs_cache_entry *entry)
 {
-    const hs_cache_entry *newest = hs_entry_at(hs_index_newest_lock_held(&cache->index));
+    const hs_cache_entry *newest = hs_entry_at(hs_index_older_lock_held(&cache->index, NULL));
     if (newest == NULL || newest->key->vars == NULL
         || PyTuple_GET_SIZE(newest->key->values) != recording->count) {
         return 0;

@@ -13,6 +13,7 @@ typedef struct hs_cache {
     uint64_t hits, misses, stores;
     Py_ssize_t limit;      /* -1 if there is none */
     PyObject *reason;      /* for the last miss, or NULL */
+    PyObject *parameters;  /* borrowed; NULL unless a key stands for the arguments */
     int has_dependencies;
 } hs_cache;
 
@@ -21,7 +22,9 @@ typedef struct {
     vectorcallfunc vectorcall;
     hs_cache *cache;
     PyObject *function;
+    PyObject *key_function;  /* NULL for signature_of, or if the cache has no `parameters` */
     int is_weak;
+    int has_substitutes;     /* a handle or a key stands for some of the arguments */
 } hs_cached_function;
 
 HS_INTERNAL uint64_t hs_fork_count;
@@ -41,6 +44,8 @@ HS_INTERNAL Py_hash_t hs_hash_of_no_arguments(void);
 HS_INTERNAL int hs_cache_add(hs_cache *cache, hs_cache_entry *entry, Py_hash_t call_hash);
 /* The caller holds `entry`. */
 HS_INTERNAL void hs_cache_remove(hs_cache *cache, hs_cache_entry *entry);
+/* A list of the arguments of the few entries that were used last, from the newest on. */
+HS_INTERNAL PyObject *hs_cache_recent_arguments(hs_cache *cache);
 HS_INTERNAL int hs_cache_set_reason(hs_cache *cache, PyObject *reason);
 
 #endif /* HS_CALL_H */

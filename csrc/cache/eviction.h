@@ -52,6 +52,13 @@ hs_eviction_note_hit_lock_held(hs_eviction *policy, hs_usage *usage)
     }
 }
 
+/* The entry that comes after `usage`, or first if that is NULL, from the newest on; or NULL. */
+static inline hs_usage *
+hs_eviction_older_lock_held(const hs_eviction *policy, const hs_usage *usage)
+{
+    return usage == NULL ? policy->newest : usage->older == policy->newest ? NULL : usage->older;
+}
+
 /* The entry to give up next. The cache has one at least. */
 static inline hs_usage *
 hs_eviction_victim_lock_held(const hs_eviction *policy)

@@ -120,11 +120,11 @@ hs_index_touch_lock_held(hs_index *index, hs_leaf *leaf)
     hs_eviction_note_hit_lock_held(&index->eviction, &leaf->usage);
 }
 
-/* The entry that was added or used last, or NULL. */
+/* The entry that was added or used before `leaf`, or last if that is NULL; or NULL. */
 static inline hs_leaf *
-hs_index_newest_lock_held(hs_index *index)
+hs_index_older_lock_held(hs_index *index, const hs_leaf *leaf)
 {
-    char *usage = (char *)index->eviction.newest;
+    char *usage = (char *)hs_eviction_older_lock_held(&index->eviction, leaf ? &leaf->usage : NULL);
     return usage == NULL ? NULL : (hs_leaf *)(usage - offsetof(hs_leaf, usage));
 }
 

@@ -15,10 +15,17 @@ typedef struct {
     PyObject *modules;            /* sys.modules */
     PyObject *unwrapped_modules;  /* these two are lists in hotscope/_core/shared/__init__.py */
     PyObject *observe_misses;
+    PyObject *rules;              /* a third, `signature_rules` */
 
     /* Values */
     int (*comparison_of)(PyObject *type);
     int (*are_matching_nans)(PyObject *a, PyObject *b, int comparison);
+
+    /* Signatures. The second always raises. */
+    Py_ssize_t (*rule_number_of)(PyObject *type);
+    int (*refuse_signature)(PyObject *parameters, const char *problem, PyObject *tokens,
+                            PyObject *value);
+    PyObject *(*describe_signature)(PyObject *signature);
 
     /* Recordings */
     int (*look_at_modules)(void);
@@ -42,6 +49,7 @@ typedef struct {
                              Py_ssize_t count);
     int (*wait_for)(PyObject *other, PyObject *recording);
     PyObject *(*reason_for_miss)(PyObject *entry);
+    PyObject *(*reason_for_new_key)(PyObject *cache, PyObject *arguments);
     int (*log_miss)(PyObject *cache, PyObject *reason);
     int (*read_dependencies)(PyObject *cache);
     int (*may_cache)(PyObject *cache, PyObject *recording, PyObject *result);

@@ -42,7 +42,7 @@
  *
  *   store/    compat, variable, binding, state, memo, chain, scope, set, thread, store
  *   context/  head, context
- *   cache/    module, values, keys, table, eviction, index, entry, recording, call
+ *   cache/    module, values, keys, table, eviction, index, entry, recording, signature, call
  *   glue/     method, reader, c_api, sigterm
  *
  * Every function needs an attached thread state. Those that return int give 0, or -1 with an

@@ -60,6 +60,7 @@ __all__ = [
     "record",
     "save_context",
     "scope",
+    "signature_of",
     "snapshot",
     "specialize",
     "trace_cache",
@@ -98,6 +99,7 @@ if TYPE_CHECKING:
     from ._compilers.specialize import specialize
     from ._keys.builders import KeyBuilder
     from ._keys.keys import ContextKey
+    from ._keys.signatures import signature_of
     from ._options.config import Config, option
     from ._options.listing import describe, variables
     from ._options.save_options import SaveOptions, VariablePolicy
@@ -109,7 +111,7 @@ else:
         globals(),
         """
         _sources.recordings:untracked  _sources.tracked:tracked
-        _keys.builders:KeyBuilder  _keys.keys:ContextKey
+        _keys.builders:KeyBuilder  _keys.keys:ContextKey  _keys.signatures:signature_of
         _options.config:Config  _options.config:option
         _options.listing:describe  _options.listing:variables
         _options.save_options:SaveOptions  _options.save_options:VariablePolicy

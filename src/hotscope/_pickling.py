@@ -32,6 +32,7 @@ _NAMES = """
     _options.config:_ConfigType  _options.config:_Option
     _carry.propagation:load_propagated  _carry.propagation:load_overlaid
     _carry.extras:load_with_externals
+    _keys.parameters:Parameters
     _caches.cache:CacheInfo  _caches.cache:Settings  _caches.trace_cache:_cached
     _compilers.specialize:load_specialized  _compilers.specialize:_specialized
 """

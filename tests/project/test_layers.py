@@ -107,7 +107,7 @@ def test_each_late_import_leads_somewhere_and_only_the_hooks_point_up():
     assert len(found) > 30
     assert [row for row in found if not hasattr(importlib.import_module(row[0]), row[2])] == []
     upward = {name for module, home, name in found if layer_of(module) < layer_of(home)}
-    assert upward == {"ContextKey", "announce_trace_state", "reason_not_to_cache"}
+    assert upward == {"ContextKey", "announce_trace_state", "reason_not_to_cache", "signatures"}
 
 
 def test_the_layers_above_use_only_the_declared_interface():

@@ -33,11 +33,14 @@ if TYPE_CHECKING:
         typed: bool = False
         weak: bool = False
         unhashable: str = "raise"
+        key: Callable[..., Any] | None = None
 else:
     CacheInfo = shared.stored(namedtuple("CacheInfo", "hits misses maxsize currsize"))
     Settings = shared.stored(
         namedtuple(
-            "Settings", "maxsize depends_on typed weak unhashable", defaults=[False, False, "raise"]
+            "Settings",
+            "maxsize depends_on typed weak unhashable key",
+            defaults=[False, False, "raise", None],
         )
     )
 
@@ -88,8 +91,12 @@ def new_cache(decorator: str, function: Callable[..., Any], settings: Settings) 
     # A finalizer may miss at shutdown, when nothing can be imported any more.
     lazy = core.shared
     _ = lazy.hooks.ContextKey, lazy.hooks.reason_not_to_cache, lazy.workers
-    _ = lazy.keys, lazy.reasons, lazy.sets
-    return core.Cache(name, settings.maxsize, settings.depends_on)
+    _ = lazy.keys, lazy.reasons, lazy.recordings
+    parameters = None
+    if settings.key is not None:
+        parameters_of = lazy.hooks.signatures.parameters_of
+        parameters = parameters_of(function, settings.key, settings.weak, settings.maxsize)
+    return core.Cache(name, settings.maxsize, settings.depends_on, parameters)
 
 
 class Controls:

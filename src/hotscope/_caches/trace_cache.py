@@ -11,7 +11,7 @@ from .cache import Controls, checked_settings, new_cache
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable, Hashable, Iterable
     from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, overload
 
     from .cache import CacheInfo, Dependency, Settings
@@ -47,6 +47,7 @@ if TYPE_CHECKING:
         maxsize: Callable[P, T],
         typed: bool = False,
         *,
+        key: Callable[..., Hashable] | None = None,
         depends_on: Iterable[Dependency] = (),
         weak: bool = False,
         unhashable: Literal["raise", "call"] = "raise",
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
         maxsize: int | None = 128,
         typed: bool = False,
         *,
+        key: Callable[..., Hashable] | None = None,
         depends_on: Iterable[Dependency] = (),
         weak: bool = False,
         unhashable: Literal["raise", "call"] = "raise",
@@ -67,6 +69,7 @@ def trace_cache(
     maxsize: Any = 128,
     typed: bool = False,
     *,
+    key: Callable[..., Hashable] | None = None,
     depends_on: Iterable[Dependency] = (),
     weak: bool = False,
     unhashable: Literal["raise", "call"] = "raise",
@@ -80,6 +83,8 @@ def trace_cache(
         maxsize: How many results to keep, counting every variant of every call. `None` lifts
             the bound.
         typed: Only reported by `cache_parameters()`. Types always count.
+        key: A function of the same arguments, whose result stands for them, such as
+            `signature_of` for arrays and trees. An entry then keeps that, and not the arguments.
         depends_on: Variables, `Config`s, `External`s and `KeyBuilder`s that count as read, for
             reads that the cache cannot see.
         weak: Hold the first argument weakly and by identity. Its entries go when it does.
@@ -93,11 +98,13 @@ def trace_cache(
     """
     if not isinstance(weak, bool):
         raise TypeError(f"weak must be True or False, not {weak!r}")
+    if key is not None and not callable(key):
+        raise TypeError(f"key must be a function of the arguments, or None, not {key!r}")
     if unhashable not in ("raise", "call"):
         raise ValueError(f"unhashable must be 'raise' or 'call', not {unhashable!r}")
     is_bare = callable(maxsize) or hasattr(type(maxsize), "__get__")
     settings = checked_settings(128 if is_bare else maxsize, depends_on, typed)
-    settings = settings._replace(weak=weak, unhashable=unhashable)
+    settings = settings._replace(weak=weak, unhashable=unhashable, key=key)
     return _cached(settings, maxsize) if is_bare else functools.partial(_cached, settings)
 
 
@@ -107,7 +114,9 @@ def _cached(settings: Settings, function: Callable[..., Any]) -> Any:
         return type(function)(_cached(settings, function.__func__))
     cache = new_cache("trace_cache", function, settings)
     handles = core.shared.weak.FirstArguments(cache.name) if settings.weak else None
-    cached = core.cached_function(cache, function, handles, settings.unhashable == "call")
+    # The core makes a signature itself, in place of calling `signature_of`.
+    key = None if cache.parameters and cache.parameters.are_walked else settings.key
+    cached = core.cached_function(cache, function, handles, settings.unhashable == "call", key)
     if isinstance(function, FunctionType):
         vars(cached).update(vars(function))
     return Controls(cache, settings).expose_on(cached, function)

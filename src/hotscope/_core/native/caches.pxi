@@ -15,16 +15,19 @@ cdef class Cache:
     cdef dict levels
     cdef Selection last_selection
     cdef readonly dict disputes
+    cdef readonly object parameters
     cdef object __weakref__
 
-    def __cinit__(self, str name not None, maxsize, tuple dependencies not None):
+    def __cinit__(self, str name not None, maxsize, tuple dependencies not None, parameters=None):
         self.name = name
+        self.parameters = parameters
+        self.c.parameters = NULL if parameters is None else <PyObject *>parameters
         self.c.limit = -1 if maxsize is None else min(maxsize, PY_SSIZE_T_MAX)
         self.dependencies = dependencies
         self.levels = {}
         self.disputes = {}
 
-    def __init__(self, name, maxsize, dependencies):
+    def __init__(self, name, maxsize, dependencies, parameters=None):
         pass
 
     def __dealloc__(self):
@@ -157,6 +160,15 @@ cdef int wake_waiters(thing) except -1:
     return 0
 
 
+cdef object reason_for_new_key(thing, arguments):
+    cdef Cache cache = <Cache>thing
+    calls = [
+        packed[:len(packed) - 1] if type(packed) is tuple else (packed,)
+        for packed in [arguments, *hs_cache_recent_arguments(&cache.c)]
+    ]
+    return cache.parameters.reason_for_miss(*calls)
+
+
 cdef int log_miss(cache, reason) except -1:
     with cython.critical_section(cache):
         levels = (<Cache>cache).levels
@@ -245,6 +257,7 @@ cdef int add_entry(Cache cache, entry, Py_hash_t call_hash) except -1:
 
 hs_module.wait_for = wait_for
 hs_module.wake_waiters = wake_waiters
+hs_module.reason_for_new_key = reason_for_new_key
 hs_module.log_miss = log_miss
 hs_module.read_dependencies = read_dependencies
 hs_module.may_cache = may_cache

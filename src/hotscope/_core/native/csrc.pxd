@@ -343,17 +343,20 @@ cdef extern from "cache/call.h":
         uint64_t hits, misses
         Py_ssize_t limit
         PyObject *reason
+        PyObject *parameters
         bint has_dependencies
 
     ctypedef struct hs_cached_function:
         void *vectorcall
         hs_cache *cache
         PyObject *function
-        bint is_weak
+        PyObject *key_function
+        bint is_weak, has_substitutes
 
     uint64_t hs_fork_count
     bint hs_has_logging
     object hs_call_cached(object function, PyObject **args, size_t nargsf, PyObject *kwnames)
+    list hs_cache_recent_arguments(hs_cache *cache)
     object hs_cache_find(hs_cache *cache)
     object hs_cache_claim(hs_cache *cache, hs_recording *recording)
     int hs_cache_release_claim(hs_cache *cache, hs_recording *recording) except -1
@@ -361,6 +364,20 @@ cdef extern from "cache/call.h":
     int hs_cache_add(hs_cache *cache, hs_cache_entry *entry, Py_hash_t call_hash) except -1
     void hs_cache_remove(hs_cache *cache, hs_cache_entry *entry)
     int hs_cache_set_reason(hs_cache *cache, object reason) except -1
+
+
+cdef extern from "cache/signature.h":
+    ctypedef struct hs_walk:
+        PyObject **arrays
+        Py_ssize_t array_count
+
+    PyTypeObject hs_signature_type
+    uint64_t hs_rules_version
+    int hs_walk_arguments(
+        hs_walk *walk, object parameters, PyObject **args, Py_ssize_t count, PyObject *names
+    ) except -1
+    void hs_walk_release(hs_walk *walk)
+    object hs_new_signature(hs_walk *walk)
 
 
 cdef extern from "cache/module.h":
@@ -371,8 +388,14 @@ cdef extern from "cache/module.h":
         PyObject *modules
         PyObject *unwrapped_modules
         PyObject *observe_misses
+        PyObject *rules
         int (*comparison_of)(object cls) except -1
         bint (*are_matching_nans)(object a, object b, int comparison) except -1
+        Py_ssize_t (*rule_number_of)(object cls) except -1
+        int (*refuse_signature)(
+            object parameters, const char *problem, object tokens, object value
+        ) except -1
+        object (*describe_signature)(object signature)
         int (*look_at_modules)() except -1
         object (*current_context)()
         object (*current_audience)()
@@ -391,6 +414,7 @@ cdef extern from "cache/module.h":
         ) except -1
         int (*wait_for)(object other, object recording) except -1
         object (*reason_for_miss)(object entry)
+        object (*reason_for_new_key)(object cache, object arguments)
         int (*log_miss)(object cache, object reason) except -1
         int (*read_dependencies)(object cache) except -1
         bint (*may_cache)(object cache, object recording, object result) except -1

@@ -14,13 +14,15 @@ cdef class CachedFunction:
     cdef hs_cached_function c
     cdef Cache cache
     cdef object function
+    cdef object key_function
     cdef bint calls_if_unhashable
     cdef object handles
     cdef dict handles_by_address
     cdef dict __dict__
     cdef object __weakref__
 
-    def __cinit__(self, Cache cache not None, function, handles, bint calls_if_unhashable):
+    def __cinit__(self, Cache cache not None, function, handles, bint calls_if_unhashable, key):
+        self.key_function = key
         self.handles = handles
         self.handles_by_address = None if handles is None else handles.by_address
         self.calls_if_unhashable = calls_if_unhashable
@@ -28,8 +30,10 @@ cdef class CachedFunction:
         self.function = function
         self.c.vectorcall, self.c.cache = <void *>hs_call_cached, &cache.c
         self.c.function, self.c.is_weak = <PyObject *>function, handles is not None
+        self.c.key_function = NULL if key is None else <PyObject *>key
+        self.c.has_substitutes = handles is not None or cache.parameters is not None
 
-    def __init__(self, cache, function, handles, calls_if_unhashable):
+    def __init__(self, cache, function, handles, calls_if_unhashable, key):
         pass
 
     def __dealloc__(self):
@@ -60,8 +64,8 @@ cdef class CachedFunction:
         return self
 
 
-def cached_function(cache, function, handles, calls_if_unhashable, /):
-    return CachedFunction(cache, function, handles, calls_if_unhashable)
+def cached_function(cache, function, handles, calls_if_unhashable, key=None, /):
+    return CachedFunction(cache, function, handles, calls_if_unhashable, key)
 
 
 cdef object handle_of(thing, PyObject *first):
@@ -77,8 +81,7 @@ cdef int refuse_unhashable(thing, error, PyObject *const *values, Py_ssize_t cou
     cdef CachedFunction cached = <CachedFunction>thing
     if not cached.calls_if_unhashable:
         arguments = [<object>values[i] for i in range(count)]
-        name = cached.cache.name
-        raise shared.reasons.unhashable_argument_error(name, arguments, error) from error
+        shared.reasons.refuse_unhashable(cached.cache, arguments, error)
     cached.cache.recount(shared.UNHASHABLE_ARGUMENT, 0)
     return read_dependencies(cached.cache)
 

@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 _DEBUG = 10
 _LOCK_SECONDS = 1.0
+_RECENT_ENTRIES = 8
 
 # One lock for all caches leaves no order to get wrong. Of the user's code, only what the
 # garbage collector finalizes can run under it.
@@ -51,6 +52,7 @@ class Cache:
 
     Each miss calls `_depend()` of `dependencies`, and is logged unless `log_levels` says that
     debugging is off. The public methods are for calls without arguments, which `specialize` makes.
+    Given `parameters`, a key stands for the arguments, and they explain a miss for a new one.
     """
 
     def __init__(
@@ -58,9 +60,11 @@ class Cache:
         name: str,
         maxsize: int | None,
         dependencies: tuple[Any, ...],
+        parameters: Any = None,
     ) -> None:
         watch_collections()  # before a finalizer can miss
         self.name = name
+        self.parameters = parameters
         self.hits = self.misses = 0
         self._maxsize = maxsize
         self.dependencies = dependencies
@@ -74,7 +78,7 @@ class Cache:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # cloudpickle copies a cached function that it cannot import, since it is a plain one.
-        return Cache, (self.name, self._maxsize, self.dependencies)
+        return Cache, (self.name, self._maxsize, self.dependencies, self.parameters)
 
     @property
     def size(self) -> int:
@@ -193,7 +197,7 @@ def claim(cache: Cache, recording: Recording, stores_seen: int) -> CacheEntry | 
         _register(cache, recording)
     if cache._stores != stores_seen and (entry := find(cache, call)) is not None:
         return entry
-    recording._reason = _reason_for_miss(cache._index, call)
+    recording._reason = _reason_for_miss(cache, call)
     cache.misses += 1
     cache.set_reason(recording._reason)
     return None
@@ -223,9 +227,13 @@ def _unlist(cache: Cache, recording: Recording) -> None:
         cache._misses_running.pop(recording._call.hash, None)
 
 
-def _reason_for_miss(index: Index, call: Call) -> object:
+def _reason_for_miss(cache: Cache, call: Call) -> object:
+    index = cache._index
     if (guess := index.guess(call.hash)) is not None:
         for entry in (guess, *index.collisions(guess)):
             if entry._call.matches(call) and (key := key_in_force(entry.selection)) is not None:
                 return shared.reasons.Change(entry.key, key)
-    return NO_ENTRY
+    if cache.parameters is None:
+        return NO_ENTRY
+    recent = _exclusively(index.newest_lock_held, _RECENT_ENTRIES)
+    return cache.parameters.reason_for_miss(call.values, *[e._call.values for e in recent])

@@ -33,6 +33,7 @@ from .recordings import Recording, tick
 from .scopes import Scope, computed_scope
 from .sets import assign_all, has_boundary_on_thread, markers_on_thread
 from .signals import obey_sigterm_only_from
+from .signatures import Signature, note_new_rule, signature, signature_and_arrays
 from .snapshots import EMPTY_SNAPSHOT, Snapshot, getter_calls, heads, snapshot
 from .store import note_shared_change
 from .syscalls import number_of_renameat2

@@ -13,25 +13,31 @@ from .audiences import audience
 from .caches import Cache, claim, find, find_quickly
 from .entries import Call, new_entry
 from .recordings import Recording
+from .signatures import signature
 
 # These hold no tracer, so no framework need be asked whether it is tracing.
 _ATOMS = type(None), bool, int, float, str
 
 
 def cached_function(
-    cache: Cache, function: Callable[..., Any], handles: Any, calls_if_unhashable: bool, /
+    cache: Cache,
+    function: Callable[..., Any],
+    handles: Any,
+    calls_if_unhashable: bool,
+    key: Callable[..., Any] | None = None,
+    /,
 ) -> Callable[..., Any]:
     """Return what looks a call up in `cache`, and on a miss records `function` and stores that.
 
-    `handles` is None, or the `shared.weak.FirstArguments` that holds those weakly.
+    `handles` is None, or the `shared.weak.FirstArguments` that holds those weakly. If the
+    cache has `parameters`, what `key` returns stands for the arguments, or else their signature.
     """
 
     # A plain function takes half the C stack of an object with __call__, when it recurses.
     def cached(*args: Any, **kwargs: Any) -> Any:
-        if not kwargs and (entry := find_quickly(cache, args)) is not None:
+        if not (kwargs or cache.parameters) and (entry := find_quickly(cache, args)) is not None:
             return entry.result
-        values = args if handles is None else _with_handle(handles, args)
-        if (call := _call_of(cache, values, kwargs, calls_if_unhashable)) is None:
+        if (call := _call_of(cache, args, kwargs, handles, key, calls_if_unhashable)) is None:
             return function(*args, **kwargs)
         stores_seen = cache._stores
         if (entry := find(cache, call)) is not None:
@@ -59,22 +65,33 @@ def cached_function(
     return cached
 
 
-def _with_handle(handles: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
+def _handle_of(handles: Any, args: tuple[Any, ...]) -> Any:
     handle = handles.by_address.get(id(args[0])) if args else None
-    if handle is None or handle() is not args[0]:
-        handle = handles.handle_of(args)
-    return handle, *args[1:]
+    return handles.handle_of(args) if handle is None or handle() is not args[0] else handle
 
 
 def _call_of(
-    cache: Cache, args: tuple[Any, ...], kwargs: dict[str, Any], is_lenient: bool
+    cache: Cache,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    handles: Any,
+    key: Callable[..., Any] | None,
+    is_lenient: bool,
 ) -> Call | None:
-    values = (*args, *kwargs.values()) if kwargs else args
+    first = () if handles is None else (_handle_of(handles, args),)
+    others = args[len(first) :]
+    values: tuple[Any, ...] = ()
+    if cache.parameters is None:
+        values = (*first, *others, *kwargs.values()) if first or kwargs else args
+    elif key is not None:
+        values = (*first, key(*args, **kwargs))
     try:
-        return Call(values, tuple(kwargs))
+        if cache.parameters is not None and key is None:
+            return Call((*first, signature(others, kwargs, cache.parameters)), ())
+        return Call(values, tuple(kwargs) if key is None else ())
     except TypeError as error:
         if not is_lenient:
-            raise shared.reasons.unhashable_argument_error(cache.name, values, error) from error
+            shared.reasons.refuse_unhashable(cache, values, error)
     cache.recount(shared.UNHASHABLE_ARGUMENT, 0)
     for dependency in cache.dependencies:
         dependency._depend()

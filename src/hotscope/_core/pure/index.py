@@ -6,6 +6,7 @@ eviction policy, then `entries`, then the tree, and leaves them in the opposite 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -55,6 +56,11 @@ class Index:
         self._roots: Children = {}
         self.entries: dict[int, CacheEntry] = {}
         self._eviction = Eviction()
+
+    def newest_lock_held(self, count: int) -> list[CacheEntry]:
+        """The entries that were added last, from the one that was used last on."""
+        newest = list(itertools.islice(reversed(self.entries.values()), count))
+        return sorted(newest, key=lambda entry: -entry._usage)
 
     def __contains__(self, call_hash: int) -> bool:
         return call_hash in self._roots

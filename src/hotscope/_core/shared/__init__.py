@@ -73,6 +73,9 @@ trace_probes: "list[tuple[tuple[str | None, Any, object], ...]]" = [()]
 # Whether the recording of each miss `is_observing`, as it must be once JAX follows a variable.
 observe_misses = [False]
 
+# The `signatures.Rule`s, by number. It only grows, and 0 stands for a leaf.
+signature_rules: "list[Any]" = [None]
+
 # The modules that hand work to threads, until the program imports them and `workers.hear_workers`
 # has wrapped them.
 unwrapped_modules = ["threading", "concurrent.futures.thread", "multiprocessing.pool"]

@@ -13,12 +13,12 @@ from .keys import are_same_tokens, is_hashable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
-    from typing import Any, TypeAlias
+    from collections.abc import Sequence
+    from typing import Any, NoReturn, TypeAlias
 
     from .. import core
 
-    Reason: TypeAlias = "str | Change | tuple[core.Key, core.Key] | None"
+    Reason: TypeAlias = "str | Explanation | tuple[core.Key, core.Key] | None"
 
 _DEBUG = 10
 
@@ -44,7 +44,7 @@ def log_miss(cache: core.Cache, reason: Reason) -> None:
 def explain(reason: Reason, with_values: bool = True) -> str | None:
     """A core may keep two keys of plain numbers and strings in place of their `Change`."""
     reason = Change(*reason) if isinstance(reason, tuple) else reason
-    if isinstance(reason, Change):
+    if isinstance(reason, Explanation):
         reason = reason.describe() if with_values else reason.name_sources()
     return reason and _escaped(reason)
 
@@ -76,7 +76,21 @@ def _without_values(label: Any) -> str:
     return label if isinstance(label, str) else str(label.without_values())
 
 
-class Change:
+class Explanation:
+    """A reason for a miss that is put into words only if somebody asks."""
+
+    def note_stored(self, key: core.Key) -> None:
+        """An entry with `key` was made for this miss."""
+
+    def name_sources(self) -> str:
+        """Say what changed, with no values."""
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+
+class Change(Explanation):
     """How two keys of the same sources differ. It keeps no value alive, and calls no `repr` yet."""
 
     def __init__(self, old: core.Key, new: core.Key) -> None:
@@ -101,7 +115,7 @@ class Change:
                     self._rows.append((source, place, *(outline(k._values[i]) for k in (old, new))))
 
     def note_stored(self, key: core.Key) -> None:
-        """An entry with `key` was made for this miss, and may have the new values."""
+        """That key may have the new values."""
         if (old := self._keys[0]()) is not None and old._sources is key._sources:
             self._keys[1] = _weakref.ref(key)
 
@@ -182,13 +196,18 @@ def brief(value: object) -> str:
     return safe_repr(value, 120)
 
 
-def unhashable_argument_error(name: str, arguments: Iterable[Any], error: TypeError) -> TypeError:
+def refuse_unhashable(cache: core.Cache, values: Sequence[Any], error: TypeError) -> NoReturn:
+    """`values` are the arguments, or the key. With none, `error` is one of `signature_of`."""
+    if not values:
+        raise error
     # Callers such as SymPy look for CPython's opening words, and then run the function uncached.
     problem = str(error)
     if not problem.startswith("unhashable type:"):
-        culprit = next((one for one in arguments if not is_hashable(one)), None)
+        culprit = next((one for one in values if not is_hashable(one)), None)
         problem = f"unhashable type: {type(culprit).__name__!r} ({problem})"
-    return TypeError(
-        f"{problem}, in a call of {name}, which is cached on its arguments; "
-        "pass a hashable value, such as a tuple, or call its __wrapped__"
-    )
+    if cache.parameters is not None:
+        raise TypeError(f"{problem}, in what the key function of {cache.name} returned") from error
+    raise TypeError(
+        f"{problem}, in a call of {cache.name}, which is cached on its arguments; pass a hashable "
+        "value, such as a tuple, cache it with key=hotscope.signature_of, or call its __wrapped__"
+    ) from error
