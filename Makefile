@@ -23,7 +23,7 @@ SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 .PHONY: docs check-site test-slow test-mpi test-versions test-version test-clang test-windows test-arm build-macos
 .PHONY: demo test test-all test-subinterpreter test-frameworks sanitize lint bench bench-summary clean
 
-demo: $(VENV)/.built
+demo: $(VENV)/.built $(VENV)/.group-demo
 	HOTSCOPE_BACKEND=native $(BIN)/python examples/demo.py
 
 test: PART = not ($(SLOW))

@@ -31,10 +31,9 @@ def installed_backend(folder):
         " ", 1
     )
     assert location.startswith(str(site))
-    demo = shutil.copy(ROOT / "examples" / "demo.py", folder)
-    shutil.copytree(ROOT / "examples" / "stale", folder / "stale")
-    output = run(sys.executable, "-S", demo, env=env, cwd=folder).stdout
-    assert backend in output and "stale: lru_cache greeting" in output
+    script = shutil.copy(ROOT / "examples" / "stale" / "before.py", folder)
+    audit = sys.executable, "-S", "-m", "hotscope.audit", script
+    assert "stale: lru_cache greeting" in run(*audit, env=env, cwd=folder, check=False).stderr
     return backend
 
 
