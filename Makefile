@@ -20,7 +20,7 @@ CLANG := $(CURDIR)/build/clang
 SANITIZED := $(CURDIR)/build/sanitize
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
-.PHONY: docs check-site test-slow test-mpi test-versions test-version test-clang test-windows test-arm build-macos
+.PHONY: docs check-site test-slow test-mpi test-tinygrad test-versions test-version test-clang test-windows test-arm build-macos
 .PHONY: demo test test-all test-subinterpreter test-frameworks sanitize lint bench bench-summary clean
 
 demo: $(VENV)/.built $(VENV)/.group-demo
@@ -54,6 +54,14 @@ test-mpi: $(VENV)/.built $(VENV)/.group-test
 	    prefix=$(CURDIR)/.interpreters/$$mpi; \
 	    [ -d $$prefix ] || micromamba create -qy -p $$prefix --override-channels -c conda-forge $$mpi; \
 	    PATH="$$prefix/bin:$$PATH" $(PYTEST) tests/distributed tests/preemption -k mpi; \
+	done
+
+# tinygrad's wheel has no tests, so they come from the sdist of the installed version.
+test-tinygrad: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-frameworks
+	$(BIN)/python -m pip download --quiet --no-deps --no-binary tinygrad --dest build/sdists \
+	    "$$($(BIN)/python -m pip freeze | grep '^tinygrad==')"
+	set -e; for core in $(CORES); do \
+	    HOTSCOPE_BACKEND=$$core $(PYTEST) tests/frameworks/test_tinygrad_port.py -m "$(ONLY)"; \
 	done
 
 # The environments of one CPython share the extension that is built for it.

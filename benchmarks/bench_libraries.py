@@ -39,6 +39,24 @@ model = keras.Sequential([keras.Input((4,)), *(keras.layers.Dense(4) for _ in ra
 weight, x = model.weights[0], keras.ops.ones((2, 4))
 """
 
+TINYGRAD = """
+from tinygrad import Context, Tensor, nn
+Tensor.manual_seed(0)
+layers = [nn.Linear(784, 128), Tensor.relu, nn.Linear(128, 10)]
+optimizer = nn.optim.SGD(nn.state.get_parameters(layers), 0.01)
+x, y = Tensor.rand(32, 784).realize(), Tensor.randint(32, high=10).realize()
+
+@Context(TRAINING=1)
+def step():
+    optimizer.zero_grad()
+    loss = x.sequential(layers).sparse_categorical_crossentropy(y).backward()
+    optimizer.step()
+    return loss.item()
+
+for _ in range(4):
+    step()
+"""
+
 
 def comparing(module, setup, label):
     """Return what makes a target from work that is done with `module` imported, and without."""
@@ -49,6 +67,28 @@ def comparing(module, setup, label):
         return Target(subject, stock.measurement("stock", statement, prepare, count), **goal)
 
     return target
+
+
+def tinygrad_targets():
+    on_the_cpu = "import os; os.environ.update(DEV='CPU', PARALLEL='0', CACHELEVEL='0')"
+    ported, by_hand, stock = (
+        OtherProcess(f"{on_the_cpu}\n{first}{TINYGRAD}")
+        for first in ("import ports.tinygrad", "import tinygrad_by_hand", "")
+    )
+    step = ported.measurement("tinygrad's port: a training step with no JIT", "step()")
+    control = by_hand.measurement("tinygrad with an `lru_cache` keyed by hand", "step()")
+    stock_step = stock.measurement("stock", "step()")
+    yield Target(step, stock_step, at_most=0.8)
+    yield Target(control, stock_step)
+    yield Target(step, control, at_most=1.1)
+    # A new shape each time. With no cache on disk, neither side gains from the other's work.
+    cold = "x[:, :width].softmax().realize()", "width = globals().get('width', 16) + 1"
+    yield Target(
+        ported.measurement("tinygrad's port: compiling new kernels", *cold),
+        stock.measurement("stock", *cold),
+        at_most=1.1,
+        max_rounds=15,
+    )
 
 
 def targets():
@@ -73,3 +113,5 @@ def targets():
         ported = comparing("ports.keras", KERAS, "Keras's port")
         yield ported("`Variable.value`", "weight.value", count=5000, faster=5)
         yield ported("an eager call of five layers", "model(x)", count=10, at_most=1.1)
+    if is_installed("tinygrad"):
+        yield from tinygrad_targets()
