@@ -232,6 +232,36 @@ note_array(hs_walk *walk, PyObject *array)
     return walk->array_count;
 }
 
+/* Any value */
+
+/* The containers that the walk is inside of, from the innermost out. */
+typedef struct ancestor {
+    PyObject *value;
+    const struct ancestor *parent;
+    int depth;
+} ancestor;
+
+static int walk_other(hs_walk *walk, PyObject *value, const ancestor *parent);
+
+static inline int
+walk_value(hs_walk *walk, PyObject *value, const ancestor *parent)
+{
+    if (PyLong_CheckExact(value)) {
+        return add_int_object(walk, value);
+    }
+    Py_hash_t hash = hs_plain_hash(value);
+    return hash != -1 ? add_object(walk, value, hash) : walk_other(walk, value, parent);
+}
+
+/* Takes the reference to `value`, which may be NULL. */
+static inline int
+walk_owned(hs_walk *walk, PyObject *value, const ancestor *parent)
+{
+    int status = value == NULL ? -1 : walk_value(walk, value, parent);
+    Py_XDECREF(value);
+    return status;
+}
+
 /* Shortcuts. Each gives the tokens that a rule's first readers would, and returns how many readers
  * it has stood in for. */
 
@@ -264,17 +294,19 @@ add_bool(hs_walk *walk, int truth)
 }
 
 static inline Py_ssize_t
-read_numpy(hs_walk *walk, const numpy_array *array)
+read_numpy(hs_walk *walk, const ancestor *here)
 {
+    const numpy_array *array = (numpy_array *)here->value;
     if (add_sizes(walk, array->shape, array->ndim) < 0
         || add_sizes(walk, array->strides, array->ndim) < 0
         || add_bool(walk, array->flags & NUMPY_WRITEABLE) < 0
         || add_bool(walk, array->flags & NUMPY_ALIGNED) < 0) {
         return -1;
     }
-    PyObject *dtype = Py_NewRef(array->dtype);
-    int status = add_leaf(walk, dtype);
-    Py_DECREF(dtype);
+    /* Its type may have a rule. */
+    PyObject *dtype = array->dtype;
+    int status = dtype == walk->last_leaf ? add_object(walk, dtype, walk->last_leaf_hash)
+                                          : walk_owned(walk, Py_NewRef(dtype), here);
     return status < 0 ? -1 : 5;
 }
 
@@ -300,8 +332,9 @@ typedef struct {
 static uint64_t tensors_to_skip;
 
 static Py_ssize_t
-read_dlpack(hs_walk *walk, PyObject *array, PyObject *rule)
+read_dlpack(hs_walk *walk, PyObject *rule, const ancestor *here)
 {
+    PyObject *array = here->value;
     uint64_t to_skip = HS_LOAD(tensors_to_skip);
     if (to_skip != 0) {
         HS_STORE(tensors_to_skip, to_skip - 1);
@@ -325,43 +358,15 @@ read_dlpack(hs_walk *walk, PyObject *array, PyObject *rule)
     }
     PyObject *device =
         PyObject_GetAttr(array, PyTuple_GET_ITEM(PyTuple_GET_ITEM(rule, READERS), 2));
-    int status = device == NULL ? -1 : add_leaf(walk, device);
-    walk->last_device = device;
+    int status = device == NULL ? -1 : walk_value(walk, device, here);
+    walk->last_device = device == walk->last_leaf ? device : NULL;
     walk->last_device_hash = walk->last_leaf_hash;
     walk->last_device_id = tensor.device;
     Py_XDECREF(device);
     return status < 0 ? -1 : 3;
 }
 
-/* The walk */
-
-/* The containers that the walk is inside of, from the innermost out. */
-typedef struct ancestor {
-    PyObject *value;
-    const struct ancestor *parent;
-    int depth;
-} ancestor;
-
-static int walk_other(hs_walk *walk, PyObject *value, const ancestor *parent);
-
-static inline int
-walk_value(hs_walk *walk, PyObject *value, const ancestor *parent)
-{
-    if (PyLong_CheckExact(value)) {
-        return add_int_object(walk, value);
-    }
-    Py_hash_t hash = hs_plain_hash(value);
-    return hash != -1 ? add_object(walk, value, hash) : walk_other(walk, value, parent);
-}
-
-/* Takes the reference to `value`, which may be NULL. */
-static inline int
-walk_owned(hs_walk *walk, PyObject *value, const ancestor *parent)
-{
-    int status = value == NULL ? -1 : walk_value(walk, value, parent);
-    Py_XDECREF(value);
-    return status;
-}
+/* Containers and fields */
 
 static inline PyObject *
 item_of_list(PyObject *list, Py_ssize_t i)
@@ -467,13 +472,22 @@ rule_number_of(PyTypeObject *type)
     return number;
 }
 
-static int
-enter(hs_walk *walk, const ancestor *here)
+static inline int
+refuse_if_cycle(hs_walk *walk, const ancestor *here)
 {
     for (const ancestor *outer = here->parent; outer != NULL; outer = outer->parent) {
         if (HS_UNLIKELY(outer->value == here->value)) {
             return refuse(walk, "cycle", here->value);
         }
+    }
+    return 0;
+}
+
+static int
+enter(hs_walk *walk, const ancestor *here)
+{
+    if (refuse_if_cycle(walk, here) < 0) {
+        return -1;
     }
     if (HS_UNLIKELY(here->depth > MAX_DEPTH)) {
         return refuse(walk, "depth", here->value);
@@ -493,7 +507,7 @@ walk_by_rule(hs_walk *walk, PyTypeObject *type, Py_ssize_t number, const ancesto
     if (PyTuple_GET_ITEM(rule, IS_ARRAY) == Py_True) {
         Py_ssize_t index = note_array(walk, value);
         if (index < walk->array_count) {
-            return index < 0 ? -1 : add_number(walk, ALIAS, index);
+            return index < 0 || refuse_if_cycle(walk, here) ? -1 : add_number(walk, ALIAS, index);
         }
     }
     if (enter(walk, here) < 0) {
@@ -505,8 +519,8 @@ walk_by_rule(hs_walk *walk, PyTypeObject *type, Py_ssize_t number, const ancesto
     }
     /* A shape is one level further down. */
     Py_ssize_t start = status < 0 || shortcut == Py_None || here->depth == MAX_DEPTH ? status
-                       : shortcut == Py_True ? read_numpy(walk, (numpy_array *)value)
-                                             : read_dlpack(walk, value, rule);
+                       : shortcut == Py_True ? read_numpy(walk, here)
+                                             : read_dlpack(walk, rule, here);
     status = walk_fields(walk, PyTuple_GET_ITEM(rule, READERS), start, here);
     Py_LeaveRecursiveCall();
     return status;
@@ -686,6 +700,17 @@ get_tokens(PyObject *self, void *Py_UNUSED(closure))
     return list_of_tokens(((signature *)self)->tokens, Py_SIZE(self));
 }
 
+static PyObject *
+deep_copy(PyObject *self, PyObject *Py_UNUSED(memo))
+{
+    return Py_NewRef(self);
+}
+
+static PyMethodDef methods[] = {
+    {"__deepcopy__", deep_copy, METH_O, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
 static PyGetSetDef getters[] = {
     {"tokens", get_tokens, NULL, NULL, NULL},
     {NULL, NULL, NULL, NULL, NULL},
@@ -704,5 +729,6 @@ PyTypeObject hs_signature_type = {
     .tp_richcompare = compare,
     .tp_repr = repr,
     .tp_weaklistoffset = offsetof(signature, weak_references),
+    .tp_methods = methods,
     .tp_getset = getters,
 };

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import sys
 import weakref
 
 import cloudpickle
@@ -153,6 +154,16 @@ def test_a_leaf_may_clear_the_cache_while_it_is_compared():
 
     cached = by_signature(lambda x: "result")
     assert [cached([Clearing()]) for _ in range(3)] == ["result"] * 3
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once")
+def test_an_annotation_may_name_what_is_not_defined():
+    @by_signature
+    def step(batch: Undefined):  # noqa: F821
+        pass
+
+    step(1), step(2)
+    assert step.explain() == "batch: 1 -> 2"
 
 
 def test_a_decorator_with_a_key_can_be_pickled():

@@ -63,6 +63,27 @@ def test_the_layout_of_a_sparse_tensor_counts():
     )
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_how_the_memory_of_a_tensor_is_read_counts():
+    def variants(x):
+        yield from (x.to_sparse(dimensions) for dimensions in (1, 2))
+        for block in ((1, 1), (2, 2)):
+            yield from (x.to_sparse_bsr(block), x.to_sparse_bsc(block))
+        for i in (0, 1):
+            yield torch.quantize_per_tensor(x, 1.0 + i, 0, torch.qint8)
+            yield torch.quantize_per_channel(x, torch.ones(2), torch.zeros(2).int(), i, torch.qint8)
+
+    one, other = ([signature(t) for t in variants(x)] for x in (SQUARE, torch.ones(2, 2)))
+    assert one == other and len(set(one)) == len(one)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_shape_counts_under_jit_trace():
+    seen = []
+    torch.jit.trace(lambda x: seen.append(signature(x)) or x + 1, SQUARE, check_trace=False)
+    assert seen == [signature(SQUARE)]
+
+
 def test_each_tensor_has_its_own_device():
     assert explained(SQUARE, SQUARE.to("meta")) == (
         "x: device device(type='cpu') -> device(type='meta')"

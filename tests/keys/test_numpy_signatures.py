@@ -45,10 +45,36 @@ class Quantity(np.ndarray):
         ),
         (np.int64(0), np.int64(1), "x: np.int64(0) -> np.int64(1)"),
         (np.float32("nan"), np.float32("nan"), None),
+        (np.timedelta64(1, "m"), np.timedelta64(1, "m"), None),
     ],
 )
 def test_what_counts_of_an_array(before, after, expected):
     assert explained(before, after) == expected
+
+
+def test_the_unit_of_a_time_counts():
+    minute = np.timedelta64(1, "m")
+    assert len({signature(t) for t in (minute, 2 * minute, np.timedelta64(60, "s"))}) == 3
+
+
+@pytest.mark.skipif(np.__version__ < "2", reason="needs StringDType")
+def test_the_dtype_that_owns_the_strings_of_an_array_is_not_kept():
+    array = np.array(["data"], "T")
+    made = signature(array, array[:])
+    assert not any(token is array.dtype for token in made.tokens)
+    assert made == signature(np.array(["one"], "T"), np.array(["other"], "T"))
+    assert explained(array, array.astype(np.dtypes.StringDType(na_object=None)))
+
+
+def test_a_rule_for_dtypes_holds_inside_arrays():
+    run_python("""
+        import numpy as np
+        from hotscope import signature_of
+
+        signature_of.register(np.dtype, lambda dtype: (dtype.str, dict(dtype.metadata)))
+        m, s = (np.zeros(1, np.dtype("f4", metadata={"unit": unit})) for unit in "ms")
+        assert signature_of(m) != signature_of(s)
+    """)
 
 
 def test_a_view_is_another_array():

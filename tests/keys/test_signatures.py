@@ -1,5 +1,7 @@
 import collections
+import copy
 import dataclasses
+import functools
 import gc
 import pickle
 import random
@@ -100,16 +102,63 @@ def test_what_counts_and_how_it_is_explained(before, after, expected):
     assert explained(before, after) == expected
 
 
-def test_a_dataclass_without_equality_counts_by_its_other_attributes_too():
-    @dataclasses.dataclass(eq=False)
-    class Scaled:
+@pytest.mark.parametrize("eq", [False, True])
+def test_a_dataclass_counts_by_its_other_attributes_too(eq):
+    class Base:
+        __slots__ = ("mode",)
+
+    @dataclasses.dataclass(eq=eq)
+    class Scaled(Base):
         scale: dataclasses.InitVar[int]
 
         def __post_init__(self, scale):
             self.factor = scale
 
+        @functools.cached_property
+        def double(self):
+            return 2 * self.factor
+
     assert explained(Scaled(1), Scaled(2)) == "x.__dict__['factor']: 1 -> 2"
-    assert explained(Scaled(1), Scaled(1)) is None
+    assert explained(Scaled(1), with_attributes(Scaled(1), mode=1)) == "x.mode: UNSET -> 1"
+    assert (used := Scaled(1)).double == 2 and explained(Scaled(1), used) is None
+
+
+@pytest.mark.parametrize("has_own_equality", [False, True])
+def test_only_generated_equality_says_that_the_fields_are_all_of_a_dataclass(has_own_equality):
+    namespace = {"__eq__": lambda a, b: vars(a) == vars(b)} if has_own_equality else {}
+    cls = dataclasses.make_dataclass("Options", [], namespace=namespace, unsafe_hash=True)
+    one, other = (with_attributes(cls(), serial=i) for i in range(2))
+    assert (signature(one) == signature(other)) == (one == other)
+
+
+@pytest.mark.parametrize("base", [dict, collections.OrderedDict, list, tuple])
+def test_a_subclass_counts_by_what_it_stores_and_not_by_what_it_shows(base):
+    class Hiding(base):
+        _fields = ()
+
+        def __iter__(self):
+            return iter(())
+
+        keys = items = __iter__
+
+    assert signature(Hiding([(0, 1)])) != signature(Hiding([(0, 2)]))
+
+
+def test_keys_that_look_alike_are_told_apart():
+    assert explained({Array(1): 0}, {Array(1, device="gpu"): 0}) == (
+        "a key of x: device 'cpu' -> 'gpu'"
+    )
+
+
+def test_a_miss_for_no_visible_difference_is_not_blamed_on_keywords():
+    class Rehashed:
+        def __hash__(self):
+            return id(self)
+
+        def __eq__(self, other):
+            return True
+
+    assert explained(Rehashed(), Rehashed()) == "no entry for these arguments"
 
 
 def test_a_dict_may_be_its_own_attributes():
@@ -235,6 +284,15 @@ def test_a_cycle_is_refused_where_it_closes(make):
         signature_of(container)
 
 
+def test_a_function_that_returns_its_argument_does_not_make_all_instances_alike():
+    class Handle:
+        pass
+
+    signature_of.register(Handle, lambda handle: ("handle", handle))
+    with pytest.raises(ValueError, match=r"the Handle at args\[0\]\[1\] holds itself"):
+        signature_of(Handle())
+
+
 def nested(depth, value=0):
     for _ in range(depth):
         value = [value]
@@ -343,8 +401,9 @@ def test_a_long_chain_of_signatures_is_compared_and_freed_without_a_crash():
     """)
 
 
-def test_a_signature_shows_its_arguments_and_cannot_be_pickled():
+def test_a_signature_shows_its_arguments_and_can_be_copied_but_not_pickled():
     made = signature_of(Array(2), axis=0)
     assert repr(made) == "<signature of (args[0]=Array((2,), 'float32'), axis=0)>"
+    assert copy.deepcopy({made: "compiled"})[made] == "compiled"
     with pytest.raises(TypeError, match="pickle"):
         pickle.dumps(made)

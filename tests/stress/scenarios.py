@@ -455,6 +455,42 @@ def a_cache_is_cleared_while_threads_of_one_context_hit_it():
         run_threads(*[partial(contextvars.copy_context().run, repeat, *chore) for chore in chores])
 
 
+@scenario
+def threads_share_a_keyed_cache():
+    from support.arrays import Array
+
+    @hotscope.trace_cache(4, key=hotscope.signature_of)
+    def compile_for(tree):
+        return tree["x"][0].shape, var.get()
+
+    class Wrapper:
+        pass
+
+    def call():
+        size, mode = random.randrange(6), random.randrange(2)
+        leaves = [Array(size) for _ in range(20)]
+        with var.scope(mode):
+            tree = {"x": leaves, "again": leaves[3], "rest": [Wrapper(), frozenset([size])]}
+            assert compile_for(tree) == ((size,), mode)
+
+    def meddle():
+        compile_for.explain()
+        random.choice([compile_for.cache_clear, gc.collect, register])()
+
+    def register():
+        hotscope.signature_of.register(Wrapper, lambda _: None)
+
+    def repeat(action):
+        while time.monotonic() < end:
+            action()
+
+    register()
+    end = time.monotonic() + 2
+    sys.setswitchinterval(1e-5)
+    run_threads(*[partial(repeat, action) for action in (call, call, call, call, meddle)])
+    assert compile_for.cache_info().currsize <= 4
+
+
 def cap_memory():
     import resource
 

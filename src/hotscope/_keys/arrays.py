@@ -15,6 +15,7 @@ class Kind(NamedTuple):
     # Whether it is a user's subclass, whose own attributes count too.
     has_attributes: bool = False
     shortcut: object = None  # as in a `Rule`
+    is_array: bool = True
 
 
 def _public(*names: str) -> dict[str, Reader]:
@@ -22,11 +23,32 @@ def _public(*names: str) -> dict[str, Reader]:
 
 
 def _torch_shape(tensor: Any) -> tuple[int, ...]:
-    return tuple(tensor.shape)
+    shape = tuple(tensor.shape)
+    # Under `torch.jit.trace` the sizes are tensors, whose values would not count.
+    if shape and type(shape[0]) is not int and imported("torch").is_tensor(shape[0]):
+        return tuple(map(int, shape))
+    return shape
 
 
 def _torch_strides(tensor: Any) -> object:
-    return tensor.stride() if tensor.layout is imported("torch").strided else None
+    """For a sparse or quantized tensor, whatever else says how to read its memory."""
+    torch, layout = imported("torch"), tensor.layout
+    if layout is torch.strided:
+        if not tensor.is_quantized:
+            return tensor.stride()
+        if tensor.qscheme() is torch.per_tensor_affine:
+            return *tensor.stride(), tensor.q_scale(), tensor.q_zero_point()
+        return *tensor.stride(), tensor.qscheme(), tensor.q_per_channel_axis()
+    if layout is torch.sparse_coo:
+        return tensor.sparse_dim(), tensor.is_coalesced()
+    if layout in (torch.sparse_csr, torch.sparse_bsr):
+        indices = tensor.col_indices()
+    elif layout in (torch.sparse_csc, torch.sparse_bsc):
+        indices = tensor.row_indices()
+    else:
+        return None
+    # The number of entries is data. The shape of each, such as a block's, is not.
+    return indices.dtype, indices.ndim, *_torch_shape(tensor.values())[indices.ndim :]
 
 
 def _tensorflow_shape(tensor: Any) -> object:
@@ -43,6 +65,7 @@ _NUMPY: dict[str, Reader] = {
     "aligned": attrgetter("flags.aligned"),
     "dtype": "dtype",
 }
+_NUMPY_TIME = Kind({"dtype": "dtype", "value": str}, is_array=False)
 _TORCH: dict[str, Reader] = {
     "shape": _torch_shape,
     "strides": _torch_strides,
@@ -58,7 +81,12 @@ _OPTIONAL = "device", "strides", "layout", "requires_grad", "weak_type", "shardi
 
 # By the package and name of a base class. None is for one that counts by its value.
 _KINDS: dict[tuple[str, str], Kind | None] = {
+    # NumPy's `==` takes a minute for 60 seconds.
+    ("numpy", "datetime64"): _NUMPY_TIME,
+    ("numpy", "timedelta64"): _NUMPY_TIME,
     ("numpy", "generic"): None,
+    # This dtype owns the strings of its array.
+    ("numpy", "StringDType"): Kind(_public("coerce", "na_object"), is_array=False),
     ("numpy", "ndarray"): Kind(_NUMPY, has_attributes=True),
     ("torch", "Tensor"): Kind(_TORCH, has_attributes=True),
     ("jaxlib", "ArrayImpl"): Kind(
@@ -73,7 +101,7 @@ _KINDS: dict[tuple[str, str], Kind | None] = {
 
 
 def kind_of(cls: type) -> Kind | None:
-    """Return None unless `cls` is a type of array."""
+    """Return None unless `cls` is a type of array, or another of a library's that needs a rule."""
     numpy, torch = imported("numpy"), imported("torch")
     if numpy and cls is numpy.ndarray:
         is_known_abi = numpy.__version__.partition(".")[0] in ("1", "2")

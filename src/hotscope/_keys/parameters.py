@@ -31,6 +31,7 @@ class _Node(NamedTuple):
     children: dict[str, _Node] | None = None
     # Without children: a leaf, a tuple of leaves, or the words for an alias.
     value: object = None
+    key: _Node | None = None  # in its dict
 
 
 class _Words(str):
@@ -68,9 +69,11 @@ class _Parser:
                 children[name] = self.node(f"{path}.{name}" if name[:1].isalpha() else path + name)
             return _Node(path, cls, children)
         for i in range(number):
-            step = f"[{_shown(self.node(f'a key of {path}')) if kind == DICT else i}]"
+            key = self.node(f"a key of {path}") if kind == DICT else None
+            step = f"[{i if key is None else _shown(key)}]"
             step += f" (item {i})" * (step in children)  # Two keys may look alike.
-            children[step] = self.node(path + step)
+            child = self.node(path + step)
+            children[step] = child if key is None else child._replace(key=key)
         if kind in (DICT, LIST):
             return _Node(path, dict if kind == DICT else list, children)
         if all(child.children is None for child in children.values()):
@@ -87,6 +90,8 @@ def _shown(node: _Node) -> str:
 
 def _changes(old: _Node, new: _Node, label: str) -> Iterator[str]:
     """`label` is the path and a colon, and for a field of an array its name too."""
+    if old.key is not None and new.key is not None:  # They look alike, and may yet differ.
+        yield from _changes(old.key, new.key, f"{new.key.path}:")
     if old.children is None or new.children is None or old.cls is not new.cls:
         if old.children is not new.children or not core.same(old.value, new.value):
             before, after = _shown(old), _shown(new)
@@ -110,6 +115,8 @@ def _changes_in(old: dict[str, _Node], new: dict[str, _Node], path: str) -> Iter
             found[step] = list(_changes(old[step], node, label))
     if path and (found.get("shape") or found.get("dtype")):  # These follow from those.
         found["strides"] = found["aval"] = found["layout"] = []
+    if path and found.get("layout"):
+        found["strides"] = []
     for changes in found.values():
         yield from changes
 
@@ -185,8 +192,13 @@ class _NewSignature(Explanation):
             return None
         after = self._parameters.arguments(new.tokens)
         distinct = {id(other): other for other in others if other is not None and other != new}
-        befores = [self._parameters.arguments(other.tokens) for other in distinct.values()]
-        candidates = [(before, after, list(_changes_in(before, after, ""))) for before in befores]
+        candidates = []
+        for other in distinct.values():
+            before = self._parameters.arguments(other.tokens)
+            changes = list(_changes_in(before, after, ""))
+            if not changes and other.tokens[0] != new.tokens[0]:
+                changes = ["an argument moved between position and keyword"]
+            candidates.append((before, after, changes or [NO_ENTRY]))
         return min(candidates, key=lambda candidate: len(candidate[2]), default=None)
 
     def name_sources(self) -> str:
@@ -199,12 +211,12 @@ class _NewSignature(Explanation):
             if name not in before.keys() & after.keys()
             or any(_changes(before[name], after[name], ""))
         ]
-        return f"{', '.join(names) or 'the order of the arguments'} changed"
+        return f"{', '.join(names) or 'the arguments'} changed"
 
     def describe(self) -> str:
         if (closest := self._closest()) is None:
             return NO_ENTRY
-        changes = closest[2] or ["an argument moved between position and keyword"]
+        changes = closest[2]
         if (left_out := len(changes) - _MOST_CHANGES) > 0:
             changes[_MOST_CHANGES:] = [f"and {left_out} more"]
         return ", ".join(changes)

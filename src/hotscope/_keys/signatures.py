@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import _collections  # type: ignore[import-not-found]
 import dataclasses
+import functools
 import inspect
+import sys
 import types
+from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
@@ -20,6 +23,13 @@ T = TypeVar("T")
 
 _BUILT_IN = tuple, list, dict, int, float, str, bool, type(None), object
 _ANONYMOUS = Parameters()
+# What a subclass stores, which its own `__iter__` or `__getitem__` may not show.
+_ITEMS: dict[type, Reader] = {
+    OrderedDict: lambda value: dict(OrderedDict.items(value)),
+    dict: lambda value: dict(dict.items(value)),
+    list: list.copy,
+    tuple: lambda value: tuple(tuple.__iter__(value)),
+}
 
 _registered: dict[type, Callable[[Any], object]] = {}
 _numbers_by_type: IdentityTable[int] = IdentityTable()
@@ -94,15 +104,13 @@ def _rule_of(cls: type) -> Rule | None:
     fields: dict[str, Reader]
     if issubclass(cls, tuple) and _is_named_tuple(cls):
         fields = {f".{name}": name for name in cls._fields} | _attributes(cls)  # type: ignore[attr-defined]
-    elif builtin := next((base for base in (dict, list, tuple) if issubclass(cls, base)), None):
-        fields = {"": builtin} | _attributes(cls)
+    elif builtin := next((base for base in _ITEMS if issubclass(cls, base)), None):
+        fields = {"": _ITEMS[builtin]} | _attributes(cls)
     elif dataclasses.is_dataclass(cls):
-        fields = {f".{field.name}": field.name for field in dataclasses.fields(cls)}
-        if cls.__eq__ is object.__eq__ and cls.__dictoffset__:
-            fields[".__dict__"] = _other_attributes
+        fields = _dataclass_fields(cls)
     elif kind := arrays.kind_of(cls):
         fields = kind.fields | (_attributes(cls) if kind.has_attributes else {})
-        return Rule(True, tuple(fields.values()), kind.shortcut, tuple(fields))
+        return Rule(kind.is_array, tuple(fields.values()), kind.shortcut, tuple(fields))
     else:
         return None
     return Rule(False, tuple(fields.values()), None, tuple(fields))
@@ -110,9 +118,9 @@ def _rule_of(cls: type) -> Rule | None:
 
 def _is_named_tuple(cls: type[tuple[Any, ...]]) -> bool:
     names = getattr(cls, "_fields", None)
-    return type(names) is tuple and all(
-        isinstance(getattr(cls, name, None), _collections._tuplegetter) for name in names
-    )
+    if type(names) is not tuple or not names:
+        return False
+    return all(isinstance(getattr(cls, name, None), _collections._tuplegetter) for name in names)
 
 
 def _attributes(cls: type) -> dict[str, Reader]:
@@ -132,11 +140,24 @@ def _own_dict(value: object) -> object:
     return None if attributes is value else attributes
 
 
-def _other_attributes(value: Any) -> object:
-    """Without `==`, nothing says that the fields of a dataclass are all of it."""
-    return {
-        name: item for name, item in vars(value).items() if name not in value.__dataclass_fields__
-    }
+def _dataclass_fields(cls: Any) -> dict[str, Reader]:
+    names = [field.name for field in dataclasses.fields(cls)]
+    fields: dict[str, Reader] = {f".{name}": name for name in names}
+    # Only a hash and a generated `==` say that the fields are all of it.
+    code = getattr(cls.__eq__, "__code__", None)
+    if cls.__hash__ is not None and code is not None and code.co_filename == "<string>":
+        return fields
+    fields |= _attributes(cls)
+    if ".__dict__" in fields:
+        for base in cls.__mro__:
+            names += [n for n, v in vars(base).items() if isinstance(v, functools.cached_property)]
+        fields[".__dict__"] = _attributes_other_than(frozenset(names))
+    return fields
+
+
+@functools.cache  # so that classes that are alike share a rule
+def _attributes_other_than(names: frozenset[str]) -> Reader:
+    return lambda value: {name: item for name, item in vars(value).items() if name not in names}
 
 
 def parameters_of(
@@ -144,9 +165,14 @@ def parameters_of(
 ) -> Parameters:
     if key is not signature_of:
         return Parameters(maxsize=maxsize)
+    options: dict[str, Any] = {}
+    if sys.version_info >= (3, 14):  # An annotation may name what is not defined yet.
+        import annotationlib
+
+        options["annotation_format"] = annotationlib.Format.STRING
     try:
-        parameters = list(inspect.signature(function).parameters.values())
-    except ValueError:  # as for many builtins
+        parameters = list(inspect.signature(function, **options).parameters.values())
+    except (TypeError, ValueError):  # as for many builtins
         parameters = []
     names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     others = next((p.name for p in parameters if p.kind == p.VAR_POSITIONAL), "args")

@@ -49,6 +49,9 @@ class Signature:
         text: str = shared.hooks.signatures.describe(self)
         return text
 
+    def __deepcopy__(self, memo: object, /) -> Signature:
+        return self
+
     def __reduce__(self) -> NoReturn:
         raise TypeError("cannot pickle 'Signature' object")
 
@@ -87,6 +90,8 @@ class _Walk:
         cls, tokens = type(value), self.tokens
         if cls is int:
             return tokens.append(value << KIND_BITS | INT)
+        if id(value) in self.ancestors:
+            self.refuse("cycle", value)
         is_builtin = cls is tuple or cls is list or cls is dict
         if not is_builtin:
             if id(cls) in SIMPLE or not (number := self.rule_number_of(cls)):
@@ -97,8 +102,6 @@ class _Walk:
                 self.positions[id(value)] = len(self.arrays)
                 self.arrays.append(value)
 
-        if id(value) in self.ancestors:
-            self.refuse("cycle", value)
         if len(self.ancestors) == MAX_DEPTH:
             self.refuse("depth", value)
         if len(tokens) + (len(value) if is_builtin else 0) > MAX_TOKENS:
