@@ -1,5 +1,7 @@
 """What the audit reports, and what it does not."""
 
+import re
+
 import pytest
 from support.audit import audit, kinds
 
@@ -41,10 +43,10 @@ STALE_UNIT = """\
 
 
 def test_a_stale_hit_is_still_returned_and_is_reported_once_in_full(folder):
-    result = audit(folder, STALE_UNIT, "--track", "settings:get")
+    result = audit(folder, STALE_UNIT, "--track", "settings:get", "--show-values")
     assert (result.stdout, result.returncode) == ("m m\n", 1)
     remedy = "use @hotscope.trace_cache in place of lru_cache, "
-    remedy += "and read through hotscope.tracked(settings.get)"
+    remedy += "and make every such read through hotscope.tracked(settings.get)"
     assert result.stderr.splitlines() == [
         "hotscope.audit: 1 stale, 0 at risk",
         "",
@@ -52,6 +54,9 @@ def test_a_stale_hit_is_still_returned_and_is_reported_once_in_full(folder):
         "    settings.get('unit') was 'm', and is 'cm'",
         "    hit from program.py:9 in <module>",
         f"    remedy: {remedy}",
+        "",
+        "checked: 1 cache, against hotscope's variables, tracked getters, os.environ, settings.get",
+        "not checked: caches of other kinds, such as a dict",
     ]
     assert result.report == {
         "version": 1,
@@ -65,11 +70,20 @@ def test_a_stale_hit_is_still_returned_and_is_reported_once_in_full(folder):
                 "line": 3,
                 "count": 2,
                 "state": [{"name": "settings.get('unit')", "then": "'m'", "now": "'cm'"}],
+                "result": None,
                 "hit_from": ["program.py:9 in <module>"],
+                "filled_in_test": None,
+                "hit_in_test": None,
                 "hides_reads": False,
                 "remedy": remedy,
             }
         ],
+        "checked": {
+            "caches": 1,
+            "watched": ["hotscope's variables", "tracked getters", "os.environ", "settings.get"],
+            "read_nothing_watched": 0,
+            "recomputed": None,
+        },
         "notes": [],
         "errors": [],
     }
@@ -199,10 +213,10 @@ def test_what_is_right_is_never_stale(folder):
             os.environ["CASE"] = "aA"[value == 1]
     """
     result = audit(folder, code, "--track", "settings:get")
-    at_risk = "by_hand inner Thing.size sets_for_itself pins defaulted"
+    at_risk = "by_hand inner Thing.size sets_for_itself pins defaulted copies"
     assert kinds(result) == dict.fromkeys(at_risk.split(), "at risk")
     assert result.returncode == 0
-    assert result.stderr.count("remedy:") == 4
+    assert result.stderr.count("remedy:") == 5
     assert audit(folder, code, "--strict").returncode == 1
 
 
@@ -229,35 +243,219 @@ def test_an_lru_cache_that_hides_a_read_from_a_trace_cache(folder):
     assert "hide that from a trace_cache" in result.stderr
 
 
-def test_no_value_of_the_environment_is_shown_and_others_are_cut_to_a_line(folder):
-    (folder / "secrets_of.py").write_text(
-        "import os\nEARLY = [os.environ['TOKEN']]\nPLAIN = ['a\\n' * 500]\n"
-        "def late(): return os.environ['PIN'] + '0'\n"
-        "def early(): return EARLY[0]\ndef plain(*_): return PLAIN[0]\n"
+VALUES = r"""
+    import dataclasses, enum, functools, os, settings
+    Color = enum.Enum("Color", {"RED": "red secret", "BLUE": "blue secret"})
+
+    @dataclasses.dataclass(frozen=True)
+    class Login:
+        word: str
+        def __repr__(self): return f"\x1b[2J{self.word}\n"
+
+    old = dict(none=None, size=1.5, color=Color.RED, text="a secret", login=Login("b secret"))
+    new = dict(none=True, size=[2], color=Color.BLUE, text="c secret", login=Login("d secret"))
+
+    @functools.cache
+    def f():
+        return os.getenv("TOKEN"), [settings.get(name, "e secret") for name in old]
+
+    settings.STATE.update(old), f()
+    settings.STATE.update(new), os.environ.update(TOKEN="f secret"), f()
+"""
+
+
+def test_a_value_shows_as_its_type_unless_it_is_a_number_a_constant_or_asked_for(folder):
+    (folder / "settings.py").write_text("STATE = {}\ndef get(name, default): return STATE[name]")
+    result = audit(folder, VALUES, "--track=settings:get", env={"TOKEN": "g secret"})
+    assert [tuple(state.values()) for state in result.findings[0]["state"]] == [
+        ("os.environ['TOKEN']", "set", "set to another value"),
+        ("settings.get('none', ...)", "None", "True"),
+        ("settings.get('size', ...)", "1.5", "<list>"),
+        ("settings.get('color', ...)", "Color.RED", "Color.BLUE"),
+        ("settings.get('text', ...)", "<str>", "another <str>"),
+        ("settings.get('login', ...)", "<Login>", "another <Login>"),
+    ]
+    assert "secret" not in result.stderr + (folder / "report.json").read_text()
+
+    shown = audit(
+        folder, VALUES, "--track=settings:get", "--show-values", env={"TOKEN": "g secret"}
+    )
+    assert "os.environ['TOKEN'] was 'g secret', and is 'f secret'" in shown.stderr
+    assert "d secret" in shown.findings[0]["state"][-1]["now"]
+
+
+def test_the_programs_text_cannot_steer_a_terminal(folder):
+    code = r"""
+        import functools, hotscope
+        mode = hotscope.Var("mode", 1)
+        def f(): return mode.get()
+        f.__qualname__ = "f\x1b[2J\nstale: forged"
+        functools.cache(f)()
+    """
+    result = audit(folder, code)
+    assert r"lru_cache f\x1b[2J\nstale: forged (" in result.stderr
+
+
+def test_the_summary_says_how_many_caches_it_could_not_judge(folder):
+    code = """
+        import functools, os
+        for read in (int, float, lambda: os.getenv("A")):
+            functools.cache(read)()
+        functools.cache(lambda: "never called")
+    """
+    lines = audit(folder, code, "--track=settings:get").stderr.splitlines()
+    assert lines[-4].startswith("checked: 3 caches, against ")
+    assert lines[-3].startswith("not checked: 2 of them read none of that; --recompute")
+
+
+def test_a_getter_that_no_cache_called_is_noted(folder):
+    result = audit(folder, "import settings; settings.get('unit')", "--track=settings:get")
+    assert result.report["notes"] == ["no cached function called settings:get"]
+
+
+def test_a_getter_is_watched_under_all_its_names(folder):
+    (folder / "lib").mkdir()
+    (folder / "lib/__init__.py").write_text("from settings import get\nfrom . import user")
+    (folder / "lib/user.py").write_text(
+        "import functools, settings\nfrom settings import get as alias\n"
+        "@functools.cache\ndef one(): return settings.get('unit')\n"
+        "@functools.cache\ndef other(): return alias('unit')\n"
     )
     code = """
-        import functools, os, hotscope, secrets_of as s
-
-        class Options(hotscope.Config, name="o"):
-            pin: int = hotscope.option(0, env="PIN")
-
-        @functools.cache
-        def f():
-            token = os.environ["TOKEN"]
-            os.getenv("PIN"), s.late(), s.early(), Options().pin, s.plain(), s.plain([token])
-
-        f()
-        os.environ.update(TOKEN="second-secret", PIN="864")
-        s.EARLY[0], s.PLAIN[0], Options().pin = "x second-secret", "b", 864
-        del os.environ["TOKEN"]
-        f()
+        import lib, settings
+        for settings.STATE["unit"] in "ab":
+            lib.user.one(), lib.user.other()
     """
-    flags = [f"--track=secrets_of:{name}" for name in ("late", "early", "plain")]
-    result = audit(folder, code, *flags, env={"TOKEN": "first-secret", "PIN": "975"})
-    states = result.findings[0]["state"]
-    assert len(states) == 7 and max(len(state["then"]) for state in states) == 80
-    everything = result.stderr + (folder / "report.json").read_text()
-    assert not any(secret in everything for secret in ("-secret", "975", "864"))
+    result = audit(folder, code, "--track=lib:get", "--track=lib.user:alias")
+    assert kinds(result) == {"one": "stale", "other": "stale"} and result.report["notes"] == []
+
+
+def test_a_lazy_object_of_settings_is_watched_and_not_set_up_early(folder):
+    (folder / "conf.py").write_text(
+        "values = {}\n"
+        "class Lazy:\n"
+        "    __class__ = property(lambda self: values['class'])\n"
+        "    def __getattr__(self, name): return values[name]\n"
+        "settings = Lazy()\n"
+    )
+    code = """
+        import functools, conf, hotscope
+        get = READ
+
+        @CACHE
+        def debug(): return get("DEBUG")
+
+        for conf.values["DEBUG"] in False, True:
+            print(debug())
+    """
+    read = "lambda name: getattr(conf.settings, name)"
+    result = audit(
+        folder,
+        code.replace("READ", read).replace("CACHE", "functools.cache"),
+        "--track=conf:settings",
+    )
+    assert "conf.settings('DEBUG') was False, and is True" in result.stderr
+    assert result.findings[0]["remedy"].endswith(f"hotscope.tracked({read})")
+    cured = code.replace("READ", f"hotscope.tracked({read})").replace(
+        "CACHE", "hotscope.trace_cache"
+    )
+    result = audit(folder, cured, "--track=conf:settings", "--strict")
+    assert (result.stdout, result.returncode) == ("False\nTrue\n", 0)
+
+
+def test_a_trace_cache_is_checked_for_what_it_read_untracked(folder):
+    code = """
+        import os, hotscope, settings
+        getenv, everything = hotscope.tracked(os.getenv), hotscope.tracked(os.environ.copy)
+        is_german = hotscope.tracked(lambda: os.getenv("LANGUAGE") == "de")
+        mode = hotscope.Var("mode", 1)
+
+        @hotscope.trace_cache
+        def half(): return os.environ.get("LANGUAGE"), getenv("END")
+        @hotscope.trace_cache
+        def unchanged(): return settings.get("unit")
+        @hotscope.trace_cache
+        def lists(): return dict(os.environ).get("LANGUAGE")
+        @hotscope.trace_cache
+        def lists_tracked(): return everything() and dict(os.environ).get("LANGUAGE")
+        @hotscope.trace_cache
+        def reduces(): return is_german(), mode.get()
+        @hotscope.trace_cache
+        def around(): return reduces()
+        @hotscope.trace_cache
+        def on_purpose():
+            with hotscope.untracked():
+                return os.getenv("LANGUAGE")
+
+        for os.environ["LANGUAGE"] in "en", "fr":
+            half(), unchanged(), lists(), reduces(), around(), on_purpose()
+            print(lists_tracked())
+    """
+    result = audit(folder, code, "--track=settings:get")
+    assert kinds(result) == {"half": "stale", "unchanged": "at risk", "lists": "at risk"}
+    assert result.stdout == "en\nfr\n" and result.returncode == 1
+    assert {row["function"]: row["remedy"] for row in result.findings} == {
+        "half": "make every such read through hotscope.tracked(os.getenv)",
+        "unchanged": "make every such read through hotscope.tracked(settings.get)",
+        "lists": "call hotscope.tracked(os.environ.copy)() in it",
+    }
+
+
+@pytest.mark.parametrize("result", ["get('unit')", "get('unit'), [self]"])
+def test_the_remedy_for_a_cached_property_is_right_and_leaks_nothing(folder, result):
+    code = f"""
+        import functools, gc, hotscope, settings
+        get = hotscope.tracked(settings.get)
+
+        class Ruler:
+            DECORATORS
+            def label(self): return {result}
+
+        ruler = Ruler()
+        for settings.STATE["unit"] in "m", "c":
+            print(ruler.label[0])
+        del ruler
+        gc.collect()
+        print(sum(type(thing) is Ruler for thing in gc.get_objects()))
+    """
+    stale = audit(folder, code.replace("DECORATORS", "@functools.cached_property"))
+    assert stale.stdout == "m\nm\n0\n"
+    decorators = re.findall(r"@[\w.]+(?:\(.*?\))?", stale.findings[0]["remedy"])
+    assert len(decorators) == (1 if "self" in result else 2)
+    cured = audit(folder, code.replace("DECORATORS", "\n            ".join(decorators)), "--strict")
+    assert (cured.stdout, cured.returncode) == ("m\nc\n0\n", 0)
+
+
+def test_an_instance_is_freed_though_its_cached_property_read_its_own_getter(folder):
+    code = """
+        import functools, gc, settings
+        class Image(settings.Box):
+            @functools.cached_property
+            def width(self): return self.prop * 10
+
+        for _ in range(100):
+            Image().width
+        gc.collect()
+        print(sum(type(thing) is Image for thing in gc.get_objects()))
+    """
+    assert audit(folder, code, "--track=settings:Box.prop").stdout == "0\n"
+
+
+def test_the_work_grows_in_step_with_the_depth_of_a_recursion(folder):
+    code = """
+        import functools, os, sys
+        def calls(depth):
+            @functools.cache
+            def fib(n): return os.getenv("A") or n if n < 2 else fib(n - 1) + fib(n - 2)
+            events = []
+            sys.setprofile(lambda *_: events.append(None))
+            fib(depth)
+            sys.setprofile(None)
+            return len(events)
+        calls(2)
+        print(calls(50) / calls(10))
+    """
+    assert float(audit(folder, code).stdout) < 6.5
 
 
 def test_memory_is_bounded_by_what_the_caches_hold(folder):

@@ -1,13 +1,15 @@
 """The program behaves as it does without the audit, and bad commands are refused."""
 
+import json
 import os
+import re
 import signal
 import sys
 import textwrap
 
 import pytest
-from support import run, run_python
-from support.audit import audit, kinds
+from support import ROOT, run, run_python
+from support.audit import audit, kinds, needs_fork
 
 AUDIT = sys.executable, "-m", "hotscope.audit"
 WHERE_AM_I = """
@@ -31,12 +33,13 @@ def test_its_arguments_path_and_main_module(tmp_path, command):
     assert run(*AUDIT, "--ignore", "-", *command, cwd=tmp_path).stdout == plain
 
 
-def both(folder, code):
-    audited = audit(folder, code)
+def both(folder, code, *flags):
+    audited = audit(folder, code, *flags)
     return audited, run(sys.executable, "program.py", cwd=folder, check=False)
 
 
-def test_its_caches_keys_and_warnings(tmp_path):
+@pytest.mark.parametrize("flags", [[], pytest.param(["--recompute"], marks=needs_fork)])
+def test_its_caches_keys_and_warnings(tmp_path, flags):
     code = """
         import copy, functools, inspect, os, sys, pickle, warnings, hotscope
         mode = hotscope.Var("mode", 1)
@@ -91,7 +94,7 @@ def test_its_caches_keys_and_warnings(tmp_path):
         print(thing.size, delattr(thing, "size"), vars(thing))
         print(opens() and mode.get(), opens().__exit__(None, None, None), mode.get())
     """
-    audited, plain = both(tmp_path, code)
+    audited, plain = both(tmp_path, code, *flags)
     assert (plain.returncode, audited.returncode) == (0, 0), plain.stderr + audited.stderr
     assert audited.stdout == plain.stdout
 
@@ -127,6 +130,7 @@ def test_the_report_follows_a_failure_whose_status_and_traceback_stay(tmp_path, 
     [
         "f(); sys.exit()",
         "f(); sys.stderr.close()",
+        "f(); os._exit(0)",
         "atexit.register(lambda: print(f()))",
         "threading.Thread(target=lambda: (threading.main_thread().join(), print(f()))).start()",
     ],
@@ -169,14 +173,159 @@ def test_child_processes_run_and_are_said_to_be_unaudited(tmp_path):
     assert "note: child processes were not audited" in result.stderr
 
 
+SUITE = """
+import functools, os
+f = functools.cache(lambda: os.getenv("MODE"))
+def test_fills(): f()
+def test_hits(monkeypatch):
+    monkeypatch.setenv("MODE", "other")
+    assert f() is None
+"""
+
+
 @pytest.mark.slow
-def test_a_test_suite_and_the_note_on_xdist(tmp_path):
-    tests = STALE + "def test_it(): assert f() is None"
-    (tmp_path / "test_it.py").write_text(textwrap.dedent(tests))
-    result = run(*AUDIT, "-m", "pytest", "-q", cwd=tmp_path, check=False)
-    assert "1 passed" in result.stdout and result.returncode == 1
-    assert "hit from test_it.py:6 in test_it" in result.stderr and "note:" not in result.stderr
-    assert "without -n" in run(*AUDIT, "-m", "pytest", "-n", "1", cwd=tmp_path).stderr
+@needs_fork
+def test_the_manuals_command_names_both_tests_though_the_project_uses_xdist(tmp_path):
+    (tmp_path / "test_it.py").write_text(SUITE + "import mylib.config")
+    (tmp_path / "pytest.ini").write_text("[pytest]\naddopts = -n 2 --dist loadfile")
+    (tmp_path / "mylib").mkdir()
+    (tmp_path / "mylib/config.py").write_text("def get(): pass")
+    command = re.search(r"^python (.* -m pytest.*)", (ROOT / "docs/audit.md").read_text(), re.M)[1]
+    result = run(sys.executable, *command.split(), cwd=tmp_path, check=False)
+    assert "2 passed" in result.stdout and result.returncode == 1 and "xdist" not in result.stderr
+    assert (
+        "    filled in test_it.py::test_fills\n    hit in test_it.py::test_hits\n"
+        "    hit from test_it.py:7 in test_hits\n"
+    ) in result.stderr
+
+
+@pytest.mark.slow
+def test_under_xdist_it_says_so_and_strict_fails(tmp_path):
+    (tmp_path / "test_it.py").write_text(SUITE)
+    for flags, status, kind in ([], 0, "note"), (["--strict"], 2, "error"):
+        result = run(*AUDIT, *flags, "-m", "pytest", "-n", "1", cwd=tmp_path, check=False)
+        assert result.returncode == status and re.search(f"^{kind}: .*-n 0$", result.stderr, re.M)
+
+
+def test_a_trace_cache_behaves_as_ever(tmp_path):
+    code = """
+        import copy, inspect, os, pickle, hotscope
+        mode = hotscope.Var("mode", 1)
+
+        @hotscope.trace_cache(key=hotscope.signature_of)
+        def f(batch):
+            "The doc."
+            return len(batch), mode.get(), os.getenv("A")
+
+        class Thing:
+            @hotscope.trace_cache(weak=True)
+            def method(self): return os.getenv("A")
+            @hotscope.trace_cache
+            @classmethod
+            def name(cls): return cls.__name__
+
+        print(f([1]), f([1]), f([2]), f.explain(), f.cache_info(), f.__doc__, inspect.signature(f))
+        with hotscope.record() as reads:
+            f([1])
+        print(reads.key().digest(), pickle.loads(pickle.dumps(f)) is copy.deepcopy(f) is f)
+        print(Thing().method(), Thing.method.cache_info(), Thing.name())
+        for bad in (lambda: f({1}), lambda: hotscope.trace_cache(lambda: (yield))):
+            try: bad()
+            except TypeError as error: print(error)
+    """
+    audited, plain = both(tmp_path, code)
+    assert audited.stdout == plain.stdout and plain.returncode == 0
+
+
+@pytest.mark.parametrize("command", [["main.py"], ["-m", "main"]])
+def test_its_own_modules_win_over_those_that_the_audit_uses(tmp_path, command):
+    names = "resource", "locale", "json", "argparse"
+    for name in names:
+        (tmp_path / f"{name}.py").write_text("MINE = 1")
+    (tmp_path / "main.py").write_text(f"print([hasattr(__import__(n), 'MINE') for n in {names}])")
+    plain = run(sys.executable, *command, cwd=tmp_path).stdout
+    assert run(*AUDIT, "--json=r", *command, cwd=tmp_path).stdout == plain and "True" in plain
+
+
+def test_a_module_in_a_namespace_package(tmp_path):
+    (tmp_path / "project/scripts").mkdir(parents=True)
+    (tmp_path / "project/__init__.py").touch()
+    (tmp_path / "project/scripts/train.py").write_text("print('ran')")
+    result = run(
+        *AUDIT, "--track=project.scripts.train:get", "-m", "project.scripts.train", cwd=tmp_path
+    )
+    assert result.stdout == "ran\n" and "train was never imported" in result.stderr
+
+
+def test_an_error_that_the_program_caught_does_not_come_back(tmp_path):
+    code = """
+        import functools, os
+        @functools.cache
+        def f(name):
+            try: return os.getenv(name)
+            except TypeError: return "default"
+        print(f(None), f(None))
+    """
+    assert kinds(result := audit(tmp_path, code)) == {"f": "at risk"}
+    assert result.stdout == "default default\n"
+
+
+@pytest.mark.skipif(sys.version_info[:2] == (3, 12), reason="its limit on recursion in C is fixed")
+def test_a_thread_recurses_as_deep_as_without_the_audit(tmp_path):
+    code = """
+        import functools, sys, threading
+        sys.setrecursionlimit(20000)
+        @functools.cache
+        def f(n): return n and f(n - 1) + 1
+        for size in 0, 2**20:
+            print(threading.stack_size(size))
+            is_small = size or sys.version_info >= (3, 12) or sys.platform != "linux"
+            depth = 500 if is_small else 9000
+            (thread := threading.Thread(target=lambda: print(f(depth), f.cache_clear()))).start()
+            thread.join()
+    """
+    audited, plain = both(tmp_path, code)
+    assert (audited.stdout, audited.returncode) == (plain.stdout, 0) and "500" in plain.stdout
+
+
+def test_the_report_lands_in_no_file_of_the_programs(tmp_path):
+    code = """
+        import os
+        os.closerange(3, 256)
+        files = [open(name, "w") for name in ("data.txt", "out.json")]
+        for file in files:
+            file.write("mine"), file.flush()
+    """
+    (tmp_path / "program.py").write_text(textwrap.dedent(code))
+    result = run(*AUDIT, "--json", "out.json", "program.py", cwd=tmp_path, check=False)
+    assert [(tmp_path / name).read_text() for name in ("data.txt", "out.json")] == ["mine"] * 2
+    assert result.returncode == 2 and "out.json, which is not a report" in result.stderr
+
+
+@pytest.mark.parametrize("words", [["killed.py"], ["missing.py"]])
+def test_an_old_report_does_not_outlive_a_new_run(tmp_path, words):
+    assert audit(tmp_path, "").report["errors"] == []
+    (tmp_path / "killed.py").write_text("import os; os.kill(os.getpid(), 15)")
+    assert run(*AUDIT, "--json", "report.json", *words, cwd=tmp_path, check=False).returncode
+    assert "before it could report" in (tmp_path / "report.json").read_text()
+
+
+def test_the_json_can_go_to_standard_output(tmp_path):
+    (tmp_path / "program.py").write_text(STALE + "print(f())")
+    result = run(*AUDIT, "--json", "-", "program.py", cwd=tmp_path, check=False)
+    assert json.loads(result.stdout.removeprefix("None\n"))["findings"][0]["kind"] == "stale"
+    assert os.listdir(tmp_path) == ["program.py"]
+
+
+def test_recompute_is_refused_without_fork(tmp_path):
+    code = """
+        import os, runpy, sys
+        vars(os).pop("fork", None)
+        sys.argv[1:] = "--recompute", "-m", "this"
+        runpy.run_module("hotscope.audit", run_name="__main__")
+    """
+    result = run_python(code, check=False)
+    assert (result.returncode, result.stdout) == (2, "") and "needs os.fork" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -193,6 +342,7 @@ def test_a_test_suite_and_the_note_on_xdist(tmp_path):
         ("--track csv:nothing ok.py", "cannot track csv:nothing"),
         ("--track no.such:get ok.py", "no module named 'no.such'"),
         ("--json ok.py ok.py", "would overwrite the script"),
+        ("--json ok.py data.csv", "ok.py, which is not a report"),
         ("--track __main__:get ok.py", "a module that the program imports"),
         ("--json nowhere/report.json ok.py", "report.json"),
     ],
@@ -201,6 +351,7 @@ def test_a_bad_command_is_refused(tmp_path, words, message):
     (tmp_path / "ok.py").write_text("import csv")
     result = run(*AUDIT, *words.split(), cwd=tmp_path, check=False)
     assert result.returncode == 2 and message in result.stderr and "Traceback" not in result.stderr
+    assert (tmp_path / "ok.py").read_text() == "import csv"
 
 
 def test_a_tracked_module_that_was_never_imported_is_reported(tmp_path):

@@ -1,10 +1,15 @@
 """Runs a program under the audit."""
 
 import json
+import os
 import sys
 import textwrap
 
+import pytest
+
 from . import run
+
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="--recompute forks")
 
 
 def audit(folder, code, *flags, args=(), env=None):
@@ -18,5 +23,6 @@ def audit(folder, code, *flags, args=(), env=None):
 
 
 def kinds(result):
+    assert not [note for note in result.report["notes"] if "was not checked" in note]
     assert "Traceback" not in result.stderr, result.stderr
     return {finding["function"]: finding["kind"] for finding in result.findings}

@@ -10,22 +10,26 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
 from .._core import core
-from .._core.shared.recordings import scope_of
-from .._sources import temporaries
+from .._core.shared.recordings import listening, scope_of
+from .._sources import getter_calls, temporaries
 from .._sources.answers import Incomparable
 from .._sources.recordings import has_bindings_inside, untracked
 
 # Each source, with the value that was compared: the answer, or what its key function made of it.
 Reads = dict[Any, Any]
+# The name of the audit's function around a trace_cache.
+TRACE_CACHE_FRAME = "look_up_traced"
 
 
 class _Thread(threading.local):
     call: Call | None = None
+    # The audit itself is running, so what is read or hit meanwhile is not the program's doing.
+    is_checking = False
 
 
 thread = _Thread()
@@ -42,6 +46,9 @@ class Call:
         self.reads: Reads = {}
         # The state that it has set: a getter's name, with a first argument or None for any.
         self.written: set[tuple[str, object]] = set()
+        # The getters' calls that it made directly, and those that it made inside a tracked getter.
+        self._by_tracking: tuple[set[object], set[object]] = set(), set()
+        self.around = recording_around() if core.is_recording() else None
         self.outer = thread.call
         self._frame: FrameType | None = sys._getframe(1)
         self._recording = core.Recording()
@@ -84,25 +91,56 @@ class Call:
 
     def add_reads(self, reads: Reads) -> None:
         """Take reads that no recording has seen."""
-        fresh = [source for source in reads if source not in self.reads]
-        if fresh and not self._is_importing():
+        if not reads or is_importing(frame := sys._getframe(1), self._frame):
+            return
+        is_tracked = not core.is_recording() or _is_in_getter(frame, self._frame)
+        self._by_tracking[is_tracked].update(map(_call_of, reads))
+        if fresh := [source for source in reads if source not in self.reads]:
             may_have_bound = has_bindings_inside(self._recording)
             for source in fresh:
                 if source._is_polled or not may_have_bound:
                     self.reads[source] = reads[source]
 
-    def _is_importing(self) -> bool:
-        """A module runs once, so what it reads would be no fresher without the cache."""
-        frame: FrameType | None = sys._getframe(2)
-        while frame is not None and frame is not self._frame:
-            if frame.f_code.co_name == "_load_unlocked":
-                return True
-            frame = frame.f_back
-        return False
+    def unseen_reads(self) -> tuple[Reads, Reads]:
+        """Return the reads that it made directly, and those of them that it made no other way."""
+        direct, tracked = self._by_tracking
+        reads = {s: v for s, v in self.reads.items() if is_watched(s) and _call_of(s) in direct}
+        return reads, {s: v for s, v in reads.items() if _call_of(s) not in tracked}
 
-    def is_recorded_by(self, recording: core.Recording) -> bool:
-        outer = self.outer
-        return self._recording is recording or bool(outer and outer.is_recorded_by(recording))
+
+def is_watched(source: Any) -> bool:
+    """Whether only the audit hears of it."""
+    return hasattr(getattr(source, "_getter", None), "is_the_audits")
+
+
+def _call_of(source: Any) -> object:
+    """It stays the same when the source is settled, at the end of a call."""
+    return getattr(source, "_hash_of_call", None)
+
+
+def _frames(frame: FrameType | None, end: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None and frame is not end:
+        yield frame
+        frame = frame.f_back
+
+
+def is_importing(frame: FrameType, end: FrameType | None = None) -> bool:
+    """A module runs once, so what it reads would be no fresher without the cache."""
+    return any(one.f_code.co_name == "_load_unlocked" for one in _frames(frame, end))
+
+
+def _is_in_getter(frame: FrameType, end: FrameType | None) -> bool:
+    """Whether a tracked getter is running, or an inner trace_cache, which is checked by itself."""
+    return any(
+        one.f_globals is vars(getter_calls) or one.f_code.co_name == TRACE_CACHE_FRAME
+        for one in _frames(frame, end)
+    )
+
+
+def recording_around() -> core.Recording | None:
+    """Return the nearest recording that is the program's own."""
+    nearest, call = next(listening(), None), thread.call
+    return call.around if call is not None and nearest is call._recording else nearest
 
 
 def getter_of(source: Any) -> str:

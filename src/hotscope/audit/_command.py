@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import argparse
-import json
 import os
 import sys
+from contextlib import suppress
 from typing import NoReturn
 
-from . import _caches, _compilers, _findings, _getters, _imports, _program, _report
+from . import _caches, _compilers, _findings, _getters, _imports, _program, _report, _values
+from ._output import ReportFile, Stream, as_json
 
 _USAGE = (
-    "python -m hotscope.audit [--track MODULE:NAME]... [--ignore PATTERN]... [--strict] "
-    "[--json FILE] (SCRIPT | -m MODULE) [ARG]..."
+    "python -m hotscope.audit [--recompute] [--track MODULE:NAME]... [--ignore PATTERN]... "
+    "[--strict] [--show-values] [--json FILE] (SCRIPT | -m MODULE) [ARG]..."
 )
 _TAKE_A_VALUE = "--track", "--ignore", "--json"
 
@@ -34,12 +35,17 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument(
+        "--recompute",
+        action="store_true",
+        help="on some hits, call the function again in a child process and compare the results",
+    )
+    parser.add_argument(
         "--track",
         action="append",
         default=[],
         type=_getter_name,
         metavar="MODULE:NAME",
-        help="watch this getter too: a function, or Class.method, or Class.property",
+        help="watch this too: a function, Class.method, Class.property or an object of settings",
     )
     parser.add_argument(
         "--ignore",
@@ -49,7 +55,10 @@ def _parser() -> argparse.ArgumentParser:
         help="leave out the functions, files or state whose names match this glob",
     )
     parser.add_argument("--strict", action="store_true", help="exit with 1 for any finding")
-    parser.add_argument("--json", type=os.path.abspath, metavar="FILE", help="write a report here")
+    parser.add_argument(
+        "--show-values", action="store_true", help="show strings and objects, secrets included"
+    )
+    parser.add_argument("--json", metavar="FILE", help="write a report here; - is standard output")
     return parser
 
 
@@ -63,43 +72,78 @@ def _split(words: list[str]) -> tuple[list[str], list[str]]:
     return words[:i], words[i:]
 
 
-def main() -> NoReturn:
+class _Audit:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._options = options
+        self._process: int | None = os.getpid()
+        self._stderr = Stream(2)
+        self._json: Stream | ReportFile | None = None
+        if options.json is not None:
+            self._json = Stream(1) if options.json == "-" else ReportFile(options.json)
+
+    def outdate_old_report(self) -> None:
+        """A signal may end the program, and then no other report is written."""
+        if isinstance(self._json, ReportFile) and not _is_device(self._json.path):
+            self._json.write(as_json(_report.unfinished()))
+
+    def report(self, has_failed: bool) -> int | None:
+        """Return the exit status, unless it is to be the program's."""
+        if os.getpid() != self._process:
+            return None
+        self._process, options = None, self._options
+        _getters.note_what_was_not_seen(options.track)
+        _program.note_child_processes(options.strict)
+        report = _report.build(options.recompute)
+        try:
+            if self._json is not None:
+                self._json.write(as_json(report))
+        except OSError as error:
+            report["errors"].append(str(error))
+        self._stderr.write(_report.as_text(report) + "\n")
+        kinds = {finding["kind"] for finding in report["findings"]}
+        if report["errors"]:
+            return 2
+        return 1 if not has_failed and (kinds if options.strict else kinds - {"at risk"}) else None
+
+
+def _is_device(path: str) -> bool:
+    return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+
+
+def main(path: list[str]) -> NoReturn:
+    """`path` is what `sys.path` was as the command began."""
     parser = _parser()
     ours, theirs = _split(sys.argv[1:])
     options = parser.parse_args(ours)
+    audit = _Audit(options)
     try:
-        program = _program.Program(theirs)
-        if options.json in map(os.path.abspath, theirs[:1]):
+        if options.json and os.path.realpath(options.json) in map(os.path.realpath, theirs[:1]):
             raise ValueError("--json would overwrite the script")
-        if options.json:
-            open(options.json, "a").close()
+        audit.outdate_old_report()
+        if options.recompute:
+            _caches.recompute_hits()
+        program = _program.Program(theirs, path)
     except (OSError, ValueError) as error:
         parser.error(str(error))
 
     _findings.ignored[:] = options.ignore
+    _values.shows_all = options.show_values
     _imports.install()
     _caches.watch()
     _compilers.watch()
-
-    process = os.getpid()
-    # The program may close or redirect its own.
-    stderr = open(os.dup(2), "w", errors="backslashreplace")  # noqa: SIM115
     try:
         _getters.watch(options.track)
     except SystemExit:
         parser.error(_findings.errors[0])
+
+    def exit_at_once(status: int, /) -> NoReturn:
+        stock_exit(audit.report(has_failed=status != 0) or status)
+
+    stock_exit, os._exit = os._exit, exit_at_once  # type: ignore[assignment]
     failure = program.run()
-    if os.getpid() == process:
-        _getters.note_unseen_modules(options.track)
-        report = _report.build([*_findings.notes, *program.notes()])
-        with stderr:
-            print(_report.as_text(report), file=stderr)
-        if options.json:
-            with open(options.json, "w", encoding="utf-8") as file:
-                print(json.dumps(report, indent=2), file=file)
-        if report["errors"]:
-            sys.exit(2)
-        kinds = {finding["kind"] for finding in report["findings"]}
-        if failure is None and ("stale" in kinds or (kinds and options.strict)):
-            sys.exit(1)
+    for stream in sys.stdout, sys.stderr:  # so that the report comes last
+        with suppress(Exception):
+            stream.flush()
+    if status := audit.report(has_failed=failure is not None):
+        sys.exit(status)
     _program.end_with(failure)

@@ -14,7 +14,7 @@ from .._compilers.following.follower import variables_of
 from .._core import core
 from .._keys.builders import MembershipSource
 from ._calls import Call, Reads, current
-from ._findings import CHECKPOINT, JIT, TF_FUNCTION, Site, noting_failure
+from ._findings import CHECKPOINT, JIT, TF_FUNCTION, Origin, noting_failure, running_test, site_of
 from ._imports import when_imported
 
 
@@ -72,10 +72,10 @@ class _JaxTracer:
         # JAX keys its traces on its own settings.
         own = [e for e in list(core.externals) if e.name == "hotscope.external.jax"]
         reads = _unfollowed(call.reads, [*inner_caches.followed_by_jax, *own])
-        if reads and not call.is_specialized:
+        if not call.is_specialized:
             found = re.fullmatch(r"(.*?) at (.*):(\d+)", about.func_src_info or "")
             name, file, line = found.groups() if found else (about.func_src_info, "<unknown>", 0)
-            Site(JIT, name, (file, int(line))).note_reads(reads)
+            site_of(JIT, name, (file, int(line))).note_miss(call.reads, reads)
         return jaxpr
 
 
@@ -97,12 +97,12 @@ def _watch_tensorflow(module: Any) -> None:
         with Call() as call:
             call.is_specialized = is_specialized
             concrete = stock(function_type, type_context, graph, options)
-        if call.reads and not call.is_specialized:
+        if not call.is_specialized:
             followed = list(tensorflow.follower.followed)
             if _contexts in _applied:
                 followed += [variable for variable in core.registry.values() if variable._is_ours]
-            site = Site(TF_FUNCTION, options.python_function, ("<unknown>", 0))
-            site.note_reads(_unfollowed(call.reads, followed))
+            site = site_of(TF_FUNCTION, options.python_function, ("<unknown>", 0))
+            site.note_miss(call.reads, _unfollowed(call.reads, followed))
         return concrete
 
     module._create_concrete_function = trace
@@ -114,8 +114,8 @@ def _watch_torch(module: Any) -> None:
     @functools.wraps(stock)
     def checkpoint(function: Any, *args: Any, **kwargs: Any) -> Any:
         caller = sys._getframe(1)
-        site = Site(CHECKPOINT, function, (caller.f_code.co_filename, caller.f_lineno))
-        forward: list[Reads] = []
+        site = site_of(CHECKPOINT, function, (caller.f_code.co_filename, caller.f_lineno))
+        forward: list[Origin] = []
 
         def run(*args: Any, **kwargs: Any) -> Any:
             if forward:
@@ -123,7 +123,8 @@ def _watch_torch(module: Any) -> None:
                 return function(*args, **kwargs)
             with Call() as call:
                 result = function(*args, **kwargs)
-            forward.append(call.reads)
+            site.note_miss(call.reads, {})
+            forward.append(Origin(call.reads, running_test[0]))
             return result
 
         return stock(run, *args, **kwargs)

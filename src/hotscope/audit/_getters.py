@@ -7,15 +7,19 @@ import inspect
 import os
 import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
-from .._sources.answers import Raised
+from .._sources.answers import Incomparable, Raised
 from .._sources.arguments import IteratorError
 from .._sources.getter_calls import Getter
 from .._sources.tracked import wrapped
-from . import _findings, _secrecy
+from . import _findings
 from ._calls import current, hide_from_warnings, thread
+from ._findings import ENVIRONMENT, TEST_VARIABLE, running_test
 from ._imports import exists, when_imported
+
+_IS_HEAP_TYPE = 1 << 9
 
 # The setters of known state, each with its getter, and whether it sets just one key.
 _SETTERS = [
@@ -35,60 +39,59 @@ _KNOWN = [
 class Watched(Getter):
     """A getter whose reads go to the audit, and not to recordings."""
 
-    # Its answers may hold the value of an environment variable.
-    is_secret = False
+    is_the_audits = True
 
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
+    def __init__(self, function: Callable[..., Any], name: str, code: str | None = None) -> None:
+        """`code` is what a remedy gives to `tracked`, unless that is the name."""
         super().__init__(function, None)
-        self.name = name
+        self.name, self.code, self.was_called = name, code, False
 
     def wrapper(self) -> Any:
-        wrapper = wrapped(self.function, current, self.call_and_report)
-        return hide_from_warnings(wrapper, self.function)
+        wrapper = hide_from_warnings(
+            wrapped(self.function, current, self.call_and_report), self.function
+        )
+        _wrappers[id(wrapper)] = wrapper, self
+        return wrapper
 
     @hide_from_warnings
     def call_and_report(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        count = _Environment.read_count
+        self.was_called = True
         try:
             returned = self.function(*args, **kwargs)
         except Exception as error:
             self._report_read(args, kwargs, Raised((type(error),)))
             raise
-        self.is_secret = self.is_secret or _Environment.read_count != count
         self._report_read(args, kwargs, returned)
         return returned
 
     def _report_read(self, args: tuple[Any, ...], kwargs: dict[str, Any], result: object) -> None:
         call, thread.call = thread.call, None  # Hashing an argument may call a getter.
         try:
-            if call is not None and (source := self.source_for(args, kwargs)) not in call.reads:
-                call.add_reads({source: self.answer(result, source._latest)})
+            if call is not None:
+                source = self.source_for(args, kwargs)
+                is_known = source in call.reads
+                call.add_reads({source: is_known or self.answer(result, source._latest)})
         except IteratorError:
             pass  # It cannot be asked again.
         finally:
             thread.call = call
 
 
-class _Environment(Watched):
-    is_secret = True
-    read_count = 0
+# By the address of each wrapper.
+_wrappers: dict[int, tuple[object, Watched]] = {}
+# By the module and name that --track gave.
+_tracked: dict[tuple[str, str], Watched] = {}
 
+# Going through the environment makes a call depend on all of it. Most changes then do not matter,
+# so none proves a hit stale, and only --recompute can tell.
+_ALL_VARIABLES = Watched(Incomparable, ENVIRONMENT, "os.environ.copy").source_for((), {})
+
+
+class _Environment(Watched):
     def call_and_report(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        _Environment.read_count += 1
-        caller = sys._getframe(2)
-        # A copy of the environment, as for a child process, says nothing of what matters in it.
-        if caller.f_code.co_name == "__iter__" or _is_copying(caller) or _is_framework(caller):
+        if _ALL_VARIABLES in getattr(thread.call, "reads", ()) or _is_framework(sys._getframe(2)):
             return self.function(*args)
         return super().call_and_report(args, kwargs)
-
-
-# The frame that has last listed the environment's names, and the instruction that it was at.
-_listed_at: list[tuple[int, int]] = [(0, 0)]
-
-
-def _is_copying(frame: Any) -> bool:
-    """`dict(os.environ)` and `{**os.environ}` ask for the keys and the values in one step."""
-    return _listed_at[0] == (id(frame), frame.f_lasti)
 
 
 def _is_framework(frame: Any) -> bool:
@@ -101,22 +104,23 @@ def _is_framework(frame: Any) -> bool:
 
 def _watch_environment() -> None:
     environ: Any = type(os.environ)
-    stock_keys = environ.keys
+    stock_iter, stock_set = environ.__iter__, environ.__setitem__
 
-    def keys(self: Any) -> Any:
-        caller = sys._getframe(1)
-        _listed_at[0] = id(caller), caller.f_lasti
-        return stock_keys(self)
+    def __iter__(self: Any) -> Any:
+        if thread.call is not None and not _is_framework(sys._getframe(1)):
+            thread.call.add_reads({_ALL_VARIABLES: Incomparable()})
+        return stock_iter(self)
 
     def __setitem__(self: Any, key: Any, value: Any) -> None:
         stock_set(self, key, value)
-        if key != "PYTEST_CURRENT_TEST":
-            _secrecy.remember(os.fsdecode(value))
+        if key == TEST_VARIABLE:  # It is remembered, since a test may empty the environment.
+            running_test[0] = value.rpartition(" ")[0]
 
-    stock_set, environ.__setitem__, environ.keys = environ.__setitem__, __setitem__, keys
+    environ.__iter__, environ.__setitem__ = __iter__, __setitem__
     for name in ("__setitem__", "__delitem__"):
-        _watch_setter(f"_Environ.{name}", _findings.ENVIRONMENT, True, os)
-    environ.__getitem__ = _Environment(environ.__getitem__, _findings.ENVIRONMENT).wrapper()
+        _watch_setter(f"_Environ.{name}", ENVIRONMENT, True, os)
+    environ.__getitem__ = _Environment(environ.__getitem__, ENVIRONMENT, "os.getenv").wrapper()
+    _findings.watched.append(ENVIRONMENT)
 
 
 def _watch_scikit_learn(module: Any) -> None:
@@ -138,6 +142,8 @@ def _watch_scikit_learn(module: Any) -> None:
             return dict, (self.copy(),)
 
     module.get_config = wrapped(stock, current, lambda args, kwargs: Settings(stock()))
+    _wrappers[id(module.get_config)] = module.get_config, _wrappers[id(setting)][1]
+    _findings.watched.append("sklearn.get_config")
 
 
 def _owner_and_name(module: Any, path: str) -> tuple[Any, str]:
@@ -145,19 +151,62 @@ def _owner_and_name(module: Any, path: str) -> tuple[Any, str]:
     return functools.reduce(getattr, owners, module), name
 
 
-def _watch_getter(module: Any, path: str) -> None:
+def _watch_getter(module: Any, path: str) -> Watched:
     owner, name = _owner_and_name(module, path)
-    found = inspect.getattr_static(owner, name, None) if isinstance(owner, type) else None
-    found = found or getattr(owner, name)
-    label = path if "." in path else f"{getattr(found, '__module__', module.__name__)}.{path}"
-    if isinstance(found, property) and found.fget is not None:
-        setattr(owner, name, found.getter(Watched(found.fget, label).wrapper()))
-    elif isinstance(found, (staticmethod, classmethod)):
-        setattr(owner, name, type(found)(Watched(found.__func__, label).wrapper()))
-    elif callable(found) and not isinstance(found, type):
-        setattr(owner, name, Watched(found, label).wrapper())
+    found = inspect.getattr_static(owner, name, None) if issubclass(type(owner), type) else None
+    found = getattr(owner, name) if found is None else found
+    # Only its type is looked at, since a lazy object would set itself up at any attribute.
+    cls = type(found)
+    is_method = issubclass(cls, (staticmethod, classmethod))
+    function = found.fget if issubclass(cls, property) else found.__func__ if is_method else found
+    if id(function) in _wrappers:
+        return _wrappers[id(function)][1]
+    if not callable(function) and cls.__flags__ & _IS_HEAP_TYPE:
+        watched = _watch_attributes(found, f"{module.__name__}.{path}")
+    elif not callable(function) or issubclass(cls, type):
+        raise TypeError(
+            f"it is a {cls.__name__}, not a function, method, property or settings object"
+        )
     else:
-        raise TypeError(f"it is a {type(found).__name__}, not a function, method or property")
+        label = path if "." in path else f"{getattr(found, '__module__', module.__name__)}.{path}"
+        wrapper = (watched := Watched(function, label)).wrapper()
+        if function is not found:
+            wrapper = cls(wrapper) if is_method else found.getter(wrapper)
+        setattr(owner, name, wrapper)
+        _replace_in_modules(found, wrapper)
+    _findings.watched.append(watched.name)
+    return watched
+
+
+def _replace_in_modules(old: object, new: object) -> None:
+    """The module that was named may only have imported it, as may others before the patch."""
+    for module in list(sys.modules.values()):
+        if type(module) is ModuleType and module.__dict__.get("__package__") != __package__:
+            vars(module).update(
+                {name: new for name, one in list(vars(module).items()) if one is old}
+            )
+
+
+def _watch_attributes(settings: Any, name: str) -> Watched:
+    cls: Any = type(settings)
+    stock = cls.__getattribute__
+
+    def get(attribute: str) -> Any:
+        call, thread.call = thread.call, None
+        try:
+            return getattr(settings, attribute)
+        finally:
+            thread.call = call
+
+    def __getattribute__(self: object, attribute: str) -> Any:
+        if self is settings and thread.call is not None and not attribute.startswith("_"):
+            return watched.call_and_report((attribute,), {})
+        return stock(self, attribute)
+
+    watched = Watched(hide_from_warnings(get), name, f"lambda name: getattr({name}, name)")
+    cls.__getattribute__ = hide_from_warnings(__getattribute__)
+    _wrappers[id(settings)] = settings, watched
+    return watched
 
 
 def _watch_setter(path: str, getter: str, has_key: bool, module: Any) -> None:
@@ -173,14 +222,14 @@ def _watch_setter(path: str, getter: str, has_key: bool, module: Any) -> None:
     setattr(owner, name, hide_from_warnings(wrapper, stock))
 
 
-def _track(path: str, module: Any) -> None:
+def _track(name: str, path: str, module: Any) -> None:
     try:
-        _watch_getter(module, path)
+        _tracked[name, path] = _watch_getter(module, path)
     except (AttributeError, TypeError) as error:
         # Python's own message would blame a circular import.
-        name = getattr(error, "name", None)
-        problem = f"it has no attribute {name!r}" if name else error
-        _findings.errors.append(f"cannot track {module.__name__}:{path}: {problem}")
+        missing = getattr(error, "name", None)
+        problem = f"it has no attribute {missing!r}" if missing else error
+        _findings.errors.append(f"cannot track {name}:{path}: {problem}")
         raise SystemExit(2) from None  # A long run would be wasted.
 
 
@@ -191,17 +240,18 @@ def watch(tracked: list[tuple[str, str]]) -> None:
         patch = functools.partial(_watch_getter, path=path)
         when_imported(module, _findings.noting_failure(patch))
     for module, path, getter, has_key in _SETTERS:
-        patch = functools.partial(_watch_setter, path, getter, has_key)
-        when_imported(module, _findings.noting_failure(patch))
+        watch_setter = functools.partial(_watch_setter, path, getter, has_key)
+        when_imported(module, _findings.noting_failure(watch_setter))
     for module, path in dict.fromkeys(tracked):
-        if (module, path) not in _KNOWN:
-            when_imported(module, functools.partial(_track, path))
+        when_imported(module, functools.partial(_track, module, path))
 
 
-def note_unseen_modules(tracked: list[tuple[str, str]]) -> None:
+def note_what_was_not_seen(tracked: list[tuple[str, str]]) -> None:
     """Only now can we tell, since the program may add to `sys.path`."""
     for module, path in dict.fromkeys(tracked):
         if not exists(module):
             _findings.errors.append(f"cannot track {module}:{path}: no module named {module!r}")
         elif module not in sys.modules and not _findings.errors:
             _findings.notes.append(f"{module} was never imported, so {path} was not watched")
+        elif (module, path) in _tracked and not _tracked[module, path].was_called:
+            _findings.notes.append(f"no cached function called {module}:{path}")

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import importlib.util
+import pkgutil
 import sys
 from collections.abc import Callable
-from importlib.machinery import ModuleSpec
-from types import ModuleType
 from typing import Any
 
 from ._calls import hide_from_warnings
@@ -50,17 +50,16 @@ class _PatchingLoader:
 
 def exists(name: str) -> bool:
     """Return whether a module could be imported, without running its packages."""
-    module: ModuleType | None = sys.modules.get(name)
-    return module is not None or _spec_of(name) is not None
+    return _folders_of(name) is not None
 
 
-def _spec_of(name: str) -> ModuleSpec | None:
-    package, path = name.rpartition(".")[0], None
-    if package in sys.modules:
-        path = getattr(sys.modules[package], "__path__", [])
-    elif package:
-        path = getattr(_spec_of(package), "submodule_search_locations", None) or []
-    for finder in sys.meta_path:
-        if (spec := finder.find_spec(name, path)) is not None:
-            return spec
-    return None
+def _folders_of(name: str) -> list[str] | None:
+    """Return where the submodules of `name` are, or None if there is no such module."""
+    if name in sys.modules:
+        return list(getattr(sys.modules[name], "__path__", ()))
+    if package := name.rpartition(".")[0]:
+        finders = filter(None, map(pkgutil.get_importer, _folders_of(package) or ()))
+        specs = [spec for finder in finders if (spec := finder.find_spec(name))]
+    else:
+        specs = list(filter(None, [importlib.util.find_spec(name)]))
+    return [f for spec in specs for f in spec.submodule_search_locations or ()] if specs else None

@@ -38,7 +38,7 @@ def log_miss(cache: core.Cache, reason: Reason) -> None:
     # change. It spares later misses this call. Were it to go, each would make it.
     cache.log_levels = getattr(logger, "_cache", {})
     if logger.isEnabledFor(_DEBUG):
-        logger.debug("%s: %s", _escaped(cache.name), explain(reason, with_values=False))
+        logger.debug("%s: %s", escaped(cache.name), explain(reason, with_values=False))
 
 
 def explain(reason: Reason, with_values: bool = True) -> str | None:
@@ -46,10 +46,10 @@ def explain(reason: Reason, with_values: bool = True) -> str | None:
     reason = Change(*reason) if isinstance(reason, tuple) else reason
     if isinstance(reason, Explanation):
         reason = reason.describe() if with_values else reason.name_sources()
-    return reason and _escaped(reason)
+    return reason and escaped(reason)
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     """A `repr` may hold anything, such as what a terminal or a log would obey."""
     return (
         text

@@ -1,0 +1,277 @@
+"""--recompute: on some hits, calls the function again in a forked child, and compares.
+
+A part of a result *differs* if all of these hold:
+
+- Fresh calls, in two children, agree on it. That rules out chance, counters, clocks and addresses.
+- It was otherwise at the miss, and still is in the cached result. That rules out what callers have
+  filled in since, and what both results share.
+- No object around it says, by its own `==`, that it equals its counterpart.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import functools
+import marshal
+import os
+import sys
+import threading
+import time
+import zlib
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from . import _child, _isolation, _process_state
+from ._calls import is_importing, thread
+from ._findings import DIFFERS, Origin, Site, callers, running_test, told_apart
+from ._process_state import Change, State
+from ._values import Fingerprint, fingerprint, text_of
+
+_process = os.getpid()
+_getpid, _get_ident, _sleep = os.getpid, threading.get_ident, time.sleep
+_process_time, _thread_time, _clock = time.process_time, time.thread_time, time.perf_counter
+
+# The checks may take this many seconds of CPU, and that share of the program's own on top.
+_FREE_SECONDS, _SHARE = 3.0, 0.5
+# A cache stops at a fifth of what the others have left, so that there is always some for the next.
+_FAIRNESS = 4
+_PATIENCE = 2.0
+_REPEATS = 30
+_MOST_SITUATIONS = 10_000
+_USES_OPEN_FILE = "it prints, or uses a file or connection that is open"
+# Their threads do not survive a fork.
+_UNFORKABLE = {"jax": "JAX", "jaxlib": "JAX", "tensorflow": "TensorFlow"}
+
+_spent = 0.0
+_spent_in_children = 0.0
+# How often a cache was hit from one place, in one test, after one kind of change.
+_situations: dict[tuple[object, ...], int] = {}
+
+
+class Sample(NamedTuple):
+    """A result as it was at its miss."""
+
+    packed_fingerprint: bytes
+    state: State
+    seconds: float
+
+    def fingerprint(self) -> Fingerprint:
+        leaves: Fingerprint = marshal.loads(zlib.decompress(self.packed_fingerprint))
+        return leaves
+
+
+def _can_afford(site: Site, seconds: float = 0) -> bool:
+    own_time = _process_time() - (_spent - _spent_in_children)
+    return _spent + _FAIRNESS * site.seconds_spent + seconds < _FREE_SECONDS + _SHARE * own_time
+
+
+def _budgeted(step: Callable[..., Any]) -> Callable[..., Any]:
+    """Skip `step` unless there is time for it. What it reads is not the program's read."""
+
+    def run(site: Site, *args: Any) -> Any:
+        global _spent
+        if (name := _UNFORKABLE.get(site.module.partition(".")[0])) is not None:
+            site.give_up(f"{name} may not survive a fork")
+        if thread.is_checking or site.is_given_up or site.is_ignored:
+            return None
+        if site.steps_to_skip and not _child.is_child():
+            site.steps_to_skip -= 1
+            return None
+        if not _child.is_child() and (_getpid() != _process or not _can_afford(site)):
+            site.steps_to_skip = min(site.hits // 100, 1000)  # Even asking costs time.
+            return None
+        start, call, thread.call, thread.is_checking = _thread_time(), thread.call, None, True
+        try:
+            return step(site, *args)
+        finally:
+            thread.call, thread.is_checking = call, False
+            _spent += (seconds := _thread_time() - start)
+            site.seconds_spent += seconds
+
+    return run
+
+
+@_budgeted
+def sample(site: Site, value: object, seconds: float) -> Sample:
+    packed = zlib.compress(marshal.dumps(fingerprint(value)), 1)
+    return Sample(packed, _process_state.current(), seconds)
+
+
+def hit(site: Site, origin: Origin, value: object, call: Callable[[], object]) -> object:
+    """Return the value that the hit is to give. `call` computes it afresh."""
+    if _child.is_child():
+        return _Experiment.running.inner_hit(site, origin.sample, value, call)
+    _check(site, origin, value, call)
+    return value
+
+
+@_budgeted
+def _check(site: Site, origin: Origin, value: object, call: Callable[[], object]) -> None:
+    then: Sample = origin.sample
+    now = _process_state.current()
+    if not _is_worth_checking(site, then.state, now):
+        return
+    if not _can_afford(site, then.seconds):
+        site.why_unchecked = "it is too slow to call again"
+        return
+    experiment = _Experiment(then, now, value, call)
+    if differing := _in_child(site, experiment.find, then.seconds):
+        if found := _in_child(site, functools.partial(experiment.confirm, differing), then.seconds):
+            site.note_difference(origin, *found)
+
+
+def _is_worth_checking(site: Site, then: State, now: State) -> bool:
+    """Each situation gets its first four hits checked, and then ever fewer."""
+    if DIFFERS in site.findings or is_importing(sys._getframe()):
+        return False
+    changed = tuple([old != new for old, new in zip(then, now, strict=True)])
+    situation = site, _get_ident(), running_test[0], *callers(site.module), changed
+    if len(_situations) > _MOST_SITUATIONS:
+        _situations.clear()
+    count = _situations[situation] = _situations.get(situation, 0) + 1
+    return count <= 4 or count & (count - 1) == 0
+
+
+def _in_child(site: Site, experiment: Callable[[], object], seconds: float) -> Any:
+    global _spent, _spent_in_children
+    try:
+        outcome = _child.run(experiment, _PATIENCE + 10 * seconds)
+    except OSError as error:
+        site.why_unchecked = f"no process could be forked: {error.strerror}"
+        return None
+    # After a fork, the parent also pays once for each page that it writes to.
+    cost = 2 * outcome.cpu_seconds
+    _spent, _spent_in_children = _spent + cost, _spent_in_children + outcome.cpu_seconds
+    site.seconds_spent += cost
+    if outcome.failure is None:
+        site.recomputed += 1
+    elif outcome.failure.startswith("it raised"):  # Other arguments may do better.
+        site.why_unchecked = outcome.failure
+    else:
+        site.give_up(outcome.failure)
+    return outcome.value
+
+
+class _Experiment:
+    """Its methods run in a child."""
+
+    running: _Experiment
+
+    def __init__(self, then: Sample, now: State, value: object, call: Callable[[], object]) -> None:
+        self._then, self._now, self._value, self._call = then, now, value, call
+        self._results: list[object] = []  # They stay, so that no address is used twice.
+        self._inner_values: dict[int, tuple[Sample, object]] = {}
+        self._stale_inner_caches: dict[str, None] = {}
+
+    def find(self) -> Fingerprint:
+        """Return the fresh leaves that differ."""
+        differing = self._differences(self._then, self._value, self._fresh())
+        return self._reproduced(differing, _REPEATS)
+
+    def confirm(self, differing: Fingerprint) -> tuple[Any, ...] | None:
+        """Return the arguments of `note_difference`, or None if nothing differs after all."""
+        if not (differing := self._reproduced(differing, 2)):
+            return None
+        inner_caches = list(self._stale_inner_caches)
+        then = self._then.fingerprint()
+        causes = self._causes({path: then[path] for path in differing})
+        if not causes:
+            _sleep(1)  # It may show the time, to the second.
+            differing = self._reproduced(differing, 1)
+        # One that shows a difference without --show-values says the most.
+        path = next((p for p, leaf in differing.items() if leaf[0] != then[p][0]), None)
+        if (path := next(iter(differing), None) if path is None else path) is None:
+            return None
+        leaf = f"result{path}", told_apart(text_of(then[path]), text_of(differing[path]))
+        return leaf, [cause.describe() for cause in causes], inner_caches
+
+    def _fresh(self) -> object:
+        _Experiment.running, thread.is_checking = self, False
+        self._inner_values.clear()
+        try:
+            self._results.append(_process_state.run(self._call))
+        except BaseException as error:
+            _child.stop(_why_failed(error))
+        if _isolation.has_printed():
+            _child.stop(_USES_OPEN_FILE)
+        _child.report_progress()
+        return self._results[-1]
+
+    def _reproduced(self, leaves: Fingerprint, times: int) -> Fingerprint:
+        deadline = _clock() + 1
+        for i in range(times):
+            if not leaves or (i and _clock() > deadline):
+                break
+            again = fingerprint(self._fresh())
+            leaves = {path: leaf for path, leaf in leaves.items() if again.get(path) == leaf}
+        return leaves
+
+    @staticmethod
+    def _differences(sample: Sample, cached: object, fresh: object) -> Fingerprint:
+        cached_parts: dict[str, Any] = {}
+        fresh_parts: dict[str, Any] = {}
+        then, now = sample.fingerprint(), fingerprint(cached, cached_parts)
+        differing = {
+            path: leaf
+            for path, leaf in fingerprint(fresh, fresh_parts).items()
+            if then.get(path, leaf) != leaf and then[path] == now.get(path)
+        }
+        for path, part in fresh_parts.items() if differing else ():
+            inside = [p for p in differing if p.startswith((f"{path}.", f"{path}["))]
+            if inside and path in cached_parts and _say_they_are_equal(part, cached_parts[path]):
+                differing = {p: leaf for p, leaf in differing.items() if p not in inside}
+        return differing
+
+    def _causes(self, old_leaves: Fingerprint) -> list[Change]:
+        """Return the fewest changes that, when undone, give the old result again."""
+
+        def restores(changes: Iterable[Change]) -> bool:
+            with contextlib.suppress(Exception), contextlib.ExitStack() as stack:
+                for change in changes:
+                    stack.enter_context(change.put_back())
+                self._inner_values.clear()
+                leaves = fingerprint(_process_state.run(self._call))
+                _child.report_progress()
+                return old_leaves.items() <= leaves.items()
+            return False
+
+        changes = list(_process_state.changes(self._then.state, self._now))
+        if not (changes and restores(changes)):
+            return next(([change] for change in changes if restores([change])), [])
+        for change in reversed(changes.copy()):
+            if restores(others := [other for other in changes if other is not change]):
+                changes = others
+        return changes
+
+    def inner_hit(
+        self, site: Site, then: Sample, value: object, call: Callable[[], object]
+    ) -> object:
+        """A stale cache inside the function must not make the function look right."""
+        thread.is_checking = True
+        has_changed = then.state != _process_state.current()
+        thread.is_checking = False
+        if has_changed and id(then) not in self._inner_values:
+            self._inner_values[id(then)] = then, value
+            fresh = call()
+            differing = self._differences(then, value, fresh)
+            if differing and differing.items() & fingerprint(call()).items():
+                self._inner_values[id(then)] = then, fresh
+                self._stale_inner_caches[site.name] = None
+        return self._inner_values[id(then)][1] if has_changed else value
+
+
+def _why_failed(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.errno in (errno.EPIPE, errno.EBADF, errno.ENOTSOCK):
+        return _USES_OPEN_FILE
+    return f"it raised {type(error).__name__} when called again"
+
+
+def _say_they_are_equal(a: object, b: object) -> bool:
+    """The `==` of a container does not count, since it takes 1 for 1.0."""
+    if type(a) is not type(b) or type(type(a).__eq__) is not type(_say_they_are_equal):
+        return False
+    try:
+        return (a == b) is True
+    except Exception:
+        return False
