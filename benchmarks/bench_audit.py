@@ -34,3 +34,7 @@ def targets():
         if is_installed(package):
             audited = suite(f"`{tests.split()[-1]}`, audited", tests, "-m", "hotscope.audit")
             yield Target(audited, suite("not audited", tests), at_most=1.3, max_rounds=3)
+            recomputed = suite(
+                "the same, with `--recompute`", tests, "-m", "hotscope.audit", "--recompute"
+            )
+            yield Target(recomputed, suite("not audited", tests), at_most=3, max_rounds=3)

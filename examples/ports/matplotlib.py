@@ -3,6 +3,9 @@
 Nothing changes about how `rcParams` is kept or written.
 """
 
+import functools
+import os
+
 import hotscope
 from ports import replaces
 
@@ -10,6 +13,19 @@ from ports import replaces
 @replaces("matplotlib")
 def _(stock):
     stock.RcParams.__getitem__ = hotscope.tracked(stock.RcParams.__getitem__)
+
+
+@replaces("matplotlib.font_manager")
+def _(stock):
+    find, getenv = stock.FontManager.findfont, hotscope.tracked(os.getenv)
+
+    @functools.wraps(find)
+    def findfont(*args, **kwargs):
+        getenv("MPL_IGNORE_SYSTEM_FONTS")  # which `find` reads untracked
+        return find(*args, **kwargs)
+
+    stock.FontManager.findfont = findfont
+    stock.findfont = stock.fontManager.findfont
 
 
 @replaces("matplotlib.mathtext")

@@ -330,6 +330,19 @@ def test_a_getter_is_watched_under_all_its_names(folder):
     assert kinds(result) == {"one": "stale", "other": "stale"} and result.report["notes"] == []
 
 
+def test_a_getter_that_the_library_tracks_itself_may_stay_on_the_command_line(folder):
+    (folder / "lib.py").write_text("import hotscope\n@hotscope.tracked\ndef get(): return 1")
+    code = "import hotscope, lib; hotscope.trace_cache(lambda: lib.get())()"
+    result = audit(folder, code, "--track=lib:get", "--strict")
+    assert (result.returncode, result.report["notes"]) == (0, [])
+
+
+def test_the_remedy_covers_the_reads_that_have_not_changed_yet(folder):
+    code = STALE_UNIT.replace("return ", "return __import__('os').getenv('A'), ")
+    (finding,) = audit(folder, code, "--track=settings:get").findings
+    assert finding["remedy"].endswith("tracked(os.getenv), hotscope.tracked(settings.get)")
+
+
 def test_a_lazy_object_of_settings_is_watched_and_not_set_up_early(folder):
     (folder / "conf.py").write_text(
         "values = {}\n"

@@ -275,7 +275,9 @@ def test_a_side_effect_happens_once_and_its_cache_is_said_to_be_unchecked(tmp_pa
         "starts": "it starts a process",
         "shares": "it crashed in a forked process, or wrote to shared memory",
     }
-    assert re.search(r"^not checked: lru_cache starts \(.*\): it starts a process$", result.stderr, re.M)
+    assert re.search(
+        r"^not checked: lru_cache starts \(.*\): it starts a process$", result.stderr, re.M
+    )
 
 
 def test_a_cache_that_stalls_is_given_up_on_once(tmp_path):

@@ -13,6 +13,8 @@ State = tuple[tuple[str, Any], ...]
 
 # Only in what `propagate` carries: the process that it comes from.
 _PROCESS = "process"
+# With this in it, a value also sets what the whole process shares.
+FROM_ANOTHER_PROCESS = {_PROCESS: b""}
 
 
 @functools.cache

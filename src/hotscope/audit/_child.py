@@ -33,7 +33,7 @@ class Outcome(NamedTuple):
     value: Any
     # Why the experiment did not end, if so.
     failure: str | None
-    cpu_seconds: float
+    cpu_seconds: tuple[float, float]  # in its own code, and in the kernel
 
 
 def is_child() -> bool:
@@ -134,11 +134,11 @@ def _receive(reader: int, patience: float) -> tuple[Any, str | None]:
     return None, "it stalled in a forked process, as JAX or another thread's lock can make it"
 
 
-def _end(pid: int) -> float:
+def _end(pid: int) -> tuple[float, float]:
     """Return the CPU time that the child has used."""
     try:
         _kill(pid, signal.SIGKILL)
         usage = _wait4(pid, 0)[2]
     except (ProcessLookupError, ChildProcessError):  # The program has reaped it.
-        return 0
-    return usage.ru_utime + usage.ru_stime
+        return 0, 0
+    return usage.ru_utime, usage.ru_stime

@@ -80,8 +80,7 @@ class Site:
     recomputed: int = 0
     why_unchecked: str | None = None
     is_given_up: bool = False
-    seconds_spent: float = 0
-    steps_to_skip: int = 0
+    samples: int = 0
 
     def give_up(self, reason: str) -> None:
         self.why_unchecked, self.is_given_up = reason, True

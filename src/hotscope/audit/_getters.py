@@ -7,7 +7,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from .._sources.answers import Incomparable, Raised
@@ -80,7 +80,7 @@ class Watched(Getter):
 # By the address of each wrapper.
 _wrappers: dict[int, tuple[object, Watched]] = {}
 # By the module and name that --track gave.
-_tracked: dict[tuple[str, str], Watched] = {}
+_tracked: dict[tuple[str, str], Watched | None] = {}
 
 # Going through the environment makes a call depend on all of it. Most changes then do not matter,
 # so none proves a hit stale, and only --recompute can tell.
@@ -151,7 +151,8 @@ def _owner_and_name(module: Any, path: str) -> tuple[Any, str]:
     return functools.reduce(getattr, owners, module), name
 
 
-def _watch_getter(module: Any, path: str) -> Watched:
+def _watch_getter(module: Any, path: str) -> Watched | None:
+    """Return None if the program tracks it already, so that its calls are heard."""
     owner, name = _owner_and_name(module, path)
     found = inspect.getattr_static(owner, name, None) if issubclass(type(owner), type) else None
     found = getattr(owner, name) if found is None else found
@@ -161,6 +162,11 @@ def _watch_getter(module: Any, path: str) -> Watched:
     function = found.fget if issubclass(cls, property) else found.__func__ if is_method else found
     if id(function) in _wrappers:
         return _wrappers[id(function)][1]
+    if (
+        type(function) is FunctionType
+        and function.__globals__.get("__name__") == wrapped.__module__
+    ):
+        return None
     if not callable(function) and cls.__flags__ & _IS_HEAP_TYPE:
         watched = _watch_attributes(found, f"{module.__name__}.{path}")
     elif not callable(function) or issubclass(cls, type):
@@ -253,5 +259,5 @@ def note_what_was_not_seen(tracked: list[tuple[str, str]]) -> None:
             _findings.errors.append(f"cannot track {module}:{path}: no module named {module!r}")
         elif module not in sys.modules and not _findings.errors:
             _findings.notes.append(f"{module} was never imported, so {path} was not watched")
-        elif (module, path) in _tracked and not _tracked[module, path].was_called:
+        elif (getter := _tracked.get((module, path))) and not getter.was_called:
             _findings.notes.append(f"no cached function called {module}:{path}")

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from .. import external
 from .._core.shared import UNSET
+from .._frameworks.torch_state import FROM_ANOTHER_PROCESS
 from ._findings import ENVIRONMENT, TEST_VARIABLE, shown_pair
 from ._isolation import opening_files
 
@@ -55,15 +56,17 @@ class _Weak(weakref.ref[Any]):
         return type(other) is _Weak and self() is other()
 
 
-def _held(value: Any, depth: int = 3) -> object:
+def _held(value: Any, depth: int = 3, is_setting: bool = False) -> object:
     """Return the value if it is plain data, or a weak reference, or else only its address."""
     cls = type(value)
     if value is None or any(cls is plain for plain in (str, int, bool, float, bytes)):
         return value
     if depth and (cls is tuple or cls is list or cls is dict) and len(value) <= 64:
         items = list(value.items()) if cls is dict else value
-        return cls, *[_held(item, depth - 1) for item in items]
-    return _Weak(value) if cls.__weakrefoffset__ else (id, id(value))
+        return cls, *[_held(item, depth - 1, is_setting) for item in items]
+    if cls.__weakrefoffset__:
+        return _Weak(value)
+    return value if is_setting else (id, id(value))  # A library's setting may be a dtype, say.
 
 
 def _given(held: Any) -> Any:
@@ -77,7 +80,7 @@ def _given(held: Any) -> Any:
 
 def _value_of(state: external.External[Any]) -> Any:
     pairs = state._peek()
-    return pairs and tuple([(name, _held(value)) for name, value in pairs])
+    return pairs and tuple([(name, _held(value, is_setting=True)) for name, value in pairs])
 
 
 _last = [State(None, (), "", (), {}, {})]
@@ -144,18 +147,21 @@ def _changes_of_external(
 ) -> Iterator[Change]:
     package = state.name.rpartition(".")[2]
 
-    def put_back(name: str) -> contextlib.AbstractContextManager[object]:
-        return state.scope(tuple((dict(state._peek()) | {name: _given(old[name])}).items()))
+    def put_back(name: str, value: object) -> contextlib.AbstractContextManager[object]:
+        settings = dict(state._peek()) | {name: value}
+        settings |= FROM_ANOTHER_PROCESS if state is external.TORCH else {}
+        return state.scope(tuple(pair for pair in settings.items() if pair[1] is not UNSET))
 
-    for name in old:
-        if name in new and old[name] != new[name]:
+    # A value may leave out the settings that are as usual.
+    for name in old | new:
+        if (before := old.get(name, UNSET)) != (after := new.get(name, UNSET)):
             with contextlib.suppress(LookupError):
                 yield Change(
                     f"{package}'s setting {name!r}",
                     f"give it depends_on=[hotscope.external.{package.upper()}]",
-                    _given(old[name]),
-                    _given(new[name]),
-                    functools.partial(put_back, name),
+                    _given(before),
+                    _given(after),
+                    functools.partial(put_back, name, _given(before)),
                 )
 
 

@@ -14,7 +14,6 @@ import contextlib
 import errno
 import functools
 import marshal
-import os
 import sys
 import threading
 import time
@@ -23,28 +22,23 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from . import _child, _isolation, _process_state
+from ._budget import CHECKS, SAMPLES
 from ._calls import is_importing, thread
 from ._findings import DIFFERS, Origin, Site, callers, running_test, told_apart
 from ._process_state import Change, State
-from ._values import Fingerprint, fingerprint, text_of
+from ._values import MOST_PARTS, Fingerprint, fingerprint, text_of
 
-_process = os.getpid()
-_getpid, _get_ident, _sleep = os.getpid, threading.get_ident, time.sleep
-_process_time, _thread_time, _clock = time.process_time, time.thread_time, time.perf_counter
+_get_ident, _sleep, _clock = threading.get_ident, time.sleep, time.perf_counter
 
-# The checks may take this many seconds of CPU, and that share of the program's own on top.
-_FREE_SECONDS, _SHARE = 3.0, 0.5
-# A cache stops at a fifth of what the others have left, so that there is always some for the next.
-_FAIRNESS = 4
 _PATIENCE = 2.0
 _REPEATS = 30
+# After that many misses of one cache, less of each result is remembered.
+_FULL_SAMPLES, _FEWER_PARTS = 20, 50
 _MOST_SITUATIONS = 10_000
 _USES_OPEN_FILE = "it prints, or uses a file or connection that is open"
 # Their threads do not survive a fork.
 _UNFORKABLE = {"jax": "JAX", "jaxlib": "JAX", "tensorflow": "TensorFlow"}
 
-_spent = 0.0
-_spent_in_children = 0.0
 # How often a cache was hit from one place, in one test, after one kind of change.
 _situations: dict[tuple[object, ...], int] = {}
 
@@ -61,40 +55,14 @@ class Sample(NamedTuple):
         return leaves
 
 
-def _can_afford(site: Site, seconds: float = 0) -> bool:
-    own_time = _process_time() - (_spent - _spent_in_children)
-    return _spent + _FAIRNESS * site.seconds_spent + seconds < _FREE_SECONDS + _SHARE * own_time
-
-
-def _budgeted(step: Callable[..., Any]) -> Callable[..., Any]:
-    """Skip `step` unless there is time for it. What it reads is not the program's read."""
-
-    def run(site: Site, *args: Any) -> Any:
-        global _spent
-        if (name := _UNFORKABLE.get(site.module.partition(".")[0])) is not None:
-            site.give_up(f"{name} may not survive a fork")
-        if thread.is_checking or site.is_given_up or site.is_ignored:
-            return None
-        if site.steps_to_skip and not _child.is_child():
-            site.steps_to_skip -= 1
-            return None
-        if not _child.is_child() and (_getpid() != _process or not _can_afford(site)):
-            site.steps_to_skip = min(site.hits // 100, 1000)  # Even asking costs time.
-            return None
-        start, call, thread.call, thread.is_checking = _thread_time(), thread.call, None, True
-        try:
-            return step(site, *args)
-        finally:
-            thread.call, thread.is_checking = call, False
-            _spent += (seconds := _thread_time() - start)
-            site.seconds_spent += seconds
-
-    return run
-
-
-@_budgeted
-def sample(site: Site, value: object, seconds: float) -> Sample:
-    packed = zlib.compress(marshal.dumps(fingerprint(value)), 1)
+@SAMPLES.limits
+def sample(site: Site, value: object, seconds: float) -> Sample | None:
+    if (name := _UNFORKABLE.get(site.module.partition(".")[0])) is not None:
+        site.give_up(f"{name} may not survive a fork")
+        return None
+    site.samples += 1
+    leaves = fingerprint(value, None, MOST_PARTS if site.samples <= _FULL_SAMPLES else _FEWER_PARTS)
+    packed = zlib.compress(marshal.dumps(leaves), 1)
     return Sample(packed, _process_state.current(), seconds)
 
 
@@ -106,13 +74,13 @@ def hit(site: Site, origin: Origin, value: object, call: Callable[[], object]) -
     return value
 
 
-@_budgeted
+@CHECKS.limits
 def _check(site: Site, origin: Origin, value: object, call: Callable[[], object]) -> None:
     then: Sample = origin.sample
     now = _process_state.current()
     if not _is_worth_checking(site, then.state, now):
         return
-    if not _can_afford(site, then.seconds):
+    if not CHECKS.allows(site, then.seconds):
         site.why_unchecked = "it is too slow to call again"
         return
     experiment = _Experiment(then, now, value, call)
@@ -122,7 +90,7 @@ def _check(site: Site, origin: Origin, value: object, call: Callable[[], object]
 
 
 def _is_worth_checking(site: Site, then: State, now: State) -> bool:
-    """Each situation gets its first four hits checked, and then ever fewer."""
+    """A situation's first hit is. While there is time, so are three more, and then ever fewer."""
     if DIFFERS in site.findings or is_importing(sys._getframe()):
         return False
     changed = tuple([old != new for old, new in zip(then, now, strict=True)])
@@ -130,20 +98,16 @@ def _is_worth_checking(site: Site, then: State, now: State) -> bool:
     if len(_situations) > _MOST_SITUATIONS:
         _situations.clear()
     count = _situations[situation] = _situations.get(situation, 0) + 1
-    return count <= 4 or count & (count - 1) == 0
+    return count == 1 or ((count <= 4 or count & (count - 1) == 0) and CHECKS.is_ample())
 
 
 def _in_child(site: Site, experiment: Callable[[], object], seconds: float) -> Any:
-    global _spent, _spent_in_children
     try:
         outcome = _child.run(experiment, _PATIENCE + 10 * seconds)
     except OSError as error:
         site.why_unchecked = f"no process could be forked: {error.strerror}"
         return None
-    # After a fork, the parent also pays once for each page that it writes to.
-    cost = 2 * outcome.cpu_seconds
-    _spent, _spent_in_children = _spent + cost, _spent_in_children + outcome.cpu_seconds
-    site.seconds_spent += cost
+    CHECKS.charge_for_child(site, *outcome.cpu_seconds)
     if outcome.failure is None:
         site.recomputed += 1
     elif outcome.failure.startswith("it raised"):  # Other arguments may do better.

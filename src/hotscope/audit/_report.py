@@ -113,7 +113,8 @@ def _remedy(site: Site, finding: Finding) -> str:
         if site.cache == PROPERTY:
             return "use a plain @property, or delete the attribute when what it depends on changes"
         return "pass it what the result depends on, or call its cache_clear() when that changes"
-    getters = sorted(finding.getters)
+    # What has not changed yet would leave it stale later.
+    getters = sorted({name for each in site.findings.values() for name in each.getters})
     if site.cache == CHECKPOINT:
         return _REMEDIES[CHECKPOINT] + f"; call {', '.join(getters)} outside the checkpoint" * bool(
             getters
@@ -121,6 +122,7 @@ def _remedy(site: Site, finding: Finding) -> str:
     steps = [_REMEDIES[site.cache], *sorted(finding.steps)]
     if "os.environ.copy" in getters:
         getters = [name for name in getters if name not in ("os.environ.copy", "os.getenv")]
+        steps = [step for step in steps if "os.getenv" not in step]
         steps.append("call hotscope.tracked(os.environ.copy)() in it")
     if getters:
         tracked = ", ".join(f"hotscope.tracked({name})" for name in getters)

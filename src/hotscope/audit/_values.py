@@ -26,16 +26,16 @@ Parts = Iterable[tuple[str, Any]]
 shows_all = False
 
 _WIDTH = 80
-_MOST_PARTS = 500
+MOST_PARTS = 500
 _MOST_ITEMS = 64
 _MOST_ELEMENTS = 100_000
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
-# Extension types whose `repr` says all about them, and calls nothing.
-_NUMBERS = {"builtins.int", "builtins.float", "builtins.complex", "decimal.Decimal"}
+# Extension types whose `repr` says all about them, and calls nothing. The first are no secrets.
+_NUMBERS = {"builtins.int", "builtins.float", "builtins.complex", "decimal.Decimal", "torch.dtype"}
 _PLAIN = {
     *("builtins.str", "builtins.bytes", "builtins.bytearray", "array.array"),
     *(f"datetime.{name}" for name in ("date", "timedelta", "timezone")),
-    *("zoneinfo.ZoneInfo", "torch.dtype", "torch.device"),
+    *("zoneinfo.ZoneInfo", "torch.device"),
 }
 _mro_of = vars(type)["__mro__"].__get__
 _vars_of = vars(type)["__dict__"].__get__
@@ -50,12 +50,14 @@ def leaf_of(value: object) -> Leaf:
     return _split(value)[0]
 
 
-def fingerprint(result: object, objects: dict[str, object] | None = None) -> Fingerprint:
+def fingerprint(
+    result: object, objects: dict[str, object] | None = None, most_parts: int = MOST_PARTS
+) -> Fingerprint:
     """Describe the first parts of `result`, breadth first. `objects` gets them, by their paths."""
     leaves, seen, todo = {}, set(), [("", result)]
     for path, value in todo:
         leaves[path], parts = _split(value)
-        if parts and len(todo) < _MOST_PARTS and id(value) not in seen:
+        if parts and len(todo) < most_parts and id(value) not in seen:
             seen.add(id(value))
             todo += [(path + step, part) for step, part in parts]
     if objects is not None:
@@ -151,7 +153,7 @@ def _attributes(value: object, layout: _Layout, mro: tuple[type, ...]) -> Parts:
             continue
     if layout.dict_owner is not None:
         own = list(dict.items(_vars_of(mro[layout.dict_owner])["__dict__"].__get__(value)))
-        found += [(f".{name}", item) for name, item in own[:_MOST_PARTS] if type(name) is str]
+        found += [(f".{name}", item) for name, item in own[:MOST_PARTS] if type(name) is str]
     return found
 
 
