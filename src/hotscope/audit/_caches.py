@@ -143,6 +143,7 @@ def _audited(
     cache = decorate(hide_from_warnings(miss, function))
     # A real wrapper that holds nothing, so that it binds, pickles and passes `isinstance` as ever.
     wrapper = _stock_lru_cache(0)(hide_from_warnings(look_up, function))
+    functools.update_wrapper(wrapper, stock, updated=())
     vars(wrapper).update(vars(stock), cache_info=cache.cache_info, cache_clear=cache.cache_clear)
     if kind == TRACE_CACHE:
         wrapper.explain = cache.explain
