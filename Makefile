@@ -1,20 +1,21 @@
-# Needs only Python, make and a C compiler. Everything else is installed into $(VENV).
+# Python packages are installed into $(VENV). docs/development.md lists what else each target needs.
 PYTHON ?= python3
 VENV ?= .venv
 VERSIONS ?= 3.10 3.11 3.12 3.13 3.14 3.14t 3.15
-# Dependency groups of pyproject.toml, each with the CPython that it runs on.
-FRAMEWORKS ?= jax-0.4@3.10 jax-0.6@3.10 jax-0.8@3.11 jax-0.10@3.11 jax-0.12@3.14 mpmath-1.4@3.10 \
-    torch-2.13@3.11 torch-2.14@3.11 tensorflow-2.16@3.11 tensorflow-2.19@3.11 tensorflow-2.22@3.11
+# Dependency groups, each with the CPython that its comment in pyproject.toml names: jax-1.0@3.12.
+groups_with = $(shell sed -n 's/^"\(.*\)" = .* CPython \([0-9.]*\)$(1).*/\1@\2/p' pyproject.toml)
+FRAMEWORKS ?= $(call groups_with,)
 
 BIN := $(VENV)/bin
 SITE_PACKAGES = $$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
-PYTEST := $(BIN)/python -m pytest
-# A marker expression that narrows any test target, such as "not slow".
-ONLY ?= slow or not slow
-SLOW := slow or thorough or packaging
+# quick or all, for the targets that do not say; and a marker expression that narrows any, such as
+# "not thorough". tools/run_tests.py has the parts.
+PART ?= all
+ONLY ?=
 # How many processes run the suite. 0 runs it in one.
 JOBS ?= logical
 CORES ?= native pure
+RUN_TESTS = $(BIN)/python tools/run_tests.py --only "$(ONLY)" --cores "$(CORES)"
 NATIVE_SOURCES := setup.py $(wildcard csrc/*/* src/hotscope/include/* src/hotscope/_core/native/*.p[xy][dix])
 CLANG := $(CURDIR)/build/clang
 SANITIZED := $(CURDIR)/build/sanitize
@@ -22,17 +23,16 @@ SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 
 .PHONY: docs check-site test-slow test-mpi test-tinygrad test-versions test-version test-clang test-windows test-arm build-macos
 .PHONY: demo test test-all test-subinterpreter test-frameworks sanitize lint bench bench-summary clean
+.PHONY: test-versions-in-ci
 
 demo: $(VENV)/.built $(VENV)/.group-demo
 	HOTSCOPE_BACKEND=native $(BIN)/python examples/demo.py
 
-test: PART = not ($(SLOW))
-test-slow: PART = $(SLOW)
-test test-slow: $(VENV)/.built $(VENV)/.group-test
-	set -e; for core in $(CORES); do \
-	    HOTSCOPE_BACKEND=$$core $(PYTEST) -n $(JOBS) \
-	        -m "($(PART)) and ($(ONLY)) $$([ $$core = native ] || echo and not packaging)"; \
-	done
+test: $(VENV)/.built $(VENV)/.group-test
+	$(RUN_TESTS) quick -n $(JOBS)
+
+test-slow: $(VENV)/.built $(VENV)/.group-test
+	$(RUN_TESTS) slow -n $(JOBS)
 
 test-all:
 	set -e; for version in $(VERSIONS); do \
@@ -42,27 +42,23 @@ test-all:
 	python=$$(tools/find-python 3.15) && $(MAKE) test-subinterpreter PYTHON="$$python" VENV=.venv-3.15
 
 test-subinterpreter: $(VENV)/.built $(VENV)/.group-test
-	$(BIN)/python tools/test_in_subinterpreter.py -m "($(ONLY)) and not packaging"
+	$(RUN_TESTS) $(PART) --cores pure --command "$(BIN)/python tools/test_in_subinterpreter.py"
 
 test-frameworks: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-frameworks
-	set -e; for core in $(CORES); do \
-	    HOTSCOPE_BACKEND=$$core $(PYTEST) tests/frameworks -m "$(ONLY)" $(TESTS); \
-	done
+	$(RUN_TESTS) $(PART) tests/frameworks $(TESTS)
 
 test-mpi: $(VENV)/.built $(VENV)/.group-test
 	set -e; for mpi in openmpi mpich; do \
 	    prefix=$(CURDIR)/.interpreters/$$mpi; \
 	    [ -d $$prefix ] || micromamba create -qy -p $$prefix --override-channels -c conda-forge $$mpi; \
-	    PATH="$$prefix/bin:$$PATH" $(PYTEST) tests/distributed tests/preemption -k mpi; \
+	    PATH="$$prefix/bin:$$PATH" $(RUN_TESTS) all --cores native tests/distributed tests/preemption -k mpi; \
 	done
 
 # tinygrad's wheel has no tests, so they come from the sdist of the installed version.
 test-tinygrad: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-frameworks
 	$(BIN)/python -m pip download --quiet --no-deps --no-binary tinygrad --dest build/sdists \
 	    "$$($(BIN)/python -m pip freeze | grep '^tinygrad==')"
-	set -e; for core in $(CORES); do \
-	    HOTSCOPE_BACKEND=$$core $(PYTEST) tests/frameworks/test_tinygrad_port.py -m "$(ONLY)"; \
-	done
+	$(RUN_TESTS) $(PART) tests/frameworks/test_tinygrad_port.py
 
 # The environments of one CPython share the extension that is built for it.
 test-versions:
@@ -73,24 +69,24 @@ test-versions:
 	    $(MAKE) test-version PYTHON="$$python" VENV=.venv-$$group GROUP=$$group; \
 	done
 
+test-versions-in-ci:
+	$(MAKE) test-versions FRAMEWORKS="$(call groups_with, in CI)"
+
 test-version: $(VENV)/.group-$(GROUP)
 	echo "$(CURDIR)/src" > "$(SITE_PACKAGES)/hotscope_source.pth"
-	set -e; for core in $(CORES); do \
-	    HOTSCOPE_BACKEND=$$core $(PYTEST) -m "$(ONLY)" $(TESTS) \
-	        tests/frameworks/test_$(firstword $(subst -, ,$(GROUP)))*.py; \
-	done
+	$(RUN_TESTS) $(PART) $(TESTS) tests/frameworks/test_$(firstword $(subst -, ,$(GROUP)))*.py
 
 # With the paths that are taken where CPython's private layouts are not as we know them.
 test-clang: $(VENV)/.group-test
 	HOTSCOPE_BACKEND=native CC=clang LDSHARED="clang -shared" \
 	    CFLAGS="-O1 -DHS_PUBLIC_API_ONLY" \
 	    $(BIN)/python setup.py --quiet build --force --build-base $(CLANG) --build-lib $(CLANG)/lib
-	HOTSCOPE_BACKEND=native PYTHONPATH=$(CLANG)/lib TEST_PUBLIC_API_ONLY=1 \
-	    $(PYTEST) -m "($(ONLY)) and not packaging"
+	PYTHONPATH=$(CLANG)/lib TEST_PUBLIC_API_ONLY=1 \
+	    $(RUN_TESTS) $(PART) --cores native
 
 test-windows test-arm build-macos: $(VENV)/.group-cross
-	PATH="$(abspath $(BIN)):$$PATH" CORES="$(CORES)" \
-	    tools/cross-test $(lastword $(subst -, ,$@)) -m "($(ONLY)) and not packaging" $(TESTS)
+	PATH="$(abspath $(BIN)):$$PATH" \
+	    tools/cross-test $(lastword $(subst -, ,$@)) $(RUN_TESTS) $(PART) $(TESTS)
 
 # CPython keeps memory at exit, so leaks are left to the stress tests, which count bytes.
 # The second option moves guarded locals off the stack, which greenlet copies.
@@ -103,10 +99,10 @@ sanitize: $(VENV)/.group-test $(VENV)/.group-sanitize
 	HOTSCOPE_BACKEND=native LDFLAGS="$(SANITIZERS)" \
 	    CFLAGS="-O1 -g -fno-omit-frame-pointer -DHS_CHECK_INVARIANTS $(SANITIZERS)" \
 	    $(BIN)/python setup.py --quiet build --force --build-base $(SANITIZED) --build-lib $(SANITIZED)/lib
-	HOTSCOPE_BACKEND=native PYTHONPATH=$(SANITIZED)/lib PYTHONMALLOC=malloc \
+	PYTHONPATH=$(SANITIZED)/lib PYTHONMALLOC=malloc \
 	    ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=1 \
 	    LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
-	    $(PYTEST) --capture=sys -m "($(ONLY)) and not packaging"
+	    $(RUN_TESTS) $(PART) --cores native --capture=sys
 
 lint: $(VENV)/.built $(VENV)/.group-lint
 	$(BIN)/ruff check .
@@ -124,8 +120,8 @@ check-site: docs $(VENV)/.group-browser
 	$(BIN)/python tools/check_site.py
 
 bench: $(VENV)/.built $(VENV)/.group-test $(VENV)/.group-frameworks $(VENV)/.group-bench
-	$(PYTEST) benchmarks -q --benchmark-columns=min,median --benchmark-max-time=0.2
-	$(BIN)/python benchmarks/summary.py --chart docs/reads.svg
+	$(BIN)/python -m pytest benchmarks -q --benchmark-columns=min,median --benchmark-max-time=0.2
+	$(BIN)/python benchmarks/summary.py --chart docs/ratios.svg
 
 # Leaves out the targets whose peers are not installed.
 bench-summary: $(VENV)/.built

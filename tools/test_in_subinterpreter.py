@@ -29,7 +29,7 @@ LEFT_OUT += [
     "variables/test_sets.py",
     "variables/test_state_machine.py",
 ]
-ARGUMENTS = ["-p", "no:faulthandler", "-p", "no:hypothesispytest", "-m", "not packaging"]
+ARGUMENTS = ["-p", "no:faulthandler", "-p", "no:hypothesispytest"]
 ARGUMENTS += [f"--ignore=tests/{name}" for name in LEFT_OUT]
 CODE = f"""
 import os, hotscope, pytest

@@ -29,5 +29,4 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: python -m pip install "pip>=25.1"
       - run: python -m pip install --group test .
-      - run: python -m pytest -m "not packaging"
-      - run: HOTSCOPE_BACKEND=pure python -m pytest -m "not packaging"
+      - run: python tools/run_tests.py all

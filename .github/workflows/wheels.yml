@@ -38,7 +38,7 @@ jobs:
           python-version: "3.13"
       - run: python -m pip install "pip>=25.1" && python -m pip install --group test
       - run: python -m build
-      - run: python -m pip install dist/*.whl && python -m pytest -m "not packaging"
+      - run: python -m pip install dist/*.whl && python tools/run_tests.py all --cores pure
       - uses: actions/upload-artifact@v4
         with:
           name: pure-wheel-and-sdist
