@@ -26,6 +26,7 @@ NAMES = [
     "threads",
     "external",
     "compilers",
+    "tensorflow",
     "tracers",
     "signatures",
     "checkpoints",

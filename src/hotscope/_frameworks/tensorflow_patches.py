@@ -19,12 +19,15 @@ class Patch:
     name: str
     original: Any
     replacement: object
+    after_revert: Callable[[], None] | None = None
 
     def apply(self) -> None:
         setattr(self.owner, self.name, self.replacement)
 
     def revert(self) -> None:
         setattr(self.owner, self.name, self.original)
+        if self.after_revert:
+            self.after_revert()
 
 
 def unsupported(difference: str) -> RuntimeError:

@@ -96,6 +96,8 @@ _KINDS: dict[tuple[str, str], Kind | None] = {
     ("tensorflow", "EagerTensor"): Kind(_TENSORFLOW | {"shape": private.tensorflow_shape}),
     ("tensorflow", "Variable"): Kind(_TENSORFLOW | _public("trainable")),
     ("tensorflow", "Tensor"): Kind(_TENSORFLOW),
+    # Its spec holds no more than this, and is far slower to hash and to compare.
+    ("tensorflow", "OwnedIterator"): Kind(_public("element_spec")),
     ("tensorflow", "CompositeTensor"): Kind({"spec": _tensorflow_spec}),
 }
 

@@ -75,6 +75,11 @@ def register(cls: type[T], function: Callable[[T], object]) -> None:
 signature_of.register = register  # type: ignore[attr-defined]
 
 
+def is_registered(cls: type) -> bool:
+    """Return whether a user's function decides what counts of `cls`."""
+    return any(issubclass(cls, other) for other in _registered.copy())
+
+
 def rule_number_of(cls: type) -> int:
     known = _numbers_by_type
     number = known.get(cls)

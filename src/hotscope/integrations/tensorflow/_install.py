@@ -11,7 +11,7 @@ from ..._frameworks import tensorflow as internals
 from ..._frameworks import versions
 from ..._frameworks.tensorflow_patches import Patch
 from ..._frameworks.versions import import_framework
-from . import _contexts, _keras, _replicas
+from . import _contexts, _fast_calls, _keras, _replicas
 
 if TYPE_CHECKING:
     from ..._options.config import Config
@@ -23,18 +23,33 @@ _lock = threading.Lock()
 _applied: dict[ModuleType, list[Patch]] = {}
 
 
-def install(*, replicas: bool = True) -> None:
-    """Make TensorFlow and hotscope see one state. Calling it again is harmless.
+def install(*, replicas: bool = True, fast_calls: bool = False) -> None:
+    """Run TensorFlow's save, load and checkpoint contexts on hotscope's variables.
+
+    Both libraries then agree on whether a save, a load, a preemption save or an asynchronous
+    checkpoint's metrics context is open, and on the options of the save or load. Nothing else is
+    shared: `hotscope.tracing` does not see TensorFlow's graph, devices or strategy, nor they its.
 
     With `replicas`, the threads of `strategy.run` work under their caller's snapshot. If tf_keras
     is in use by now, its callbacks get hotscope's path functions.
+
+    With `fast_calls`, a warm `tf.function` call finds its trace by `signature_of` its arguments,
+    where that is certain to give TensorFlow's own choice. On a version that was not tested, this
+    stays off, with a `RuntimeWarning`.
+
+    Calling it again is harmless, and the latest call's options hold.
 
     Inside an open save, or on a TensorFlow that is too old or whose internals differ from those
     that hotscope knows, raise `RuntimeError` and change nothing.
     """
     version = import_framework("tensorflow", "TensorFlow").__version__
     versions.require_version("TensorFlow", version, internals.OLDEST)
-    wanted = {_contexts: True, _replicas: replicas, _keras: _keras.is_in_use()}
+    wanted = {
+        _contexts: True,
+        _replicas: replicas,
+        _keras: _keras.is_in_use(),
+        _fast_calls: fast_calls and _fast_calls.is_available(),
+    }
     _switch_to([part for part in wanted if wanted[part]], "install")
 
 
