@@ -18,22 +18,9 @@ validation:
 nav:
   - index.md
   - tutorial.md
-  - How to:
-      - audit.md
-      - tracking.md
-      - caches.md
-      - migrating.md
-      - options.md
-      - variables.md
-      - carrying.md
-      - external.md
-      - debugging.md
-      - jax.md
-      - torch.md
-      - tensorflow.md
-      - tracing.md
-      - c-api.md
-      - checkpoints.md
-      - preemption.md
+  - Tracing: [tracing.md, caches.md, variables.md, options.md, carrying.md, c-api.md, debugging.md]
+  - Existing code: [audit.md, tracking.md, external.md, migrating.md]
+  - Frameworks: [jax.md, torch.md, tensorflow.md]
+  - Jobs: [checkpoints.md, preemption.md]
   - Reference: [reference.md, performance.md, cores.md]
   - Internals: [architecture.md, development.md]

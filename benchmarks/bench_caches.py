@@ -55,7 +55,8 @@ def reading(*read):
 
 def cache_targets():
     one = hit("`trace_cache` hit", reading(var))
-    yield Target(one, hit("`lru_cache` hit", functools.lru_cache(lambda x: x)), at_most=0.8)
+    peer = hit("`lru_cache` hit", functools.lru_cache(lambda x: x))
+    yield Target(one, peer, at_most=0.8, headline="A cache hit, against lru_cache's")
     for make in (lambda: int("1000"), lambda: str(1000), lambda: (int("1000"), str(1000))):
         ours, peer = reading(var), functools.lru_cache(lambda x: x)
         ours(make()), peer(make())

@@ -66,7 +66,9 @@ scope = Case("`with var.scope(x)`", "with var.scope(1): pass", {"var": var})
 
 
 def read_targets():
-    yield Target(unbound, empty, at_most=1.15)
+    yield Target(
+        unbound, empty, at_most=1.15, headline="in_save_context(), against an empty builtin"
+    )
     yield Target(call("stored `flag.get`", flag.get), empty)
     yield Target(method, empty_method)
     yield Target(method, empty)
@@ -86,7 +88,7 @@ def read_targets():
         yield Target(bound_method, peer)
     if tf_context:
         peer = call("TensorFlow `in_save_context()`", tf_context.in_save_context)
-        yield Target(unbound, peer)
+        yield Target(unbound, peer, headline="in_save_context(), against TensorFlow's")
         yield Target(bound, peer)
         yield Target(call("pure `in_save_context()`", pure.in_save_context), peer)
         pure_bound = call("pure `in_save_context()`, bound", pure.in_save_context, saving(pure))

@@ -78,7 +78,9 @@ def tinygrad_targets():
     step = ported.measurement("tinygrad's port: a training step with no JIT", "step()")
     control = by_hand.measurement("tinygrad with an `lru_cache` keyed by hand", "step()")
     stock_step = stock.measurement("stock", "step()")
-    yield Target(step, stock_step, at_most=0.8)
+    yield Target(
+        step, stock_step, at_most=0.8, headline="tinygrad's training step, without its JIT"
+    )
     yield Target(control, stock_step)
     yield Target(step, control, at_most=1.1)
     # A new shape each time. With no cache on disk, neither side gains from the other's work.

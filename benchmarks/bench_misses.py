@@ -59,7 +59,8 @@ def miss_targets():
     ]:
         ours = misses(label, trace_cache, maxsize, scoped)
         peer = misses("`lru_cache`'s", functools.lru_cache, maxsize, scoped)
-        yield Target(ours, peer, at_most=limit)
+        headline = "A cache miss, against lru_cache's" if label == "a miss" else None
+        yield Target(ours, peer, at_most=limit, headline=headline)
     getter = hotscope.tracked(lambda: 0)
     yield Target(
         misses("a miss on a tracked getter", trace_cache, None, read=getter),

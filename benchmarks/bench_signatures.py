@@ -70,6 +70,7 @@ def jit_targets():
         call("a hit on 2 NumPy arrays and 2 keywords", cached(), statement, **names),
         call("an empty `jax.jit`", jit, statement, **names),
         at_most=0.1,
+        headline="A hit on 2 NumPy arrays, against an empty jax.jit",
     )
     for label, make, limit in [
         ("NumPy", zeros, 0.25),

@@ -75,6 +75,7 @@ class Target:
     at_most: float | None = None
     faster: float | None = None
     max_rounds: float = float("inf")
+    headline: str | None = None  # its label in the README's chart
 
     def measure(self):
         return self.subject.sample(), self.peer.sample()

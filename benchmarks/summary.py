@@ -49,7 +49,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="suite", help=f"of {', '.join(everything)}")
     parser.add_argument("--rounds", type=int, default=61)
-    parser.add_argument("--chart", type=Path, help="where to draw the reads, as SVG")
+    parser.add_argument("--chart", type=Path, help="where to draw the headlines, as SVG")
     arguments = parser.parse_args()
     chosen = arguments.suites or everything
     if unknown := set(chosen) - set(everything):

@@ -35,8 +35,8 @@ def check(page, address):
 
     page.goto(f"{address}/performance/")
     page.screenshot(path=SITE.with_name("performance.png"))
-    chart_width = page.locator("img[src$='reads.svg']").bounding_box()["width"]
-    page.goto(f"{address}/reads.svg")
+    chart_width = page.locator("img[src$='ratios.svg']").bounding_box()["width"]
+    page.goto(f"{address}/ratios.svg")
     assert (type_size := page.evaluate(CHART_TYPE) * chart_width) >= 10, type_size
 
     page.goto(address)

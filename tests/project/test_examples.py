@@ -1,7 +1,12 @@
 import re
 import sys
 
-from support import ROOT, run, run_example
+from support import ROOT, docs, run, run_example
+
+
+def test_the_readmes_example_prints_what_it_says(tmp_path):
+    (code,) = docs.snippets(ROOT / "README.md")
+    assert docs.run_program(code, tmp_path).stdout.splitlines() == re.findall("  # (.*)", code)
 
 
 def test_the_demo_shows_a_hit_and_two_retraces_with_their_reasons():

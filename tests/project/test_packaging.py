@@ -6,7 +6,7 @@ import tarfile
 import zipfile
 
 import pytest
-from support import ROOT, run
+from support import ROOT, docs, run
 from support.distributions import AUTOMATIC, build_wheel, install
 
 import hotscope
@@ -31,6 +31,10 @@ def installed_backend(folder):
         " ", 1
     )
     assert location.startswith(str(site))
+    (example,) = docs.snippets(ROOT / "README.md")
+    assert (
+        "checkpoint.weights" in run(sys.executable, "-S", "-c", example, env=env, cwd=folder).stdout
+    )
     script = shutil.copy(ROOT / "examples" / "stale" / "before.py", folder)
     audit = sys.executable, "-S", "-m", "hotscope.audit", script
     assert "stale: lru_cache greeting" in run(*audit, env=env, cwd=folder, check=False).stderr
