@@ -23,7 +23,7 @@ def fast_calls():
         yield
 
 
-def compared(name, loop, steps, at_most=None):
+def compared(name, loop, steps, at_most=None, headline=None):
     """`loop(n)` takes n steps. Both sides run the same traces, in one process."""
 
     def sample(context):
@@ -35,7 +35,7 @@ def compared(name, loop, steps, at_most=None):
 
     ours = Measurement(f"`fast_calls`: {name}", lambda: sample(fast_calls))
     stock = Measurement("stock TensorFlow", lambda: sample(contextlib.nullcontext))
-    return Target(ours, stock, at_most=at_most, max_rounds=31)
+    return Target(ours, stock, at_most=at_most, max_rounds=31, headline=headline)
 
 
 def network(widths):
@@ -114,9 +114,22 @@ def other_calls():
 def targets():
     if not (tf and keras):
         return
-    yield compared("serving a dict of 20 features", serving(), 50, at_most=0.75)
-    yield compared("a custom training loop, 16-32-10", custom_training(SMALL), 50, at_most=0.8)
+    yield compared(
+        "serving a dict of 20 features", serving(), 50, 0.75, "TensorFlow: serving a tiny model"
+    )
+    yield compared(
+        "a custom training loop, 16-32-10",
+        custom_training(SMALL),
+        50,
+        0.8,
+        "TensorFlow: training a tiny model",
+    )
     yield compared("tf_keras' `fit`, 16-32-10", fitting(SMALL), 300, at_most=0.85)
     yield compared("a custom training loop, 784-128-10", custom_training(LARGER), 50)
-    yield compared("the same, 784-1024-1024-10, batch 256", custom_training(LARGE, 256), 5)
+    yield compared(
+        "the same, 784-1024-1024-10, batch 256",
+        custom_training(LARGE, 256),
+        5,
+        headline="TensorFlow: training 2 million weights",
+    )
     yield from other_calls()
