@@ -34,6 +34,15 @@ def test_a_save_gives_back_the_very_options(options):
         hotscope.get_save_options()
 
 
+def test_caches_and_keys_tell_a_save_from_normal_use():
+    cached = hotscope.trace_cache(lambda: hotscope.in_save_context())
+    keys = hotscope.KeyBuilder(saving.SAVING, saving.SAVE_OPTIONS, saving.VARIABLE_POLICY)
+    before = cached(), keys.key()
+    with save_context(SaveOptions()):
+        assert cached() is True and keys.key() != before[1]
+    assert (cached(), keys.key()) == before == (False, before[1])
+
+
 def test_a_nested_save_is_refused_on_entry_and_leaves_the_outer_one():
     with save_context("outer"):
         inner = save_context("inner")
