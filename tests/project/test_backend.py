@@ -1,4 +1,5 @@
 import os
+import pickle
 import shutil
 import sys
 from pathlib import Path
@@ -123,3 +124,15 @@ def test_each_public_module_works_under_lazy_imports():
     """
     output = run_python(code, "-X", "lazy_imports=all").stdout
     assert output == "hotscope.distributed hotscope.preemption\n"
+
+
+def test_only_the_pure_core_cloudpickles_a_local_cache():
+    cloudpickle = pytest.importorskip("cloudpickle")
+    cached = hotscope.trace_cache(lambda x: -x)
+    cached(1)
+    if hotscope.backend == "native":
+        with pytest.raises((AttributeError, pickle.PicklingError), match="local"):
+            cloudpickle.dumps(cached)
+    else:
+        copy = pickle.loads(cloudpickle.dumps(cached))
+        assert (copy.cache_info().currsize, copy(2)) == (0, -2)
