@@ -64,6 +64,12 @@ def test_a_series_of_older_checkpoints_is_kept():
     assert sorted(below(kept())) == ["epoch_10.pt", "epoch_9.pt"]
 
 
+def test_a_series_is_replaced_by_one_that_is_as_long():
+    fill("run", ["epoch_1.pt", "epoch_2.pt"], "old")
+    save("epoch_3.pt", "epoch_4.pt")
+    assert list(tree(".").values()) == ["new", "new"]
+
+
 def test_an_entry_that_comes_just_before_the_swap_is_kept(monkeypatch):
     def swap(source, path):
         fill("run", ["late.log"], "late")
