@@ -1,6 +1,7 @@
 """Other code that installs a handler while a guard is open."""
 
 import _signal
+import asyncio
 import signal
 import sys
 from signal import SIGTERM, getsignal, raise_signal
@@ -125,3 +126,18 @@ def test_an_inner_guard_passes_its_signal_and_handler_outwards_and_no_wrapper_st
             raise_signal(SIGTERM)
         assert events == [] and outer.step("saved")
     assert (events, (_signal.signal, _signal.getsignal)) == (["saved", SIGTERM], stock)
+
+
+@posix_only
+def test_asyncio_runs_its_callback_before_the_save():
+    async def train():
+        loop, heard = asyncio.get_running_loop(), asyncio.Event()
+        with PreemptionGuard(saved.append, exit_code=None) as guard:
+            loop.add_signal_handler(SIGTERM, heard.set)
+            raise_signal(SIGTERM)
+            await asyncio.wait_for(heard.wait(), 60)
+            assert saved == [] and guard.step(7)
+
+    saved = []
+    asyncio.run(train())
+    assert saved == [7]
