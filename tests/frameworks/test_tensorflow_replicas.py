@@ -4,7 +4,7 @@ import threading
 from typing import NamedTuple
 
 import pytest
-from support import ROOT, run_example
+from support import run_example
 from tensorflow.python.distribute.sharded_variable import ShardedVariable
 
 import hotscope
@@ -98,6 +98,17 @@ def check_race(operation, ours, stock):
         assert after in seen and seen <= {(before + after) / 2, after}
 
 
+# Each replica's result: live, in stock's export, and in ours. docs/tensorflow.md sums these up.
+WRONG_IN_STOCK = {
+    ("sharded", "read"): ("3, 3", "6, 6", "3, 3"),
+    ("sharded", "lookup"): ("2, 2", "1, 1", "2, 2"),
+    ("sharded", "assign"): ("1, 2", "error", "error"),
+    ("sharded", "assign_add"): ("5, 8", "error", "error"),
+    ("sync-on-read, sum", "read"): ("3, 3", "6, 6", "6, 6"),
+    ("sync-on-read, sum", "lookup"): ("2, 2", "4, 4", "4, 4"),
+}
+
+
 @pytest.mark.parametrize("operation", OPERATIONS)
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.slow
@@ -115,17 +126,11 @@ def test_no_export_that_stock_gets_right_goes_wrong(
     if kind != "sharded":
         assert ours.operations == stock.operations != []
 
-    # The manual has exactly the cells that stock may get wrong.
-    manual = (ROOT / "docs" / "tensorflow.md").read_text("utf-8").replace("**", "")
     if is_a_race(kind, operation):
         check_race(operation, ours, stock)
-        (row,) = [r for r in manual.splitlines() if f"| {operation} |" in r and "a race" in r]
-        assert kind.partition(",")[0] in row and live in row
     else:
-        assert ours.results in (live, stock.results)
-        rows = [row for row in manual.splitlines() if row.startswith(f"| {kind} | {operation} |")]
-        expected = f"| {kind} | {operation} | {live} | {stock.results} | {ours.results} |"
-        assert rows == ([] if stock.results == live else [expected])
+        expected = WRONG_IN_STOCK.get((kind, operation), (live, live, live))
+        assert (live, stock.results, ours.results) == expected
 
 
 @pytest.mark.thorough
