@@ -352,3 +352,34 @@ def test_a_variable_that_a_request_holds_cannot_be_followed_until_that_ends(var)
     asyncio.run(main())
     keep_on_thread(var)
     assert contextvars.Context().run(var.scope(1)(contextvars.Context().run), var.get) == 1
+
+
+def test_a_generator_may_be_resumed_beneath_a_request_if_the_context_owns_the_variable():
+    var = hotscope.Var(unique_name(), "default", owner="context")
+
+    @hotscope.isolated
+    def values():
+        with var.scope("own"):
+            while True:
+                yield var.get()
+
+    async def main():
+        with var.scope("alice"):
+            return next(early), var.get()
+
+    early = values()
+    assert next(early) == "own"
+    assert asyncio.run(main()) == ("own", "alice")
+
+
+def test_a_top_level_tasks_set_lasts_until_the_threads_boundary_ends(var):
+    async def main():
+        var.set("set")
+
+    def start():
+        with var.scope("scoped"):
+            asyncio.run(main())
+            inside = var.get()
+        return inside, var.get()
+
+    assert on_new_thread(start) == ("set", "default")
