@@ -111,3 +111,25 @@ def test_a_finalizer_at_shutdown_can_be_the_first_to_read_a_list():
         last = Last()
     """
     assert run_python(code).stdout == "1"
+
+
+def test_binding_a_new_handle_is_seen_even_if_the_old_one_changed_to_match_it(each_owner):
+    first, second = Value(), Value()
+    first.x, second.x = 1, 2
+    var = hotscope.Var(unique_name(), first, key=lambda thing: thing.x, owner=each_owner)
+    read = trace_cache(lambda: var.get().x)
+    assert read() == 1
+    first.x = 2
+    with var.scope(second):
+        assert read() == 2
+
+
+def test_a_records_key_refuses_a_list_unless_its_variable_has_a_key(each_owner):
+    def key_of(**options):
+        with hotscope.record() as reads:
+            hotscope.Var(unique_name(), [1], owner=each_owner, **options).get()
+        return reads.key()
+
+    with pytest.raises(TypeError, match="key="):
+        key_of()
+    assert key_of(key=tuple) is not None

@@ -128,3 +128,10 @@ def test_the_disk_cache_outlives_its_process(tmp_path):
     assert run(3, KERNELS_VERBOSE="1") == ["loaded", kernel]
     assert run(4, KERNELS_DTYPE="float16") == ["compiled", kernel.replace("32", "16")]
     assert run(5) == ["loaded", kernel]
+
+
+def test_it_lists_externals_and_tracked_reads_which_are_not_vars(var):
+    get = hotscope.tracked({"dpi": 100}.get)
+    reads = recorded(lambda: (var.get(), get("dpi"), LEVEL.get()))
+    assert len(reads.variables) == 3
+    assert [read for read in reads.variables if isinstance(read, hotscope.Var)] == [var]
