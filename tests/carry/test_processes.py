@@ -3,7 +3,7 @@
 import multiprocessing
 import os
 import threading
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import joblib
 import pytest
@@ -87,3 +87,12 @@ def test_a_forked_worker_follows_a_default_that_was_put_back_since():
         assert pool.submit(propagate(tasks.read)).result()[0] == "changed"
         tasks.dtype.set_default(original)
         assert pool.submit(propagate(tasks.read)).result()[0] == original
+
+
+def test_a_cached_future_that_failed_stays_until_the_cache_is_cleared():
+    with ThreadPoolExecutor(1) as pool:
+        start = trace_cache(lambda: pool.submit(propagate(tasks.fail, only=[])))
+        failed = start()
+        assert isinstance(failed.exception(), KeyError) and start() is failed
+        start.cache_clear()
+        assert start() is not failed

@@ -242,3 +242,16 @@ def test_a_new_thread_inherits_as_the_interpreter_says(inherits, seen):
             threading.Thread(target=lambda: print(ours.get(), threads.get())).start()
     """
     assert run_python(code, "-X", f"thread_inherit_context={inherits}").stdout == f"{seen}\n"
+
+
+def test_isolated_covers_a_task_that_is_built_directly(threads):
+    @hotscope.isolated
+    async def hold(value):
+        with threads.scope(value):
+            await asyncio.sleep(0)
+            return threads.get()
+
+    async def main():
+        return await asyncio.gather(asyncio.Task(hold(1)), asyncio.Task(hold(2)))
+
+    assert asyncio.run(main()) == [1, 2]
