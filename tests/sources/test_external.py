@@ -325,3 +325,16 @@ def test_nothing_is_imported_until_the_program_does_so():
         print(dict(cached())["prec"])
     """
     assert run_python(code).stdout == "[]\nNone\nset()\n28\n"
+
+
+def test_a_carried_generator_changes_its_decimal_context_through_getcontext():
+    def precisions():
+        with decimal.localcontext() as earlier:
+            earlier.prec = 5
+            yield decimal.getcontext().prec
+            earlier.prec = 7
+            yield decimal.getcontext().prec
+            decimal.getcontext().prec = 9
+            yield decimal.getcontext().prec
+
+    assert list(propagate(precisions, also=[external.DECIMAL])()) == [5, 5, 9]
