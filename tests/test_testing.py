@@ -107,3 +107,9 @@ def test_async_tests_that_share_a_task_do_not_share_their_changes(pytester):
     result = pytester.runpytest_subprocess("-p", "hotscope.testing")
     result.assert_outcomes(passed=3, errors=1)
     result.stdout.fnmatch_lines(["the test left open: <scope of 'suite.var'>"])
+
+
+def test_a_conftest_can_enable_it(pytester):
+    pytester.makeconftest('pytest_plugins = ["hotscope.testing"]')
+    pytester.makepyfile(SUITE.replace("OWNER", "None"))
+    pytester.runpytest_subprocess("-k", "changes or gone").assert_outcomes(passed=2)
