@@ -97,3 +97,18 @@ def test_a_type_error_of_the_function_itself_is_raised_once():
 def test_a_bad_option_is_named(option):
     with pytest.raises((TypeError, ValueError), match=next(iter(option))):
         trace_cache(**option)
+
+
+def test_a_property_over_a_weak_cache_replaces_a_cached_property(var):
+    class Layer:
+        @property
+        @trace_cache(maxsize=None, weak=True)
+        def dtype(self):
+            return [var.get()]
+
+    layer = Layer()
+    assert layer.dtype is layer.dtype
+    with var.scope("other"):
+        assert layer.dtype == ["other"]
+    with pytest.raises(AttributeError):
+        layer.dtype = None
