@@ -62,12 +62,12 @@ def test_it_undoes_changes_and_fails_a_test_that_leaves_a_scope_open(pytester, o
     result.stdout.fnmatch_lines(
         [
             "*teardown of test_holds_a_scope_open*",
-            "the test left open: *<scope of 'suite.a'>*",
+            "the test left these scopes open: *<scope of 'suite.a'>*",
             "*teardown of test_drops_an_open_scope*",
-            "the test left open: <scope of 'suite.d'>",
+            "the test left these scopes open: <scope of 'suite.d'>",
         ]
     )
-    result.stdout.fnmatch_lines(["the test left open: *<untracked>*"])
+    result.stdout.fnmatch_lines(["the test left these scopes open: *<untracked>*"])
 
 
 def test_it_is_never_loaded_unasked(pytester):
@@ -106,7 +106,7 @@ def test_async_tests_that_share_a_task_do_not_share_their_changes(pytester):
     pytester.makepyfile(ASYNC_SUITE)
     result = pytester.runpytest_subprocess("-p", "hotscope.testing")
     result.assert_outcomes(passed=3, errors=1)
-    result.stdout.fnmatch_lines(["the test left open: <scope of 'suite.var'>"])
+    result.stdout.fnmatch_lines(["the test left these scopes open: <scope of 'suite.var'>"])
 
 
 def test_a_conftest_can_enable_it(pytester):

@@ -4,8 +4,9 @@ from ._core import backend, core
 
 if backend != "native":
     raise ImportError(
-        "hotscope's C API needs the native core, but the pure one is in use; "
-        "import with HOTSCOPE_BACKEND=native to see why"
+        "hotscope's C API needs the native core, but the pure-Python core is in use. Set "
+        "HOTSCOPE_BACKEND=native to require the native core; if it cannot load, `import hotscope` "
+        "then says why"
     )
 
 capsule = vars(core)["capsule"]  # Only the native core has it.

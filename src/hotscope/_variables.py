@@ -137,7 +137,7 @@ class Var(core.Variable["T"]):
                 core.require_key(variable, value, False)
         core.assign_all({v: value for v, value in values.items() if v not in defaults})
         for variable, value in defaults.items():
-            reason = f"it set or reset {variable.name} for the process"
+            reason = f"the call set or reset {variable.name} for the whole process"
             shared.recordings.mark_all_uncacheable(core.audience(), reason)
             variable._put_default(value)
 
@@ -190,12 +190,14 @@ class Var(core.Variable["T"]):
         """Called by the core before a scope binds a value that it cannot vouch for."""
         self._refuse_if_reserved()
         if value is UNSET or (value := self._accept(value, self._validate, self._convert)) is UNSET:
-            raise ValueError(f"a scope or set() cannot bind {self.name!r} to UNSET")
+            raise ValueError(
+                f"a scope or set() cannot bind {self.name!r} to UNSET, which stands for no value"
+            )
         return value
 
     def _refuse_if_reserved(self) -> None:
         if self._bound_by is not None:
-            raise TypeError(f"{self.name!r} is read-only: only {self._bound_by} binds it")
+            raise TypeError(f"{self.name!r} is read-only: only {self._bound_by} can change it")
 
     def __reduce__(self) -> "tuple[Any, ...]":
         __import__(PICKLING)
@@ -215,7 +217,8 @@ class Var(core.Variable["T"]):
         def __enter__(self, *exc_info: object) -> "NoReturn":
             usage = {"Flag": "scope()", "Stack": "push(item)"}.get(self._kind, "scope(value)")
             raise TypeError(
-                f"the variable {self.name!r} is no context manager; write `with variable.{usage}:`"
+                f"the variable {self.name!r} is not a context manager; write `with "
+                f"variable.{usage}:`"
             )
 
         __exit__ = __enter__
@@ -349,7 +352,10 @@ def plan_declaration(
 
     def may_configure(declared: "V") -> bool:
         if declared._kind == "External":
-            raise ValueError(f"cannot declare {name!r}: it is an External of {declared._module}")
+            raise ValueError(
+                f"cannot declare {name!r}: {declared._module} has already declared an External of "
+                "that name"
+            )
         if stand_in and not declared._is_stand_in:
             return False
         may_redeclare = declared._module == module or declared._is_stand_in
@@ -428,8 +434,8 @@ def check_owner(name: str, owner: object, propagate: bool) -> None:
         raise error(f"owner of {name!r} must be 'thread', 'context' or None, not {owner!r}")
     if owner == "context" and not propagate:
         raise ValueError(
-            f"{name!r} cannot have both owner='context' and propagate=False: whatever copies a "
-            "context carries it along"
+            f"{name!r} cannot have both owner='context' and propagate=False, because a value in a "
+            "contextvars context goes wherever that context is copied. Remove one of the two"
         )
 
 
@@ -530,7 +536,8 @@ def load_variable(version: int, *payload: "Any") -> "Var[Any]":
             default = pickle.loads(pickled_default)
         if default is UNSET and kind == "Stack":
             raise pickle.UnpicklingError(
-                f"declare the stack {name!r} first: its default is unknown"
+                f"cannot unpickle the stack {name!r}: this process has not declared it, and the "
+                "pickle does not hold a usable default. Declare the stack before unpickling"
             )
         cls: type[Var[Any]] = {"Flag": Flag, "Stack": Stack}.get(kind, Var)
         variable = plan_declaration(

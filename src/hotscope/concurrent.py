@@ -196,5 +196,8 @@ def isolate_greenlets() -> Isolation:
     try:
         import greenlet
     except ImportError as error:
-        raise ImportError("isolate_greenlets needs the extra hotscope[greenlet]") from error
+        raise ImportError(
+            "isolate_greenlets needs the greenlet package; install it with `pip install "
+            "hotscope[greenlet]`"
+        ) from error
     return _GreenletTracer(greenlet)

@@ -131,7 +131,7 @@ def _hotscope_isolation(request: pytest.FixtureRequest) -> Iterator[None]:
         left_open.append(describe_scope(_label_of(steps), steps) + (place and f" at {place}"))
     del test
     if left_open:
-        pytest.fail(f"the test left open: {', '.join(left_open)}", pytrace=False)
+        pytest.fail(f"the test left these scopes open: {', '.join(left_open)}", pytrace=False)
 
 
 @pytest.hookimpl(wrapper=True, trylast=True)

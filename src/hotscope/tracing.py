@@ -106,7 +106,7 @@ def device(spec: str | Callable[..., Any]) -> core.Scope:
     Raises `TypeError` unless `spec` is a string or a callable.
     """
     if not isinstance(spec, str) and not callable(spec):
-        raise TypeError(f"a device is a string or a callable, not {spec!r}")
+        raise TypeError(f"a device must be a string or a callable, not {spec!r}")
     return _scope("device", (_DEVICES, spec, True))
 
 

@@ -65,7 +65,10 @@ def test_an_instance_that_lives_on_keeps_no_evicted_or_cleared_result():
 
 @pytest.mark.parametrize(
     ("call", "problem"),
-    [(lambda f: f(1), "int takes no weak reference"), (lambda f: f(owner=Value()), "is none")],
+    [
+        (lambda f: f(1), "int cannot be weakly referenced"),
+        (lambda f: f(owner=Value()), "has no positional argument"),
+    ],
 )
 def test_a_first_argument_that_cannot_be_held_weakly_is_refused(call, problem):
     with pytest.raises(TypeError, match=f"weak=True.*{problem}"):

@@ -77,7 +77,7 @@ def test_a_call_that_changes_the_contents_is_not_cached_nor_are_those_around_it(
     with var.scope(log := []):
         outer(), outer(), binding(), binding()
     assert (log, binding.cache_info().hits) == ([1, 1], 1)
-    assert f"the contents of {var.name} changed while it ran" in outer.explain()
+    assert f"the contents of {var.name} changed during the call" in outer.explain()
 
 
 def test_a_value_that_is_too_large_is_cached_only_with_a_key(each_owner):

@@ -411,7 +411,7 @@ def test_entries_do_not_outlive_their_variables_key_function(old, new, depends):
     under(var.scope(first), cached)
     hotscope.Var(var.name, "", key=new)
     assert under(var.scope(second), cached) == second
-    assert f"{var.name}: declared again with another key" in cached.explain()
+    assert f"{var.name}: declared again with a different key= function" in cached.explain()
 
 
 def test_declaring_again_with_the_same_key_function_keeps_the_entries():

@@ -133,7 +133,7 @@ def test_the_last_of_two_that_race_for_a_new_name_wins(monkeypatch):
 )
 def test_a_checkpoint_of_the_other_kind_is_kept_where_the_error_says(old, new, error):
     fill("", [old], "old")
-    with pytest.raises(error, match="does not replace one") as raised:
+    with pytest.raises(error, match="cannot replace it with a") as raised:
         save(new)
     assert (Path(old).read_text(), Path(kept(), new).read_text()) == ("old", "new")
     assert kept() in str(raised.value)
@@ -158,7 +158,7 @@ def test_a_bind_mount_is_refused_before_the_body_and_a_name_inside_one_works(tmp
     code = """
 shell("mkdir host out; touch a b; mount --bind host out; mount --bind a b")
 for path in ("out", "b"):
-    with pytest.raises(OSError, match="mount a folder, and save to a name in"), atomic_write(path):
+    with pytest.raises(OSError, match="mount a folder, and save to a name inside"), atomic_write(path):
         pytest.fail("the body ran")
 save("out/ckpt")
 """

@@ -188,7 +188,9 @@ def test_a_loaders_workers_outlive_a_signal_to_the_whole_job(tmp_path, method, c
 def test_running_workers_of_a_fork_server_are_refused(tmp_path):
     (script := tmp_path / "job.py").write_text(LOADER)
     result = run(sys.executable, script, "forkserver", "persistent", check=False, timeout=120)
-    assert re.search("RuntimeError: .*first iterate over the loader inside", result.stderr)
+    assert re.search(
+        "RuntimeError: .*not iterate over the loader until you are inside", result.stderr
+    )
 
 
 RANK = """

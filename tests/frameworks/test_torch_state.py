@@ -78,7 +78,7 @@ def test_a_setting_of_the_process_is_never_set_on_a_thread_and_must_be_in_force(
         value, task = TORCH.get(), propagate(torch.get_default_dtype, also=[TORCH])
     with torch.no_grad():
         for use in (task, pickle.loads(pickle.dumps(task)), TORCH.scope(value).__enter__):
-            with pytest.raises(RuntimeError, match=r"another default_dtype.*set it yourself"):
+            with pytest.raises(RuntimeError, match=r"a different default_dtype.*set it yourself"):
                 use()
             assert (torch.get_default_dtype(), torch.is_grad_enabled()) == (torch.float32, False)
     with default_dtype(torch.float64), TORCH.scope(value):
@@ -99,7 +99,9 @@ def test_tasks_that_overlap_in_another_process_share_a_setting_or_are_refused(in
     single = propagate(torch_work.call, also=[TORCH])
     both = functools.partial(torch_work.overlap, double)
     assert in_process(functools.partial(both, double)) == (torch.float64, torch.float32)
-    with pytest.raises(RuntimeError, match=r"another default_dtype.*workers of one thread"):
+    with pytest.raises(
+        RuntimeError, match=r"a different default_dtype.*worker processes of one thread"
+    ):
         in_process(functools.partial(both, single))
     assert [
         in_process(functools.partial(task, torch.get_default_dtype)) for task in (double, single)

@@ -267,12 +267,12 @@ def test_convert_gets_the_environments_text_and_snapshots_bypass_it(monkeypatch)
     ("options", "words"),
     [
         *[({name: (int, 0)}, f"'{name}' cannot be an option") for name in ("scope", "variables")],
-        ({"x": (list, option([], env="TESTS_OPTION"))}, "x' has env=.*give it convert="),
-        ({"x": ("Literal[Missing.A]", 0)}, "cannot evaluate.*import what it names"),
+        ({"x": (list, option([], env="TESTS_OPTION"))}, "x' has env=.*pass convert="),
+        ({"x": ("Literal[Missing.A]", 0)}, "cannot evaluate.*Import the names"),
         ({"x": ("Optional[Literal[Missing.A]]", 0)}, "cannot evaluate"),
         ({"x": (Optional["Literal[Missing.A]"], 0)}, "cannot evaluate"),  # noqa: F821
         ({"x": ("Optional['Literal[Missing.A]']", 0)}, "cannot evaluate"),
-        ({"x": (int, dataclasses.field(default=0))}, r"field; use hotscope\.option"),
+        ({"x": (int, dataclasses.field(default=0))}, r"field\(\); use hotscope\.option"),
         ({"x": (int, property())}, "is a property, so it must not be annotated"),
         ({"x": (int, option(0, convert=1))}, "convert of .*x' must be callable"),
         ({"x": (Literal[0], option(0, validate=1))}, "validate of .*x' must be callable"),

@@ -256,7 +256,7 @@ def test_a_generator_is_not_resumed_beneath_a_requests_binding(var):
 
     async def main():
         with var.scope("alice"):
-            with pytest.raises(hotscope.ScopeError, match="Start it inside the request"):
+            with pytest.raises(hotscope.ScopeError, match="Start the generator inside the request"):
                 next(early)
             return next(late := values()), next(late), var.get()
 

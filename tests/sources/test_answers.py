@@ -127,7 +127,7 @@ def test_what_is_shared_or_cyclic_is_visited_once():
     [
         ([0] * 100_001, len, "a list with over 100,000 parts"),
         (types.SimpleNamespace(data=bytearray()), lambda x: bytes(x.data), "unhashable bytearray"),
-        ([decimal.Context()], lambda x: x[0].prec, "a Context, whose state is not in attributes"),
+        ([decimal.Context()], lambda x: x[0].prec, "a Context, whose state cannot be inspected"),
         (iter([1]), id, "an iterator"),
     ],
     ids=["large", "opaque", "assignable", "iterator"],
@@ -227,7 +227,7 @@ def toggled_meanwhile(steps):
 def test_a_call_that_got_two_answers_by_chance_is_not_cached(nest):
     inner = nest(toggled_meanwhile(["USD", "GBP"]))
     read = trace_cache(lambda: inner())
-    assert read() == ("EUR", "USD") and "gave it two answers" in read.explain()
+    assert read() == ("EUR", "USD") and "returned different values" in read.explain()
     assert [read()[1] for _ in range(3)] == ["GBP", "EUR", "EUR"]
     assert read.cache_info().hits == 1
 

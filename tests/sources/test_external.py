@@ -38,7 +38,7 @@ def test_it_shares_the_variables_names(var):
     assert hotscope.lookup(LEVEL.name) is LEVEL and LEVEL not in hotscope.variables()
     with pytest.raises(ValueError, match="as a Var"):
         External(var.name, get_level, using_level)
-    with pytest.raises(ValueError, match="is an External"):
+    with pytest.raises(ValueError, match="already declared an External"):
         hotscope.Var(LEVEL.name)
     with pytest.raises(ValueError, match=r"support\.states declared it first"):
         External(LEVEL.name, get_level, using_level)

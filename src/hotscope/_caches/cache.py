@@ -85,8 +85,9 @@ def new_cache(decorator: str, function: Callable[..., Any], settings: Settings) 
 
         if runs_in_steps(function):
             raise TypeError(
-                f"{decorator} cannot take {name}: a generator or coroutine reads after its call "
-                "returns"
+                f"{decorator} cannot take {name}, which is a generator or coroutine function: its "
+                "body runs after the call has returned, so the cache cannot see what it reads. "
+                "Decorate an ordinary function instead"
             )
     # A finalizer may miss at shutdown, when nothing can be imported any more.
     lazy = core.shared

@@ -27,8 +27,14 @@ if TYPE_CHECKING:
 
 MAX_REFERENCES = 100_000
 
-_HOLDS_TRACER = "it held a tracer, which ends with its trace"
-_TOO_LARGE = f"it was made under a trace, and has over {MAX_REFERENCES:,} references to search"
+_HOLDS_TRACER = (
+    "it held a tracer (a framework's placeholder for an array), which is valid only during the "
+    "trace that created it"
+)
+_TOO_LARGE = (
+    "it was computed during a framework's trace, and is too large to check for tracers (over "
+    f"{MAX_REFERENCES:,} references)"
+)
 # A stand-in for a framework, as documentation tools install, has no such module.
 MARKER_MODULES = {
     "jax": "jax._src.core",

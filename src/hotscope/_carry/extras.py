@@ -18,11 +18,14 @@ States = tuple[State, ...]
 
 def checked_externals(also: Iterable[External[Any]]) -> tuple[External[Any], ...]:
     if not isinstance(also, Iterable):
-        raise TypeError(f"also must be a list, not {also!r}")
+        raise TypeError(f"also= must be a list of Externals, not {also!r}")
     externals = tuple(also)
     for external in externals:
         if not isinstance(external, External):
-            raise TypeError(f"also takes Externals, not {external!r}; variables go in only=")
+            raise TypeError(
+                f"also= takes Externals, not {external!r}; to choose which hotscope variables are "
+                "carried, use propagate(function, only=[...])"
+            )
     return tuple(dict.fromkeys(externals))
 
 
@@ -89,8 +92,9 @@ def with_externals(states: States, function: Callable[..., Any]) -> Callable[...
 class _InCopiedContext(functools.partial[Any]):
     def __reduce__(self) -> NoReturn:
         raise pickle.PicklingError(
-            "a function with copy_context=True is for threads, since ContextVars do not pickle; "
-            "declare the variable with hotscope and owner='context' to reach other processes"
+            "cannot pickle this function: copy_context=True is for threads, since ContextVars "
+            "cannot be pickled. To send a value to another process, keep it in a hotscope.Var "
+            "with owner='context' instead of a ContextVar"
         )
 
 

@@ -80,13 +80,16 @@ def with_values_of(variables: Iterable[Var[Any]], function: Callable[P, T]) -> C
 
 def _checked_variables(only: Iterable[Var[Any] | Config]) -> tuple[Var[Any], ...]:
     if not hasattr(only, "__iter__"):
-        raise TypeError(f"only must be a list, not {only!r}")
+        raise TypeError(f"only= must be a list of variables and Configs, not {only!r}")
     variables = with_options(only)
     for variable in variables:
         if not isinstance(variable, core.Variable):
-            raise TypeError(f"only takes variables and Configs, not {variable!r}")
+            raise TypeError(f"only= takes variables and Configs, not {variable!r}")
         if not variable.propagate:
-            raise ValueError(f"only cannot carry {variable.name!r}: it has propagate=False")
+            raise ValueError(
+                f"{variable.name!r} was declared with propagate=False, so it cannot be listed in "
+                "only="
+            )
     return variables
 
 

@@ -48,7 +48,9 @@ class Reads:
 
     def __enter__(self) -> Reads:
         if self._recording.level:
-            raise core.ScopeError("a record() is for one block; call it again for another")
+            raise core.ScopeError(
+                "a record() object can be used for only one block; call hotscope.record() again"
+            )
         self._externals_before = external_values()
         escapes.connect()
         with contextlib.ExitStack() as cleanup:
@@ -106,7 +108,9 @@ class Reads:
     def variables(self) -> tuple[Var[Any] | External[Any], ...]:
         """The variables and externals that the block read from outside, sorted by name."""
         if self._variables is None:
-            raise RuntimeError("what a record() block reads is known only after it has ended")
+            raise RuntimeError(
+                "the reads of a record() block are available only after the block has ended"
+            )
         return self._variables
 
     def key(self) -> ContextKey | None:

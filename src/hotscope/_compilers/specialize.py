@@ -122,7 +122,10 @@ class Specialized:
         if "_owner" in names:
             return getattr, (names["_owner"][1], names["__name__"])
         if self._adapt is not None:
-            raise TypeError("cannot pickle a method of a specialized function")
+            raise TypeError(
+                "cannot pickle a method, such as .lower, of a specialized function; pickle the "
+                "function itself"
+            )
         found: Any = sys.modules.get(names.get("__module__", ""))
         for part in names.get("__qualname__", "").split("."):
             found = getattr(found, part, None)

@@ -30,14 +30,14 @@ if TYPE_CHECKING:
 
 Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-_RETRACED = "the same context, but the compiler traced again, as it does for new shapes or types"
+_RETRACED = "no variable changed, but the compiler traced again, as it does for new shapes or types"
 
 
 class _Outgrown(BaseException):
     """Stops a trace before the compiler keeps it, where other callers might take it for theirs."""
 
     def __init__(self, variant: _Variant) -> None:
-        super().__init__("hotscope.specialize will repeat this trace; let the exception pass")
+        super().__init__("hotscope.specialize raised this to restart the trace; do not catch it")
         self.variant = variant
 
 

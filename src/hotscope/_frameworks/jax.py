@@ -84,11 +84,14 @@ def new_key_part(default: object) -> Any:
             part = config.config_ext.Config(default, include_in_jit_key=True)
             _add_to_trace_context(config.trace_context, part)
     except (AttributeError, TypeError) as error:
-        raise RuntimeError(f"hotscope cannot key the caches of JAX {version()}: {error}") from error
+        raise RuntimeError(
+            f"hotscope cannot add variables to the cache keys of JAX {version()}: {error}"
+        ) from error
     if not (is_tested() or _keys_jit(part, -1)):
         raise RuntimeError(
-            f"hotscope cannot key the caches of JAX {version()}: jit reuses a trace that was made "
-            f"under another user context. The newest version that was tested is {TESTED[-1]}"
+            f"hotscope cannot add variables to the cache keys of JAX {version()}: jit reuses a "
+            "trace even after a value from jax.make_user_context has changed. Use a tested "
+            f"version of JAX, such as {TESTED[-1]}"
         )
     return part
 
@@ -272,7 +275,10 @@ def set_meshes(concrete: MeshData | None, abstract: MeshData | None) -> None:
     """As `set_mesh`, which refuses to run inside a trace."""
     if not has_set_mesh():
         if concrete or abstract:
-            raise ValueError(f"JAX {version()} has no set_mesh")
+            raise ValueError(
+                f"cannot restore the mesh of the captured JAX state: JAX {version()} has no "
+                "set_mesh"
+            )
         return
     mesh = concrete and mesh_from_data(concrete)
     # The mesh's own abstract one also knows the kind of device.

@@ -82,9 +82,10 @@ class _RemoteTasks:
             thread, differing = threading.get_ident(), _differing(wanted)
             if differing and any(other != thread for other in self.threads):
                 raise RuntimeError(
-                    f"this task needs another {differing[0]} than one that is running in this "
-                    "process, and PyTorch's threads share that; give such tasks workers of one "
-                    "thread, or let the earlier ones finish before you change it"
+                    f"this task needs a different {differing[0]} than a task that is already "
+                    "running in this process, and PyTorch shares that setting among all threads. "
+                    "Run such tasks in worker processes of one thread each, or let the earlier "
+                    "tasks finish before you change the setting"
                 )
             if not self.threads:
                 self.own_settings = before
@@ -123,9 +124,10 @@ def _set_for_process(wanted: dict[str, Any]) -> None:
 def _require_in_force(wanted: dict[str, Any]) -> None:
     if differing := _differing(wanted):
         raise RuntimeError(
-            f"this process now has another {', '.join(differing)} than the value of TORCH that "
-            "was given, and all of its threads share that; set it yourself beforehand, or run the "
-            "work in another process with propagate(function, also=[TORCH])"
+            "cannot apply the captured PyTorch state (hotscope.external.TORCH): this process now "
+            f"has a different {', '.join(differing)}, and changing that would affect all of its "
+            "threads. Either set it yourself beforehand, or run the work in another process with "
+            "propagate(function, also=[TORCH])"
         )
 
 

@@ -23,7 +23,8 @@ def import_framework(package: str, title: str) -> Any:
         return importlib.import_module(package)
     except ImportError as error:
         raise ImportError(
-            f"this integration needs {title}, from the extra hotscope[{package}]: {error}"
+            f"this integration needs {title}, which cannot be imported ({error}). Install it with "
+            f"`pip install hotscope[{package}]`"
         ) from error
 
 
@@ -61,6 +62,7 @@ def failing(trials: Mapping[str, Callable[[], bool]]) -> list[str]:
 def require_trials(title: str, version: str, tested: Sequence[str], failed: list[str]) -> None:
     if failed:
         raise RuntimeError(
-            f"hotscope has not been tested on {title} {version}, and there these do not follow "
-            f"its variables: {'; '.join(failed)}. Use a version that was, such as {tested[-1]}"
+            f"hotscope has not been tested on {title} {version}, and a self-test found that these "
+            f"features do not follow its variables: {'; '.join(failed)}. Use a tested version of "
+            f"{title}, such as {tested[-1]}"
         )

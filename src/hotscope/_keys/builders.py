@@ -93,5 +93,5 @@ def _checked(things: Iterable[Var[Any] | Config | External[Any]]) -> dict[Any, N
     variables = with_options(things)
     for variable in variables:
         if not (isinstance(variable, core.Variable) or hasattr(type(variable), "_confirm")):
-            raise TypeError(f"a key is made from variables, not from {variable!r}")
+            raise TypeError(f"KeyBuilder takes variables, Configs and Externals, not {variable!r}")
     return dict.fromkeys(variables)

@@ -52,8 +52,8 @@ def digest_of(tokens: Iterable[tuple[Any, Any]]) -> str:
                 named[source.name] = _tagged("tuple", _encoded(source.name) + _encoded(token))
         except _NotCoveredError as error:
             raise TypeError(
-                f"the value of {source.name!r} has no digest: {error}; declare it with key= to map "
-                "its values to strings, numbers or tuples"
+                f"the value of {source.name!r} has no digest: {error}. Declare the variable with "
+                "key=, a function that maps its values to strings, numbers or tuples"
             ) from None
     pairs = [*map(named.__getitem__, sorted(named)), *sorted(tracked)]
     return hashlib.sha256(_PREFIX + _tagged("tuple", b"".join(pairs))).hexdigest()
@@ -118,7 +118,9 @@ def _of_dataclass(value: Any) -> bytes:
         raise _NotCoveredError(f"{cls.__qualname__} is not a frozen dataclass with eq=True")
     code = getattr(cls.__eq__, "__code__", None)
     if code is None or code.co_filename != "<string>":  # which is where generated methods are from
-        raise _NotCoveredError(f"{cls.__qualname__} has an __eq__ of its own")
+        raise _NotCoveredError(
+            f"{cls.__qualname__} defines its own __eq__, so its fields may not identify it"
+        )
     names = [field.name for field in dataclasses.fields(value) if field.compare]
     return _of_parts("dataclass", cls, *[(name, getattr(value, name)) for name in names])
 
@@ -137,7 +139,7 @@ def _of_library_value(value: Any) -> bytes:
     if is_numpy_scalar and value.dtype.kind in "biufc":
         numbers = (value.real, value.imag) if value.dtype.kind == "c" else (value,)
         return _of_parts("numpy.number", _name_of_scalar(cls), *map(_exact, numbers))
-    raise _NotCoveredError(f"{cls.__qualname__} is not a type that a digest covers")
+    raise _NotCoveredError(f"digest() does not support the type {cls.__qualname__}")
 
 
 def _loaded(module: str, name: str) -> Any:
@@ -164,7 +166,7 @@ def _parts_of_dtype(dtype: Any) -> tuple[object, ...]:
         return "structure", _name_of_scalar(dtype.type), dtype.itemsize, *fields
     if dtype.kind not in "biufcmMOSUV":
         raise _NotCoveredError(
-            f"the dtype {dtype.name} has parameters that a digest does not cover"
+            f"the dtype {dtype.name} has parameters that digest() does not support"
         )
     return _name_of_scalar(dtype.type), dtype.str
 

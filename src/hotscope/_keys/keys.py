@@ -23,7 +23,7 @@ class ContextKey(core.Key):
     _rows = rows_of
 
     def __new__(cls) -> ContextKey:
-        raise TypeError("a ContextKey comes from KeyBuilder.key()")
+        raise TypeError("ContextKey cannot be created directly; call KeyBuilder.key()")
 
     def items(self) -> tuple[tuple[str, Any], ...]:
         """Return a (name, value) pair for each variable. One that had no value gives `UNSET`."""
@@ -35,7 +35,7 @@ class ContextKey(core.Key):
         Raises `TypeError` unless `old` is a `ContextKey`.
         """
         if not isinstance(old, ContextKey):
-            raise TypeError(f"a ContextKey can be compared with another, not with {old!r}")
+            raise TypeError(f"diff() takes another ContextKey, not {old!r}")
         before, after = old._by_name(), self._by_name()
         changes = {}
         for name in after | before:
@@ -81,4 +81,7 @@ class ContextKey(core.Key):
         return f"<ContextKey {dict(self.items())!r}>"
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("a ContextKey means nothing in another process; pickle its items()")
+        raise TypeError(
+            "cannot pickle a ContextKey, which is valid only in this process; store its digest() "
+            "or pickle its items() instead"
+        )

@@ -157,13 +157,14 @@ class Parameters(NamedTuple):
             path = end.args[0][:_LONGEST_PATH] + "..." * (len(end.args[0]) > _LONGEST_PATH)
         name = type(value).__name__
         if problem == "cycle":
-            return ValueError(f"the {name} at {path} holds itself, so it has no signature")
+            return ValueError(f"the {name} at {path} contains itself, so it has no signature")
         if problem == "depth":
             return ValueError(f"the arguments nest more than {MAX_DEPTH} deep, at {path}")
         # Callers look for CPython's opening words, as they do without a key.
         return TypeError(
-            f"unhashable type: {name!r}, at {path}; pass a hashable value, or say what counts of "
-            f"it with signature_of.register({name}, function)"
+            f"unhashable type: {name!r}, at {path}; pass a hashable value, or call "
+            f"signature_of.register({name}, function) with a function that returns the parts to "
+            "compare"
         )
 
     def reason_for_miss(self, new: tuple[Any, ...], *recent: tuple[Any, ...]) -> object:

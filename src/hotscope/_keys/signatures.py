@@ -64,7 +64,10 @@ def register(cls: type[T], function: Callable[[T], object]) -> None:
     if not isinstance(cls, type):
         raise TypeError(f"signature_of.register takes a class first, not {cls!r}")
     if any(cls is other for other in _BUILT_IN):
-        raise ValueError(f"how {cls.__name__} counts cannot be changed; register a subclass")
+        raise ValueError(
+            f"signature_of.register cannot change how the built-in type {cls.__name__} is "
+            "compared; register a subclass"
+        )
     if not callable(function):
         raise TypeError(f"signature_of.register takes a function second, not {function!r}")
     _registered[cls] = function

@@ -106,8 +106,8 @@ def choices_of(name: str, kind: Any) -> tuple[Any, ...] | None:
     """Return the values that a `Literal`, perhaps with `| None`, allows. None if it is neither."""
     if isinstance(kind, Unresolved) and "Literal" in kind and _spells_choices(kind):
         raise TypeError(
-            f"cannot evaluate {str(kind)!r}, the annotation of {name!r}, to learn its "
-            "values; import what it names at run time"
+            f"cannot evaluate {str(kind)!r}, the annotation of {name!r}, to find its allowed "
+            "values. Import the names that it uses at run time, not only under TYPE_CHECKING"
         )
     members = _members(kind)
     literals = [member for member in members if member is not type(None)]
@@ -155,8 +155,8 @@ def parser_of(name: str, kind: Any) -> Callable[[str], Any]:
         return _one_of({**none, **getattr(only, "__members__", {})})
     if only not in (int, float, str):
         raise TypeError(
-            f"the option {name!r} has env=, but its annotation does not say how to read text; "
-            "give it convert="
+            f"the option {name!r} has env=, but hotscope cannot parse an environment variable "
+            "into its annotated type; pass convert=, a function that parses the text"
         )
 
     def parse(text: str) -> Any:

@@ -183,7 +183,10 @@ class Config(_WithDict):
             if "__options__" in vars(base):
                 raise TypeError(f"{base.__qualname__} has options, so it cannot be subclassed")
             if any(isinstance(value, _Option) for value in vars(base).values()):
-                raise TypeError(f"option() belongs in the Config, not in its base {base.__name__}")
+                raise TypeError(
+                    "option() must be used in the Config subclass itself, not in its base "
+                    f"{base.__name__}"
+                )
         frame = _declaring_frame()
         if cls.__module__ in ("types", "abc"):  # as `types.new_class` leaves it
             cls.__module__ = frame.f_globals.get("__name__", "__main__")
@@ -322,16 +325,21 @@ def _declare(cls: type, name: object, annotations: dict[str, Any], **arguments: 
     plans, specs = {}, {}
     for attribute, kind in annotations.items():
         if attribute in _RESERVED:
-            raise TypeError(f"{attribute!r} cannot be an option of {name!r}: Config itself has it")
+            raise TypeError(
+                f"{attribute!r} cannot be an option of {name!r}, because Config has an attribute "
+                "of that name; rename the option"
+            )
         if type(attribute) is not str:
             raise TypeError(
-                f"an option of {name!r} needs a plain str for a name, not {attribute!r}"
+                f"the name of an option of {name!r} must be a plain str, not {attribute!r}"
             )
         given = vars(cls).get(attribute, UNSET)
         if isinstance(given, property):
             raise TypeError(f"{name}.{attribute} is a property, so it must not be annotated")
         if isinstance(given, getattr(sys.modules.get("dataclasses"), "Field", ())):
-            raise TypeError(f"{name}.{attribute} is a dataclass's field; use hotscope.option()")
+            raise TypeError(
+                f"{name}.{attribute} uses dataclasses.field(); use hotscope.option() instead"
+            )
         spec = given if isinstance(given, _Option) else _Option(given)
         plans[attribute] = _plan(cls.__module__, f"{name}.{attribute}", kind, spec, arguments)
         specs[attribute] = spec
@@ -373,7 +381,8 @@ def _plan(
         return plan(parse(text))
     except Exception as error:
         raise ValueError(
-            f"the environment variable {spec.env}={text!r} is no value for {name!r}: {error}"
+            f"the environment variable {spec.env}={text!r} is not a valid value for {name!r}: "
+            f"{error}"
         ) from error
 
 

@@ -27,7 +27,7 @@ class Raised(tuple):  # type: ignore[type-arg]
 class Incomparable:
     """Stands for an answer that cannot be compared, and so equals no other."""
 
-    def __init__(self, description: str = "an answer that cannot be compared") -> None:
+    def __init__(self, description: str = "a value that cannot be compared") -> None:
         self.description = description
 
     def __repr__(self) -> str:
@@ -66,7 +66,7 @@ def _with_attributes(node: Any, layout: Layout) -> tuple[Any, Any]:
         if layout.is_opaque or not layout.has_attributes:
             raise NotCopyableError(f"an unhashable {type(node).__name__}")
     if layout.has_hidden_state:
-        raise NotCopyableError(f"a {type(node).__name__}, whose state is not in attributes")
+        raise NotCopyableError(f"a {type(node).__name__}, whose state cannot be inspected")
     if layout.container is None and not layout.has_attributes:
         return head, no_parts
     return head, None if layout.is_plain else all_parts

@@ -104,7 +104,8 @@ class Getter:
             source = self.source_for(args, kwargs, conditions)
         except IteratorError:
             _mark_uncacheable(
-                f"{self.name} was given an iterator, so it cannot be asked again; pass a tuple"
+                f"the tracked function {self.name} was given an iterator, so the cache cannot "
+                "repeat that call to check for changes; pass a tuple instead"
             )
             return None
         is_error = type(returned) is Raised
@@ -243,7 +244,8 @@ class GetterCall:
     def _report(self, answer: object) -> None:
         if type(answer) is Incomparable:
             _mark_uncacheable(
-                f"{self._getter.name} returned {answer!r}; give tracked a key= that says what to "
+                f"the tracked function {self._getter.name} returned {answer!r}, which the cache "
+                "cannot compare; use tracked(..., key=) with a function that returns what to "
                 "compare"
             )
         self._latest = answer
@@ -306,7 +308,8 @@ class GetterCall:
         holders = tuple(map(settled, self._holders))
         if Container in map(type, holders):
             recording.mark_uncacheable(
-                f"it changed a container after giving it to {self._getter.name}"
+                "the call changed a container after passing it to the tracked function "
+                f"{self._getter.name}"
             )
         if core.same(holders, self._holders):
             return self

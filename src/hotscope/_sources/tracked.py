@@ -52,11 +52,16 @@ def tracked(getter: Any = None, *, key: Callable[[Any], object] | None = None) -
     if isinstance(getter, (staticmethod, classmethod)):
         return type(getter)(tracked(getter.__func__, key=key))
     if isinstance(getter, (property, functools.cached_property)):
-        raise TypeError(f"put @{type(getter).__name__} above @tracked")
+        raise TypeError(
+            f"tracked cannot take a property; put @{type(getter).__name__} above @tracked"
+        )
     if not callable(getter):
         raise TypeError(f"tracked decorates functions, not {getter!r}")
     if getattr(getattr(getter, "__code__", None), "co_flags", 0) & RUNS_IN_STEPS:
-        raise TypeError(f"tracked cannot take {getter!r}, which reads after its call returns")
+        raise TypeError(
+            f"tracked cannot take {getter!r}, which is a generator or coroutine function; track "
+            "an ordinary function that returns the state"
+        )
     return wrapped(getter, is_recording, Getter(getter, key).call_and_report)
 
 

@@ -58,14 +58,16 @@ def atomic_write(
     if agree is None and isinstance(strategy, Worker) and strategy._may_have_peers:
         raise ValueError(
             f"{strategy.role} {strategy.index} is one of several workers, and only the chief's "
-            f"copy of {str(path)!r} would be kept. Pass agree=False if that copy is whole, or an "
-            "agreement such as agree=torch_agreement() if each writes a part. If no other process "
-            "writes this path, pass Worker()"
+            f"copy of {str(path)!r} would be kept. Pass agree=False if the chief writes the "
+            "complete checkpoint, or an agreement such as agree=torch_agreement() if each worker "
+            "writes a part. If no other process writes this path, pass strategy=Worker()"
         )
     if agree is None or agree is False:
         return _write_alone(path, strategy)
     if not callable(agree):
-        raise TypeError(f"agree must be an agreement or False, not {agree!r}")
+        raise TypeError(
+            f"agree must be False or an agreement, such as torch_agreement(), not {agree!r}"
+        )
     return _write_together(path, strategy, agree)
 
 
@@ -120,8 +122,8 @@ def _write_together(path: StrPath, strategy: Any, agree: Agreement) -> Iterator[
             prefix = _staging.prefix_of(Worker(), _token_of_sole_chief(rounds, token))
             if not target.has_shared_staging(prefix):
                 raise OSError(
-                    f"this worker cannot see the chief's staging directory for {str(path)!r}; "
-                    "with agree=, all must write one path on storage that they share"
+                    f"this worker cannot see the chief's staging directory for {str(path)!r}. "
+                    "With agree=, all workers must pass the same path, on storage that they share"
                 )
             earlier = _processes.running()
             rounds.synchronize()
@@ -146,7 +148,7 @@ def _token_of_sole_chief(rounds: Rounds, token: int | None) -> int:
         rounds.end()
         count = "several" if highest else "none"
         raise ValueError(
-            f"workers that agree need exactly one chief, but have {count}; "
-            "pass each its own Worker, such as current_worker()"
+            "atomic_write with agree= needs exactly one chief among the workers, but there are "
+            f"{count}. Have each process pass its own Worker, such as current_worker()"
         )
     return highest - 1

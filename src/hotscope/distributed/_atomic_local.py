@@ -52,8 +52,9 @@ class LocalTarget:
             if error.filename is None:  # It is from fsync itself.
                 raise
             raise OSError(
-                f"something is still deleting staged files, so {self._path!r} is unchanged. End "
-                "that inside the block, as by closing Orbax's CheckpointManager"
+                "files in the staging path were still being deleted when the atomic_write block "
+                f"ended, so {self._path!r} is unchanged. Finish that work inside the block, for "
+                "example by closing Orbax's CheckpointManager"
             ) from error
         return staged
 
@@ -89,7 +90,10 @@ class LocalTarget:
             raise _staging.nothing_written(path, staging)
         names = set(_own_names(self._folder, worker, prefix))
         if f"{prefix}.lock" not in names:
-            raise OSError(f"another job swept {staging!r} away, so {path!r} is unchanged")
+            raise OSError(
+                f"another job removed {staging!r}, mistaking it for what a crashed save left "
+                f"behind, so {path!r} is unchanged"
+            )
         _staging.check_no_siblings(path, os.path.basename(staging), names - {f"{prefix}.lock"})
         _formats.check_finished(path, [e for e in staged if e != staging], _read_if_file)
         _replacing.put_in_place(staging, path)
@@ -171,7 +175,8 @@ def _check_room(probe: str, path: str) -> None:
             remove_local(probe)
     except OSError as error:
         problem = (
-            f"{error.strerror}, so a file may be cut short. Free some space; this is unchanged"
+            f"{error.strerror}, so a file of the new checkpoint may be truncated. Free some space "
+            "and save again. The destination is unchanged"
         )
         raise OSError(error.errno, problem, path) from error
 
@@ -183,8 +188,15 @@ def _check_size_limit(path: str, staged: dict[str, os.stat_result]) -> None:
         limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
         for entry, status in staged.items():
             if status.st_size == limit and stat.S_ISREG(status.st_mode):
-                problem = f"{entry!r} has reached the limit of `ulimit -f`, so it may be cut short"
-                raise OSError(errno.EFBIG, f"{problem}. Raise that limit; this is unchanged", path)
+                problem = (
+                    f"{entry!r} has reached the file size limit (`ulimit -f`), so it may be "
+                    "truncated"
+                )
+                raise OSError(
+                    errno.EFBIG,
+                    f"{problem}. Raise that limit and save again. The destination is unchanged",
+                    path,
+                )
 
 
 def _read_if_file(path: str) -> bytes:

@@ -24,9 +24,14 @@ class RemoteTarget:
         self._url, self._must_keep_staging = folder + name, False
         self._path = storage.inner_path(self._url)
         if "//" in self._path:
-            raise ValueError(f"{self._url!r} has a folder with no name, which cannot be listed")
+            raise ValueError(
+                f"{self._url!r} has a folder with no name; remove the doubled '/' from its path"
+            )
         if self._url.count("://") > 1:
-            raise ValueError(f"{self._url!r} names a place inside a file, which cannot be replaced")
+            raise ValueError(
+                f"{self._url!r} is a chained URL for a path inside a file, such as an archive, "
+                "which atomic_write cannot replace"
+            )
 
     def staging(self, prefix: str) -> str:
         return self._folder + _staging.staging_name(prefix, self._name)
@@ -45,8 +50,9 @@ class RemoteTarget:
         _open_files.watch_uploads()
         if storage.fs._intrans:
             raise OSError(
-                f"a transaction would hold the files of {self._url!r} back until after the commit; "
-                "begin it inside the block"
+                f"an fsspec transaction is open, and would delay the files of {self._url!r} until "
+                "after atomic_write has finished. If you need the transaction, begin it inside "
+                "the block"
             )
         storage.make_directory(self._folder)
         leftovers = self._leftovers(worker)
@@ -96,7 +102,7 @@ class RemoteTarget:
         except NotImplementedError:
             raise OSError(
                 f"the storage of {self._url!r} cannot copy on the server, so it cannot replace a "
-                "checkpoint in one step; write locally, and upload that"
+                "checkpoint atomically. Write the checkpoint to a local path, then upload it"
             ) from None
 
     def _own_names(self, worker: Worker) -> dict[str, list[str]]:

@@ -129,6 +129,7 @@ def still_open(path: str, name: str) -> OSError:
 
 def still_running(path: str, name: str) -> OSError:
     return OSError(
-        f"{name} began in the block and is still running, so {path!r} is unchanged. Wait for it "
-        "inside the block, or start it outside if it is no part of the save"
+        f"{name} was started in the atomic_write block and is still running, so {path!r} is "
+        "unchanged. Wait for it inside the block, or start it outside the block if it is not part "
+        "of the save"
     )

@@ -52,9 +52,10 @@ def check_finished(path: str, entries: Iterable[str], read: Callable[[str], byte
         for shard in _SHARD.findall(read(entry).decode("latin-1")) if name == ".metadata" else ():
             if (folder, shard) not in shards:
                 raise FileNotFoundError(
-                    f"the checkpoint's .metadata names {shard!r}, which is not at the chief's "
-                    f"staging path, so {path!r} is unchanged. For a checkpoint that several "
-                    "workers write parts of, pass an agreement as agree= on each"
+                    f"the checkpoint's .metadata lists {shard!r}, which is missing from the "
+                    f"chief's staging path, so {path!r} is unchanged. If several workers each "
+                    "write a part, pass an agreement such as agree=torch_agreement() on every "
+                    "worker"
                 )
 
 

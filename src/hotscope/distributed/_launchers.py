@@ -59,7 +59,7 @@ def _whole_number(value: object, what: str) -> int:
         return value
     if isinstance(value, str) and re.fullmatch(r"[0-9]{1,18}", value.strip()):
         return int(value)
-    raise ValueError(f"{what} must be a whole number from 0 up, not {value!r}")
+    raise ValueError(f"{what} must be a non-negative integer, not {value!r}")
 
 
 def _number(variable: str) -> int:
@@ -155,7 +155,10 @@ def _unless_shared_by_ranks(worker: Worker, cluster: dict[str, list[int]]) -> Wo
     size = mpi.world_size if mpi._is_size_known else max(mpi.world_size, tasks)
     if tasks != size:
         if worker.role == "evaluator" and mpi.is_chief:
-            raise ValueError("TF_CONFIG makes MPI's rank 0 an evaluator that its cluster lacks")
+            raise ValueError(
+                "TF_CONFIG makes MPI's rank 0 an evaluator, but its cluster does not have one "
+                "task for each MPI rank, so the job may have no chief"
+            )
         return worker if worker.role == "evaluator" else mpi
     # MPI's rank 0 may be a task that never saves, such as a parameter server.
     has_other_tasks = worker.world_size < size

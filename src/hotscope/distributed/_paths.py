@@ -36,7 +36,11 @@ def prepare(directory: str, strategy: Any, find_storage: FindStorage) -> str | N
         return None
     scratch = _scratch_of(directory, scratch_name(worker))
     if storage.is_link(scratch):
-        raise FileExistsError(errno.EEXIST, "a link has this worker's scratch name", scratch)
+        raise FileExistsError(
+            errno.EEXIST,
+            "this worker's scratch directory is a symbolic link; remove the link",
+            scratch,
+        )
     storage.make_directory(scratch)
     return scratch
 

@@ -29,14 +29,18 @@ def check_replaceable(prefix: str, path: str) -> None:
     if _is_mount_point(path):
         raise OSError(
             errno.EBUSY,
-            "nothing can be renamed over a mount point; mount a folder, and save to a name in it",
+            "atomic_write cannot replace a mount point; mount a folder, and save to a name inside "
+            "it",
             path,
         )
     if _needs_exchange(path):
         _probe(prefix, os.mkdir, _syscalls.exchange, _staging.cannot_replace_directory(path))
     else:
         # Some mounts of object stores have no rename.
-        problem = f"the file system of {path!r} cannot rename; for an object store, pass its URL"
+        problem = (
+            f"the file system of {path!r} cannot rename files, which atomic_write needs. If it is "
+            "a mounted object store, pass its URL instead"
+        )
         _probe(prefix, lambda probe: open(probe, "xb").close(), os.replace, OSError(problem))
 
 
@@ -162,5 +166,7 @@ def _remove_replaced(old: str, new: set[str], path: str) -> None:
             remove_local(os.path.join(old, name.removesuffix("/")))
         os.rmdir(old)
     if others:
-        message = "%r also held %r, which no save replaced: see %r"
+        message = (
+            "the old checkpoint %r also held %r, which the new one lacks; these were kept in %r"
+        )
         _logger.warning(message, path, sorted(others), old)

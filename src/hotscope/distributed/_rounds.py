@@ -50,15 +50,17 @@ class Rounds:
         (phase, *later), self._phases = self._phases, []
         if self._agree in _broken:
             raise RuntimeError(
-                f"cannot {self._task}: an earlier failure left the workers out of step"
+                f"cannot {self._task}: an earlier failure left the workers out of step, so this "
+                "agreement can no longer be used"
             )
         is_in_sync, has_failed, first, second = _take_round(self._agree, phase, 0, first, second)
         if has_failed:
             raise RuntimeError(f"another worker failed to {self._task}")
         if not is_in_sync:
             raise RuntimeError(
-                f"cannot {self._task}: the workers are out of step; all must make the same calls "
-                "with their agreement, in the same order"
+                f"cannot {self._task}: the workers are out of step. All workers that share an "
+                "agreement must make the same atomic_write and PreemptionGuard calls, in the same "
+                "order"
             )
         self._phases = later
         return first, second

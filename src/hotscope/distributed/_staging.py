@@ -62,8 +62,9 @@ def by_prefix(worker: Worker, names: Iterable[str]) -> dict[str, list[str]]:
 
 def nothing_written(path: str, staging: str) -> FileNotFoundError:
     return FileNotFoundError(
-        f"nothing was written at the staging path {staging!r}, so {path!r} is unchanged. "
-        "If your library adds a suffix to names, put that suffix on the path"
+        f"nothing was written at the staging path {staging!r}, so {path!r} is unchanged. If your "
+        "library adds a suffix to file names, as numpy.save adds .npy, include that suffix in the "
+        "path that you give to atomic_write"
     )
 
 
@@ -86,12 +87,16 @@ def not_committed(path: str, kept: str, error: Exception) -> OSError:
 
 def cannot_replace_directory(path: str) -> OSError:
     return OSError(
-        f"this system cannot replace the directory {path!r} in one step; "
+        f"this operating system or file system cannot replace the directory {path!r} atomically; "
         "write each checkpoint under a new name"
     )
 
 
 def wrong_kind(path: str, is_directory: bool) -> OSError:
     if is_directory:
-        return IsADirectoryError(f"{path!r} is a directory, and a file does not replace one")
-    return NotADirectoryError(f"{path!r} is a file, and a directory does not replace one")
+        return IsADirectoryError(
+            f"{path!r} is a directory, and atomic_write cannot replace it with a file"
+        )
+    return NotADirectoryError(
+        f"{path!r} is a file, and atomic_write cannot replace it with a directory"
+    )

@@ -27,8 +27,8 @@ def as_text(path: StrPath) -> str:
     has_client = not isinstance(path, (str, pathlib.PurePath)) or hasattr(path, "storage_options")
     if has_client and is_url(url := str(path)) and not url.startswith("file://"):
         raise TypeError(
-            f"a {type(path).__name__} is no local path. Pass str(path), and give its endpoint and "
-            "credentials to fsspec"
+            f"a {type(path).__name__} is not a local path. Pass str(path), and configure the "
+            "store's endpoint and credentials in fsspec"
         )
     text = os.fspath(path) if isinstance(path, (str, os.PathLike)) else None
     if not isinstance(text, str):
@@ -122,7 +122,10 @@ class RemoteStorage:
         try:
             self._url_to_fs = importlib.import_module("fsspec.core").url_to_fs
         except ImportError as error:
-            raise ImportError(f"the URL {url!r} needs the extra hotscope[fsspec]") from error
+            raise ImportError(
+                f"the URL {url!r} needs the fsspec package; install it with `pip install "
+                "hotscope[fsspec]`"
+            ) from error
         self.fs = self._url_to_fs(url)[0]
         # A cache, as in `filecache::s3://`, would answer for the store, and out of date.
         self._caches = []

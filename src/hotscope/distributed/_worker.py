@@ -29,11 +29,17 @@ class Worker:
     def __post_init__(self) -> None:
         # Both become part of the name of a directory that gets deleted.
         if not isinstance(self.role, str) or not re.fullmatch(r"\w[\w-]*", self.role):
-            raise ValueError(f"a worker's role must be a plain name, not {self.role!r}")
+            raise ValueError(
+                "a worker's role must be made of letters, digits, '_' and '-', and not start with "
+                f"'-', but is {self.role!r}"
+            )
         if type(self.index) is not int or self.index < 0:
-            raise ValueError(f"a worker's index must be an int from 0 up, not {self.index!r}")
+            raise ValueError(f"a worker's index must be a non-negative int, not {self.index!r}")
         if self.is_chief and self.index != 0:
-            raise ValueError(f"{self.role} {self.index} cannot be the chief; pass is_chief=False")
+            raise ValueError(
+                f"{self.role} {self.index} cannot be the chief, whose index must be 0; pass "
+                "is_chief=False"
+            )
 
     @property
     def _may_have_peers(self) -> bool:

@@ -21,9 +21,10 @@ def worker_of(strategy: Any) -> Worker:
     # The tasks of one launcher may be independent, so neither answer is safe to assume.
     if (worker := current_worker())._may_have_peers:
         raise ValueError(
-            f"this process is {worker.role} {worker.index} in a job of several, so say who is "
-            "writing. Pass current_worker() if all run this save (to atomic_write, with agree=), "
-            "or Worker() if no other process writes this path"
+            f"this process is {worker.role} {worker.index} in a job of several workers, so the "
+            "strategy argument is required. Pass current_worker() if every worker runs this save "
+            "(atomic_write then also needs agree=), or Worker() if no other process writes this "
+            "path"
         )
     return Worker()
 

@@ -115,7 +115,7 @@ class _MaintenanceWatcher(_KeyWatcher):
         if (act_at := self._act_at) is None:
             _MaintenanceWatcher._act_at = act_at = time.monotonic() + EXISTING_NOTICE_DELAY_SECONDS
             logging.getLogger("hotscope").warning(
-                "%s was %s already; saving in %.0f s",
+                "%s was already %s when the PreemptionGuard began to watch it; saving in %.0f s",
                 self.name,
                 notice,
                 EXISTING_NOTICE_DELAY_SECONDS,

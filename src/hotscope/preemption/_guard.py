@@ -51,12 +51,14 @@ class PreemptionGuard:
         exit_code: int | None = 143,
     ) -> None:
         if not callable(save):
-            raise TypeError(f"save must be a function of the step, not {save!r}")
+            raise TypeError(f"save must be a function that takes the step, not {save!r}")
         if agree is None and (worker := launched_worker())._may_have_peers:
             size = worker.world_size
             raise ValueError(_NEEDS_AGREEMENT.format(size if size > 1 else "other"))
         if not (agree is None or agree is False or callable(agree)):
-            raise TypeError(f"agree must be an agreement or False, not {agree!r}")
+            raise TypeError(
+                f"agree must be False or an agreement, such as torch_agreement(), not {agree!r}"
+            )
         if cloud not in (None, "auto", *_CLOUDS):
             raise ValueError(f"cloud must be 'gcp', 'aws', 'auto' or None, not {cloud!r}")
         if exit_code is not None and type(exit_code) is not int:
@@ -119,7 +121,11 @@ class PreemptionGuard:
             if error is not None and error is self._own_exit:
                 self._trap.pending.clear()  # The signal has had its effect.
             elif self._trap.pending and isinstance(error, Exception):
-                _logger.error("a pending signal may end the process", exc_info=error)
+                _logger.error(
+                    "the PreemptionGuard's block raised this error; it is logged here because a "
+                    "pending signal may end the process before the traceback is printed",
+                    exc_info=error,
+                )
             self._cleanup.close()
 
     def request(self) -> None:
@@ -172,7 +178,7 @@ class PreemptionGuard:
             reason = f"raised {error!r}" if error else "shut its process group down"
             _logger.error("nothing was saved for %s, since the job %s", self._notice, reason)
         if self._agree is not None and can_synchronize:
-            Rounds(self._agree, "go on", Phase.GUARD_ENDS).report_failure()
+            Rounds(self._agree, "continue the job", Phase.GUARD_ENDS).report_failure()
 
     def _log_notice(self) -> None:
         if self._notice and self._last_step is not _NO_STEP and not self._has_logged_notice:
@@ -183,7 +189,7 @@ class PreemptionGuard:
         has_notice = int(self._notice is not None)
         steps = most_steps = 0 if self._schedule is None else self._schedule.steps
         if self._agree is not None:
-            has_notice, most_steps = Rounds(self._agree, "go on", phase).synchronize(
+            has_notice, most_steps = Rounds(self._agree, "continue the job", phase).synchronize(
                 has_notice, steps
             )
         if not has_notice or (self._last_step is _NO_STEP and not most_steps):
@@ -205,7 +211,10 @@ class PreemptionGuard:
             rounds = Rounds(self._agree, f"save step {step}", Phase.SAVED)
             with rounds.reporting_failure():
                 if is_behind:
-                    raise RuntimeError("cannot save: all workers must call step() equally often")
+                    raise RuntimeError(
+                        "cannot save: this worker has called step() fewer times than another. All "
+                        "workers must call step() equally often"
+                    )
                 self._save_alone(step)
             rounds.synchronize()
         self._has_saved = True

@@ -113,16 +113,17 @@ def _protect_running(signals: frozenset[int]) -> None:
     for pool, workers in _open_pools(objects):
         if (doomed if pool._initializer is ignore_notices else exposed).intersection(workers):
             raise RuntimeError(
-                f"a notice would kill the workers of a {type(pool).__name__} that started before "
-                "the PreemptionGuard: start it inside the guard, or close it first. Under fork or "
-                "spawn, initializer=hotscope.preemption.ignore_notices will do too"
+                f"a preemption signal would kill the workers of a {type(pool).__name__} that was "
+                "started before the PreemptionGuard: start it inside the guard, or close it "
+                "first. With the fork or spawn start method, you can instead give the pool "
+                "initializer=hotscope.preemption.ignore_notices"
             )
     for worker, call in torch_loaders.running_workers(objects):
         if worker in doomed:
             raise RuntimeError(
-                "a notice would kill the fork server of a DataLoader's workers that started "
-                "before the PreemptionGuard: first iterate over the loader inside the guard, or "
-                'give it multiprocessing_context="spawn"'
+                "a preemption signal would kill the fork server of a DataLoader whose workers "
+                "were started before the PreemptionGuard. Do not iterate over the loader until "
+                'you are inside the guard, or give it multiprocessing_context="spawn"'
             )
         if worker in exposed:
             call(functools.partial(outlive, signals))

@@ -75,7 +75,10 @@ class SignalTrap:
         if not self.signals:
             return
         if threading.current_thread() is not threading.main_thread():
-            raise RuntimeError("only the main thread can catch signals; on others pass signals=()")
+            raise RuntimeError(
+                "a PreemptionGuard can catch signals only on the main thread; on another thread, "
+                "pass signals=()"
+            )
         _open_traps.append(self)
         for number in self.signals:
             try:
@@ -124,8 +127,9 @@ class SignalTrap:
                 self._after[number] = self._after[number]._replace(in_system=now)
                 _logger.error(
                     "C code, such as jax.distributed.initialize, took over %s inside the "
-                    "PreemptionGuard, which has missed any that came since. The guard has taken "
-                    "it back; to leave no gap, enter the guard after that code",
+                    "PreemptionGuard, so the guard has missed any such signal since then. The "
+                    "guard has now restored its handler. To miss no signal, enter the guard after "
+                    "that code has run",
                     signal.Signals(number).name,
                 )
 

@@ -31,7 +31,7 @@ def ignore_notices(*_: object) -> None:
 def outlive(signals: Set[int], exit_code: int = 0) -> None:
     """Ignore `signals`, but exit with `exit_code` on a SIGTERM from the parent."""
     if threading.current_thread() is not threading.main_thread():
-        raise ValueError("only the main thread can ignore signals")
+        raise ValueError("ignore_notices() must be called on the main thread")
     # The thread that is started below inherits this, and so never takes one of them.
     signal.pthread_sigmask(signal.SIG_BLOCK, signals)
     parent = _watch_parent(os.getpid())

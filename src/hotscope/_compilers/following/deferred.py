@@ -120,8 +120,9 @@ class _Deferred:
                 # It is too late to follow it: the caller's value is not known here.
                 if variable not in self._follower.followed:
                     raise RuntimeError(
-                        f"a callback of a specialized function read {variable.name!r}, and cannot "
-                        "see its caller's value; list the variable in that function's depends_on"
+                        f"a callback of a specialized function read {variable.name!r}, but "
+                        "callbacks run later and cannot see the value that the caller had. List "
+                        "the variable in specialize(..., depends_on=[...])"
                     )
         return result
 

@@ -61,15 +61,20 @@ class Follower(abc.ABC):
                 continue
             if not (found := variables_of(source)):
                 raise RuntimeError(
-                    f"{source.name} was read {circumstance}, where {self.title} would keep its "
-                    f"first value, and only variables can be followed; {remedy}"
+                    f"{source.name} was read {circumstance}. {self.title} would keep using the "
+                    "first value that it saw, because hotscope can add only variables to "
+                    f"{self.title}'s cache keys, and this is not one. To fix this, {remedy}"
                 )
             variables += [variable for variable in found if variable not in self.followed]
         try:
             if variables:
                 self.follow(variables)
         except (RuntimeError, TypeError, ValueError) as error:
-            add_note(error, f"{self.title} must follow what is read {circumstance}; or {remedy}")
+            add_note(
+                error,
+                f"hotscope tried to add a variable to {self.title}'s cache keys, as follow() "
+                f"does, because it was read {circumstance}. To avoid that, {remedy}",
+            )
             raise
 
     def _add(self, variable: Var[Any]) -> None:

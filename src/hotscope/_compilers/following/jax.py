@@ -55,13 +55,15 @@ class _Jax(Follower):
         for variable in variables:
             if variable.owner == "context":
                 raise ValueError(
-                    f"JAX cannot follow {variable.name!r}: it has owner='context', and nothing "
-                    "tells JAX of a switch of contexts; use hotscope.specialize(jax.jit)"
+                    f"JAX cannot follow {variable.name!r}: it has owner='context', and JAX's "
+                    "caches cannot tell when the contextvars context changes. Compile with "
+                    "hotscope.specialize(jax.jit) instead"
                 )
             if core.is_bound_elsewhere(variable):
                 raise RuntimeError(
-                    f"cannot follow {variable.name!r} while another thread has it bound or set, "
-                    "whose traces would be filed under the default; call follow() at import"
+                    f"cannot follow {variable.name!r} while another thread has it bound or set: "
+                    "JAX would cache that thread's traces as if the variable had its default. "
+                    "Call follow() at import time, before other threads use the variable"
                 )
         if variables:
             observe_misses[0] = True

@@ -26,9 +26,10 @@ def keep_on_thread(variable: Any) -> None:
         gc.collect()  # A task that has ended may lie in a reference cycle.
         if is_bound_in_any_context(variable):
             raise RuntimeError(
-                f"JAX cannot follow {variable.name!r} while a request has it bound, since nothing "
-                "tells JAX of a switch of tasks. Call follow() at import, or compile with "
-                "hotscope.specialize(jax.jit) alone"
+                f"JAX cannot follow {variable.name!r} while a request has it bound (a request is "
+                "an async task, a greenlet or a call of Context.run), because JAX's caches cannot "
+                "tell requests apart. Call follow() at import time, or use "
+                "hotscope.specialize(jax.jit) without follow()"
             )
     variable._leak_detector = LeakDetector
     variable._is_kept_on_thread = True
@@ -76,10 +77,11 @@ class LeakDetector:
         if has_leaked and issubclass(error_type or Exception, Exception):
             names = ", ".join(repr(variable.name) for variable in self._variables)
             raise ScopeError(
-                f"another task or greenlet ran inside this scope of {names}, and saw its value: "
-                "what JAX follows is bound for the whole thread. Decorate this coroutine with "
-                "@hotscope.isolated (for greenlets, call isolate_greenlets()), or use "
-                "hotscope.specialize(jax.jit) in place of follow"
+                f"another task or greenlet ran while this scope of {names} was open, and could "
+                "see its value: a variable that JAX follows is shared by the whole thread. "
+                "Decorate this coroutine with @hotscope.isolated (for greenlets, call "
+                "hotscope.concurrent.isolate_greenlets()), or use hotscope.specialize(jax.jit) "
+                "instead of follow()"
             )
 
 

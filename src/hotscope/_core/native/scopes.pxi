@@ -28,7 +28,7 @@ cdef class Scope:
     cdef object open_steps  # what `compute` returned, for messages
 
     def __init__(self, *args, **kwargs):
-        raise TypeError("scopes are made by var.scope(), stack.push() and hotscope.scope()")
+        raise TypeError("Scope cannot be created directly; call Var.scope() or hotscope.scope()")
 
     def __call__(self, function, /):
         return shared.decorators.decorate(self, function)

@@ -8,7 +8,7 @@ cdef class Snapshot(StoredSnapshot):
         return members_of(self.audience)
 
     def __init__(self, *args, **kwargs):
-        raise TypeError("a Snapshot comes from hotscope.snapshot()")
+        raise TypeError("Snapshot cannot be created directly; call hotscope.snapshot()")
 
     def scope(self):
         """Return a scope, or decorator, in which these bindings replace the thread's own."""

@@ -42,7 +42,7 @@ class Scope:
     _argument: Any
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        raise TypeError("scopes are made by var.scope(), stack.push() and hotscope.scope()")
+        raise TypeError("Scope cannot be created directly; call Var.scope() or hotscope.scope()")
 
     def __enter__(self) -> None:
         state = self.__dict__

@@ -27,7 +27,7 @@ class Snapshot(StoredSnapshot):
     __slots__ = ()
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        raise TypeError("a Snapshot comes from hotscope.snapshot()")
+        raise TypeError("Snapshot cannot be created directly; call hotscope.snapshot()")
 
     def scope(self) -> Scope:
         """Return a scope, or decorator, in which these bindings replace the thread's own."""

@@ -62,10 +62,16 @@ kept_groups: "set[str | None]" = set()
 
 NO_ENTRY = "no entry for these arguments"
 UNHASHABLE_ARGUMENT = "the last result was not cached: an argument was unhashable"
-LATE_CONTEXTS = "contexts first came to hold variables while it ran"
-LATE_THREADS = "a module that starts threads was first imported while it ran"
-LOST_SCOPE = "a greenlet carried off the scope that records its reads"
-TWO_ANSWERS = "{} changed between two of its reads"
+LATE_CONTEXTS = (
+    "while the call ran, this process first used a variable that belongs to a task or a "
+    "contextvars context; this happens once, and later calls can be cached"
+)
+LATE_THREADS = (
+    "the call was the first to import threading or a thread pool's module, so reads on its "
+    "threads may have been missed; later calls can be cached"
+)
+LOST_SCOPE = "the call switched greenlets in a way that may have hidden some of its reads"
+TWO_ANSWERS = "{} changed between two of the call's reads"
 
 # One tuple of (module, probe, idle), which `_caches.tracers` replaces as frameworks load. A
 # trace may be running if `module` is None or imported, and `probe()` is true and is not `idle`.
@@ -186,51 +192,68 @@ def is_plain_function(thing: "Any") -> bool:
 
 
 def unset_error(name: str) -> LookupError:
-    return LookupError(f"{name!r} has no default, and no scope binds it here")
+    return LookupError(
+        f"the variable {name!r} has no value: it has no default, and no scope binds it here. Open "
+        "a scope of it, or read it with get(fallback)"
+    )
 
 
 def empty_stack_error(name: str) -> LookupError:
-    return LookupError(f"the stack {name!r} is empty here")
+    return LookupError(f"the stack {name!r} is empty; push an item, or read it with top(fallback)")
 
 
 def not_a_variable_error(thing: object) -> TypeError:
-    return TypeError(f"scope() binds variables, not {thing!r}; lookup() finds one by name")
+    return TypeError(
+        f"the keys given to scope() must be variables, not {thing!r}; to find a variable by name, "
+        "use hotscope.lookup(name)"
+    )
 
 
 def not_settable_error(name: str) -> TypeError:
-    return TypeError(f"{name!r} is hotscope's own, and cannot be set; use the scope that binds it")
+    return TypeError(
+        f"{name!r} is one of hotscope's built-in variables, and cannot be set or reset; use the "
+        "hotscope context manager that controls it"
+    )
 
 
 def already_open_error(scope: object) -> ScopeError:
-    return ScopeError(f"{scope!r} is already open; make a new scope to nest it or to share it")
+    return ScopeError(
+        f"{scope!r} is already open. A scope object can be open only once at a time, so create a "
+        "new one for each `with` block"
+    )
 
 
 def not_open_error(scope: object) -> ScopeError:
     return ScopeError(f"cannot leave {scope!r}: it is not open")
 
 
-_FOR_A_DEPENDENCY = "as a `def` dependency of FastAPI is, make it an `async def`"
+def _generator_hint() -> str:
+    hint = "If a generator yields inside the scope, decorate it with @hotscope.isolated"
+    if "fastapi" in sys.modules:  # It runs each step of a `def` dependency on a thread pool.
+        hint += "; but if that generator is a FastAPI dependency, make it an `async def`"
+    return hint
 
 
 def open_elsewhere_error(scope: object) -> ScopeError:
     return ScopeError(
-        f"cannot leave {scope!r}: this is not the thread that entered it; if a generator holds it "
-        f"that is resumed on a pool, {_FOR_A_DEPENDENCY}"
+        f"cannot leave {scope!r}: this is not the thread that entered it. Enter and leave a scope "
+        f"on the same thread. {_generator_hint()}"
     )
 
 
 def other_context_error(scope: object) -> ScopeError:
     return ScopeError(
-        f"cannot leave {scope!r}: this is not the context that entered it; leave it in the same "
-        "task, or decorate the generator that holds it with hotscope.isolated; "
-        f"if that is resumed on a pool, {_FOR_A_DEPENDENCY}"
+        f"cannot leave {scope!r}: this is not the context that entered it. Enter and leave a "
+        f"scope in the same task, greenlet or call of Context.run. {_generator_hint()}"
     )
 
 
 def hidden_binding_error(name: str) -> ScopeError:
     return ScopeError(
-        f"cannot resume this generator in a request that binds {name!r}, since it bound that "
-        'outside any request. Start it inside the request, or declare owner="context"'
+        f"cannot resume this generator here: it bound {name!r} on the thread, and the current "
+        "request (a task, a greenlet or a call of Context.run) has its own value, which would "
+        "hide the generator's. Start the generator inside the request, or declare the variable "
+        'with owner="context"'
     )
 
 

@@ -76,5 +76,6 @@ def note(recording: core.Recording, source: Any, value: object) -> None:
             recording.notes.contents[contents] = value, copy
     except NotCopyableError as error:
         recording.mark_uncacheable(
-            f"{source.name} holds {error}; declare it with key= to say what to compare"
+            f"the variable {source.name} holds {error}, so the cache cannot detect changes inside "
+            "it; declare the variable with key=, a function that returns what to compare"
         )

@@ -34,7 +34,7 @@ def comparison_of(cls: type) -> int:
 
 
 def have_same_signs(a: "Any", b: "Any", comparison: int = REAL) -> bool:
-    """For equal numbers, whose signs can differ only in a part that is zero.
+    """Given two equal numbers, tell 0.0 from -0.0, in either part of a complex number.
 
     Converting one runs its library's code, which may be cached and compare numbers in turn, as
     SymPy's `__complex__` does. So this converts as little as it can.

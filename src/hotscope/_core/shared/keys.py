@@ -61,8 +61,8 @@ def token_for_unhashable(source: Any, token: object, error: Exception, is_strict
     if not isinstance(error, TypeError):
         raise error
     raise TypeError(
-        f"the value of {source.name!r} cannot be part of a key ({error}); "
-        "declare the variable with key= to say what to compare"
+        f"the value of {source.name!r} cannot be part of a cache key ({error}); declare the "
+        "variable with key=, a function that maps its values to hashable ones"
     ) from error
 
 

@@ -149,7 +149,7 @@ def confirm(
     for source, value, _ in rows_of(key):
         if type(source) is ContentsOf:
             if not source._confirm(value):
-                return f"the contents of {source.name} changed while it ran"
+                return f"the contents of {source.name} changed during the call"
         elif source._is_polled and source._confirm:
             if not (was_outer_value(source, value) if was_outer_value else source._confirm(value)):
                 doubtful.append(source)
@@ -163,7 +163,10 @@ def confirm(
     ahead = {one.source: one for one in cache.dependencies if type(one) is _ReadAhead}
     ahead |= {s: _ReadAhead(s) for s in doubtful if getattr(s, "_may_read_ahead", True)}
     cache.dependencies = *given, *list(ahead.values())[-MAX_READ_AHEAD:]
-    return f"it read {short_name(doubtful[0])} under another value than is in force outside it"
+    return (
+        f"the call read {short_name(doubtful[0])} while it had a different value than it has "
+        "outside the call"
+    )
 
 
 def dispute(disputes: Disputes, call_hash: int, answers: dict[Any, set[int]]) -> str | None:
@@ -182,7 +185,10 @@ def dispute(disputes: Disputes, call_hash: int, answers: dict[Any, set[int]]) ->
         for oldest in list(disputes)[: MAX_DISPUTES // 2]:
             disputes.pop(oldest, None)
     name = short_name(next(iter(answers)))
-    return f"{name} gave it two answers, which a second miss has yet to see"
+    return (
+        f"{name} returned different values during the call; the call will be cached once another "
+        "miss sees the same values"
+    )
 
 
 def forget_read_ahead(cache: core.Cache) -> None:

@@ -125,7 +125,9 @@ class Change(Explanation):
 
     def describe(self) -> str:
         keys = [reference() for reference in self._keys]
-        lines = [f"{name}: declared again with another key" for name in self._redeclared]
+        lines = [
+            f"{name}: declared again with a different key= function" for name in self._redeclared
+        ]
         # A variable that has another list also has other contents, and the first says it all.
         for source, i, *outlines in {row[0]: row for row in reversed(self._rows)}.values():
             values = [
@@ -208,6 +210,7 @@ def refuse_unhashable(cache: core.Cache, values: Sequence[Any], error: TypeError
     if cache.parameters is not None:
         raise TypeError(f"{problem}, in what the key function of {cache.name} returned") from error
     raise TypeError(
-        f"{problem}, in a call of {cache.name}, which is cached on its arguments; pass a hashable "
-        "value, such as a tuple, cache it with key=hotscope.signature_of, or call its __wrapped__"
+        f"{problem}, in a call of {cache.name}, which is cached on its arguments. Pass a hashable "
+        "value, such as a tuple; or, for lists, dicts and arrays, cache the function with "
+        "key=hotscope.signature_of; or call its __wrapped__ attribute to skip the cache"
     ) from error

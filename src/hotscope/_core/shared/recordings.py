@@ -44,7 +44,9 @@ def mark_all_uncacheable(audience: Audience, reason: str) -> None:
 
 def mark_uncacheable_after_early_exit() -> None:
     mark_all_uncacheable(
-        core.audience(), "untracked() or a snapshot was left in the middle of an inner call"
+        core.audience(),
+        "an untracked() or snapshot scope was exited in the middle of a cached call, so some "
+        "reads may have been missed",
     )
 
 
@@ -52,12 +54,12 @@ def mark_uncacheable_for_open_scope(recording: core.Recording) -> None:
     """A hit would not leave that scope open."""
     inside = [b for b in core.heads() if b is not None and b.level >= recording.level]
     names = " and ".join(binding.variable.name for binding in inside)
-    recording.mark_uncacheable(f"it left a scope{names and ' of '}{names} open")
+    recording.mark_uncacheable(f"the call left a scope{names and ' of '}{names} open")
 
 
 def mark_uncacheable_for_set(listener: Any, variable: Any) -> None:
     """A hit on a call that is inside the variable's boundary would skip the assignment."""
-    reason = f"it set or reset {variable.name} beyond its own end"
+    reason = f"the call set or reset {variable.name}, and that change would outlast the call"
     if isinstance(listener, core.Recording):
         listener.mark_uncacheable(reason)
     else:
@@ -78,8 +80,9 @@ def mark_interleaved_calls_uncacheable(nearest: core.Recording) -> None:
             if not any(recording.context() is context for context in enclosing):
                 mark_all_uncacheable(
                     [(recording, EVERYTHING)],
-                    "another greenlet or task opened a scope on its thread; isolate those, or "
-                    "declare the variable with no owner",
+                    "another greenlet or task opened a scope on this thread during the call; use "
+                    "isolate_tasks() or isolate_greenlets() from hotscope.concurrent, or declare "
+                    'that scope\'s variable without owner="thread"',
                 )
 
 

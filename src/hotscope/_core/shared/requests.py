@@ -141,17 +141,20 @@ def takes_set(variable: Any, is_reset: bool) -> bool:
         if has_own_boundary and core.has_boundary_on_thread(variable):
             return False
         raise ScopeError(
-            f"cannot set {variable.name!r} for one request: JAX follows it, so all on this thread "
-            "would see that. Use scope(), or set_default() for the whole process"
+            f"cannot set {variable.name!r} in this task or greenlet alone: JAX follows it, so its "
+            "value is shared by the whole thread. Use scope() for a temporary change, or "
+            "set_default() for the whole process"
         )
     if task is not None and not has_boundary_in_context(variable):
         if _is_top_level(task):
             return False
         if not (is_reset or core.has_boundary_on_thread(variable)):
             raise ScopeError(
-                f"cannot tell whether this task sets {variable.name!r} for itself, or as start-up "
-                "code. Use scope() for one request, or set_default() for the whole process. Or "
-                'declare it with owner="context" or owner="thread"'
+                f"cannot set {variable.name!r} in this task, outside any scope of it: the new "
+                "value could be meant for this task alone or, as in start-up code, for the whole "
+                "program. Use scope() for this task, or set_default() for the whole process. To "
+                'allow set() here, declare the variable with owner="context" (a value for each '
+                'task) or owner="thread" (one value for all tasks of the thread)'
             )
     _open_to_requests(variable)
     return True
@@ -181,7 +184,9 @@ def snapshot_for_request(snapshot: core.Snapshot) -> core.Snapshot:
         return snapshot
     # The new bindings will not show which calls made the old ones.
     mark_all_uncacheable(
-        snapshot._audience, "a request entered its snapshot, with other values beneath"
+        snapshot._audience,
+        "a task or greenlet entered a snapshot that the call took, while its thread had other "
+        "values, so some reads may have been missed",
     )
     values = values_of(snapshot)
     for binding in here:
@@ -231,7 +236,11 @@ def drop_inherited_requests() -> None:
 def _without_requests(entry: core.ContextEntry) -> core.ContextEntry:
     if isinstance(steps := entry.steps, core.Snapshot):
         owned = [b for b in visible_bindings(steps._context_head) if not b.variable._is_unowned]
-        mark_all_uncacheable(steps._audience, "a thread inherited its snapshot from a request")
+        mark_all_uncacheable(
+            steps._audience,
+            "a new thread inherited the call's snapshot from a task or greenlet, so some reads "
+            "may have been missed",
+        )
         return core.ContextEntry(from_steps(_steps_of(owned)))
     if not isinstance(steps, tuple):
         return entry

@@ -122,8 +122,10 @@ class FirstArguments:
     def handle_of(self, arguments: tuple[Any, ...]) -> Handle:
         if arguments and type(arguments[0]).__weakrefoffset__:
             return handle_of(arguments[0])
-        problem = f"a {type(arguments[0]).__name__} takes no weak reference" if arguments else ""
+        problem = (
+            (f"a {type(arguments[0]).__name__} cannot be weakly referenced") if arguments else ""
+        )
         raise TypeError(
-            f"{self._name} is cached with weak=True, so it holds its first positional "
-            f"argument weakly, but {problem or 'there is none'}"
+            f"{self._name} is cached with weak=True, so it holds its first positional argument "
+            f"weakly, but {problem or 'this call has no positional argument'}"
         )

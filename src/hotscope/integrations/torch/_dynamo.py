@@ -116,4 +116,6 @@ def _store(context: Any) -> None:
 def _refuse_to_end(*args: object, **kwargs: object) -> None:
     """Code after the graph would not see a scope that exists only in the trace. This makes Dynamo
     run the frame as it is, where the scope is a real one."""
-    raise _Unsupported("the graph would end while a hotscope scope that it opened is still open")
+    raise _Unsupported(
+        "torch.compile would end its graph inside a hotscope scope that the compiled code opened"
+    )
