@@ -15,9 +15,13 @@ HEADER = """# Reference
 
 <!-- Generated from the docstrings by `make docs`. -->
 
-Every public name. A program written against these keeps working in later releases. The rest is
-private, but for [the audit's command line](audit.md), [the C API](c-api.md),
-[the pytest plugin](debugging.md#the-pytest-plugin), `HOTSCOPE_BACKEND` and `HOTSCOPE_DEBUG`.
+This page lists every public Python name. [The audit's command line](audit.md),
+[the C API](c-api.md), [the pytest plugin](debugging.md#the-pytest-plugin) and the environment
+variables `HOTSCOPE_BACKEND` and `HOTSCOPE_DEBUG` are public too. Everything else is private.
+
+A program that follows the manual keeps working in later releases, unless
+[the changelog](../CHANGELOG.md) lists the break with its upgrade step. Data that an earlier
+release stored, such as a pickle, keeps loading.
 """
 
 

@@ -1,6 +1,16 @@
-"""Scoped state, and caches that follow it.
+"""A context core for tracing frameworks: scoped state, and caches that are keyed on it.
 
-`UNSET` stands for no value. `backend` names the core in use: "native" or "pure".
+Declare state as a `Var`, `Flag`, `Stack` or `Config`, and give it a value for one `with` block by
+opening a *scope*. The scope is said to *bind* the variable. `trace_cache` and `specialize` record
+which variables a function reads, and reuse a result only while those variables have the same
+values. `tracked` extends that to state that is stored elsewhere, and `propagate` carries the
+current values to other threads and processes.
+
+A binding belongs to the *request* that made it: an async task, a greenlet other than the main one,
+or a call of `contextvars.Context.run`. Outside any request it belongs to the thread.
+
+`UNSET` stands for "no value", as distinct from `None`. `backend` is "native" if the C extension is
+in use, and "pure" if the pure-Python implementation is.
 """
 
 # The modules imported here decide what `import hotscope` costs. They import nothing slow at run

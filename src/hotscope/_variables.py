@@ -37,24 +37,37 @@ ScopeError = core.ScopeError
 
 @exported
 class Var(core.Variable["T"]):
-    """A value that scopes bind per thread or per request, over a default that all threads share.
+    """A variable with a process-wide default, which a scope overrides for one thread or request.
+
+        dtype = hotscope.Var("mylib.dtype", default="float32")
+        with dtype.scope("float16"):
+            assert dtype.get() == "float16"
+
+    A request is an async task, a greenlet other than the main one, or a call of
+    `contextvars.Context.run`. Variables are never freed, so declare them at module level. If a
+    module declares the same name again, as on a reload, it gets the same variable.
 
     Args:
         name: Identifies the variable in the whole process, so prefix it with your package's name.
-        default: The value where no scope binds it. With none, such a read is a `LookupError`.
-        validate: Called with each value before it is used. It raises to refuse.
-        key: Maps a value to what cache keys compare in its place.
-        propagate: Whether snapshots carry the variable to other threads and processes.
-        owner: What its bindings belong to. By default that is the request that made them, such as
-            an asyncio task, or else the thread. With `"thread"` all of a thread's requests share
-            them, and with `"context"` they follow `contextvars` everywhere.
-        set_globally: Where no boundary is in force, `set` acts as `set_default`, and `reset`
-            restores the declared default.
+        default: The value when no scope binds the variable. Without a default, reading an unbound
+            variable raises `LookupError`.
+        validate: Called with each new value, including the default. It rejects a value by raising.
+        key: A function of the value. Caches compare its result instead of the value itself. For
+            example, `key=id` compares by identity.
+        propagate: Whether `snapshot` and `propagate` carry the value to other threads and
+            processes. `False` implies `owner="thread"`.
+        owner: Who sees a scope's value. With `None`, a scope opened in a request belongs to that
+            request, and any other scope to the thread. With `"thread"`, all requests on a thread
+            share its scopes. With `"context"`, the variable behaves like a `ContextVar`.
+        set_globally: If true, `set` outside any scope of the variable changes the default for all
+            threads, and `reset` there restores the declared default.
 
     Raises:
-        ValueError: Another module has declared `name`, or it is of another kind or owner. Or
-            `owner` is unknown, or is `"context"` with `propagate=False`.
+        ValueError: `name` is empty, was declared by another module, or was declared with a
+            different class, `propagate` or `owner`. Also if `owner` is not one of the values above,
+            or is `"context"` together with `propagate=False`.
         TypeError: An argument has the wrong type.
+        RuntimeError: The process already has 65,536 variables.
     """
 
     __slots__ = (
@@ -115,10 +128,11 @@ class Var(core.Variable["T"]):
         )()
 
     def set_default(self, value: "T | Unset") -> "T | Unset":
-        """Set the value beneath every scope, on all threads, and return the previous one.
+        """Change the default for all threads, and return the previous default.
 
-        `UNSET` stands for no default, in both directions. A value that the variable refuses
-        raises as in `scope`, and changes nothing.
+        Values given by a scope or by `set` still take precedence. Pass `UNSET` to remove the
+        default, which a `Flag` or `Stack` does not allow. `UNSET` is returned if there was no
+        default. If `validate` rejects the value, its error propagates and nothing changes.
         """
         self._refuse_if_reserved()
         previous: T | Unset = self._put_default(self._accept_default(value))
@@ -229,11 +243,10 @@ class Var(core.Variable["T"]):
 
 @exported
 class Flag(core.FlagVariable, Var[bool]):
-    """A variable that takes only `True` and `False`. `scope()` binds it to `True`.
+    """A `Var` whose value is `True` or `False`.
 
-    `if flag:` reads it.
-
-    Arguments and errors are as for `Var`. Any other value is a `TypeError`.
+    Read it with `if flag:`, and turn it on for a block with `with flag.scope():`. Giving it any
+    other value raises `TypeError`. The arguments and their errors are those of `Var`.
     """
 
     __slots__ = ()
@@ -264,9 +277,10 @@ class Flag(core.FlagVariable, Var[bool]):
 
 @exported
 class Stack(core.StackVariable["T"], Var["tuple[T, ...]"]):
-    """A variable that scopes push items onto. Its value is a tuple, oldest item first.
+    """A `Var` that holds a stack of items. Its value is a tuple, oldest item first.
 
-    Arguments and errors are as for `Var`, but `validate` and `key` are applied to each item.
+    `with stack.push(item):` adds an item for one block. The arguments and their errors are those of
+    `Var`, except that `validate` and `key` are called with each item, not with the tuple.
     """
 
     __slots__ = ()
@@ -467,7 +481,7 @@ def reserve(variable: "V", bound_by: str) -> "V":
 
 @exported
 def lookup(name: str) -> "Var[Any]":
-    """Return the variable or `External` that was declared as `name`, or raise `LookupError`."""
+    """Return the variable or `External` called `name`. Raises `LookupError` if there is none."""
     variable: Var[Any] | None = core.registry.get(name)
     if variable is None:
         raise LookupError(
@@ -478,14 +492,18 @@ def lookup(name: str) -> "Var[Any]":
 
 @exported
 def scope(bindings: "Bindings | Callable[[], Bindings]", /) -> core.Scope:
-    """Return a scope that binds several variables, all or none.
+    """Return a scope that binds several variables at once.
 
-    `bindings` maps variables to values, or is a function that returns such a mapping. The
-    function is called on each entry, before anything changes, so it can refuse by raising.
+        with hotscope.scope({training: True, dtype: "float16"}):
+            ...
+
+    `bindings` maps variables to values. It may instead be a function that returns such a mapping,
+    which is called each time the scope is entered. If that function raises, or a variable rejects
+    its value, no variable is bound.
 
     Raises:
-        TypeError: A key of the mapping is not a variable.
-        Exception: Whatever a variable raises to refuse its value.
+        TypeError: `bindings` is not a mapping, or one of its keys is not a variable.
+        Exception: Whatever a variable's `validate` function raises.
     """
     if type(bindings) is dict:
         return core.scope_of_dict(bindings)

@@ -1,4 +1,4 @@
-"""Context for thread pools, asyncio tasks and greenlets."""
+"""Carrying and isolating scopes in thread pools, asyncio tasks and greenlets."""
 
 from __future__ import annotations
 
@@ -27,10 +27,10 @@ _PROBE = Flag("hotscope.concurrent.probe", propagate=False)
 
 
 class ThreadPoolExecutor(concurrent.futures.ThreadPoolExecutor):
-    """A thread pool that runs each task under a snapshot of the thread that submitted it.
+    """A thread pool whose tasks see the values that variables had where they were submitted.
 
-    `also` and `copy_context` are as for `propagate`, and raise as there. The other arguments are
-    the standard pool's.
+    `also` and `copy_context` have the same meaning, and raise the same errors, as in
+    `hotscope.propagate`. All other arguments go to `concurrent.futures.ThreadPoolExecutor`.
     """
 
     _also: tuple[External[Any], ...] = ()
@@ -64,12 +64,15 @@ class ThreadPoolExecutor(concurrent.futures.ThreadPoolExecutor):
 
 
 class Isolation:
-    """What `isolate_tasks` and `isolate_greenlets` return. A `with` undoes it on exit."""
+    """A handle for turning off `isolate_tasks` or `isolate_greenlets`, which return it.
+
+    Call `undo()`, or use it as a context manager, which calls `undo()` on exit.
+    """
 
     _active = True
 
     def undo(self) -> None:
-        """Stop isolating. Work that already has scopes of its own keeps them."""
+        """Stop isolating new tasks or greenlets. Those already isolated keep their scopes."""
         self._active = False
         self._step_aside()
 
@@ -116,11 +119,14 @@ class _TaskFactory(Isolation):
 
 
 def isolate_tasks(loop: asyncio.AbstractEventLoop | None = None) -> Isolation:
-    """Make each new task start from its creator's state, and keep its scopes to itself.
+    """Give each new asyncio task its own scopes, even of variables that belong to the thread.
 
-    `loop` defaults to the running one. Tasks that already exist, those that are made by calling
-    `asyncio.Task`, and loop callbacks are not covered. Only variables that belong to the
-    thread need this.
+    You need this only for variables with `owner="thread"`, which include the save and tracing
+    contexts, and for those that JAX follows. Other variables are already separate for each task.
+
+    A new task starts with the values that its creator had. `loop` defaults to the running loop.
+    Tasks that already exist, tasks created by calling `asyncio.Task` directly, and loop callbacks
+    are not isolated. Returns an `Isolation`, with which you can turn this off.
     """
     import asyncio
 
@@ -189,7 +195,10 @@ class _GreenletTracer(Isolation):
 
 
 def isolate_greenlets() -> Isolation:
-    """Give each greenlet of this thread scopes of its own. A new one starts from the defaults.
+    """Give each greenlet of this thread its own scopes, even of thread-owned variables.
+
+    You need this for the same variables as `isolate_tasks`. A new greenlet starts with the
+    defaults. Returns an `Isolation`, with which you can turn this off.
 
     Raises `ImportError` if greenlet is not installed.
     """

@@ -1,7 +1,9 @@
-"""Other libraries' state, for cache keys and for carrying to workers.
+"""Other libraries' state, wrapped for use in cache keys and for carrying to workers.
 
-Each value is a tuple of (setting, value) pairs, or `None` until the program has imported the
-library. Values are pickled and digested, so a setting keeps its name and its form for good.
+`TORCH`, `JAX`, `NUMPY`, `SKLEARN` and `DECIMAL` are ready-made `External`s for settings such as
+PyTorch's grad mode and NumPy's `errstate`. `ALL` is a tuple of all five. The value of each is a
+tuple of (setting, value) pairs, or `None` until the program has imported that library. Programs
+store these values in pickles and digests, so later releases keep each setting's name and format.
 """
 
 from __future__ import annotations

@@ -1,7 +1,8 @@
-"""The contexts of saving, loading and checkpointing.
+"""Scopes that tell a framework's code that a model is being saved, loaded or checkpointed.
 
-`SAVING`, `SAVE_OPTIONS` and `VARIABLE_POLICY` are public so that cache keys can name them.
-Only `save_context` binds them.
+The variables `SAVING`, `SAVE_OPTIONS` and `VARIABLE_POLICY` hold whether a save is in progress, its
+options, and their `VariablePolicy`. They are public so that you can pass them to `KeyBuilder` or
+`depends_on`. Only `save_context` can change them.
 """
 
 import sys
@@ -87,15 +88,17 @@ def _save_steps(options: object) -> "Steps":
 
 
 def save_context(options: object) -> core.Scope:
-    """Return a scope, or decorator, in which a model is being saved with `options`.
+    """Return a scope that marks a model as being saved with `options`.
 
-    `options` may be any object. Entering the scope inside another raises `ValueError`.
+    Inside it, `in_save_context()` is true and `get_save_options()` returns `options`, which may be
+    a `SaveOptions` or any other object. Entering the scope raises `ValueError` if a save context is
+    already open, or if `options.experimental_variable_policy` names no `VariablePolicy`.
     """
     return core.computed_scope("save_context", _save_steps, options)
 
 
 def get_save_options() -> "Any":
-    """Return the object that `save_context` was given. Outside one, raise `ValueError`."""
+    """Return the options of the open `save_context`. Raises `ValueError` if none is open."""
     options = SAVE_OPTIONS.get(_NOT_SAVING)
     if options is _NOT_SAVING:
         raise ValueError("not in a SaveContext")
@@ -103,24 +106,40 @@ def get_save_options() -> "Any":
 
 
 def is_saving_non_distributed() -> bool:
-    """Return whether a save is under way that writes each distributed variable as one."""
+    """Return whether a save is in progress that writes each distributed variable as a single one.
+
+    That is so inside `save_context(options)`, unless `options` is `None` or its variable policy is
+    `EXPAND_DISTRIBUTED_VARIABLES`.
+    """
     policy = VARIABLE_POLICY.get()
     return policy is not None and policy._name_ != "EXPAND_DISTRIBUTED_VARIABLES"
 
 
 def load_context(options: object) -> core.Scope:
-    """Return a scope, or decorator, in which a model is being loaded with `options`. It nests."""
+    """Return a scope that marks a model as being loaded with `options`, which may be any object.
+
+    Inside it, `in_load_context()` is true and `get_load_options()` returns `options`. These scopes
+    can be nested.
+    """
     steps = (_LOADING, True, False), (_LOAD_OPTIONS, options, False)
     return core.computed_scope("load_context", None, steps)
 
 
 def preemption_save_context() -> core.Scope:
-    """Return a scope, or decorator, for a checkpoint that is written on preemption. It nests."""
+    """Return a scope that marks a checkpoint as being written because the job is being preempted.
+
+    Inside it, `in_preemption_save_context()` is true. `PreemptionGuard` opens one around its call
+    of `save`. These scopes can be nested.
+    """
     return _PREEMPTION_SAVE.scope()
 
 
 def async_metrics_context() -> core.Scope:
-    """Return a scope, or decorator, for the background half of an async checkpoint. It nests."""
+    """Return a scope that marks code as the background part of an asynchronous checkpoint.
+
+    Inside it, `in_async_metrics_context()` is true, so that a framework can report that work's
+    metrics separately. These scopes can be nested.
+    """
     return _ASYNC_METRICS.scope()
 
 

@@ -1,6 +1,10 @@
-"""The ambient state of a graph-building framework, free of any framework.
+"""Ready-made scopes for a framework that builds graphs, modelled on TensorFlow's.
 
-The state is split into small variables, so that a trace cache depends on no more than it must.
+They keep track of the current graph, devices, colocations, distribution strategy, variable creators
+and XLA context. All of these are your own objects: hotscope only stores them, and imports no
+framework. "Eager mode" means that no graph is being built.
+
+Each piece of state is a separate variable, so a cached function depends only on those it reads.
 """
 
 from __future__ import annotations
@@ -101,9 +105,10 @@ def _reader(variable: Var[Any], name: str, doc: str) -> Callable[[], Any]:
 
 
 def device(spec: str | Callable[..., Any]) -> core.Scope:
-    """Return a scope that pushes a device's name, or a function that picks one.
+    """Return a scope that pushes `spec` on the device stack, which `device_stack()` returns.
 
-    Raises `TypeError` unless `spec` is a string or a callable.
+    `spec` is a device's name, or a function that your framework calls to choose a device. Anything
+    else raises `TypeError`.
     """
     if not isinstance(spec, str) and not callable(spec):
         raise TypeError(f"a device must be a string or a callable, not {spec!r}")
@@ -111,16 +116,21 @@ def device(spec: str | Callable[..., Any]) -> core.Scope:
 
 
 def colocate_with(obj: object) -> core.Scope:
-    """Return a scope that pushes `obj` onto the colocation stack and clears the device stack."""
+    """Return a scope in which new operations should be placed on the same device as `obj`.
+
+    It pushes `obj` on `colocation_stack()`, and empties `device_stack()` until the scope ends.
+    """
     return _scope("colocate_with", (_COLOCATIONS, obj, True), (_DEVICES, (), False))
 
 
 def strategy_scope(strategy: object, per_device: bool = False) -> core.Scope:
-    """Return a scope inside `strategy` and outside its replicas.
+    """Return a scope that makes `strategy` the current distribution strategy.
 
-    With `per_device`, the device stack is part of `execution_context()`.
+    Code inside it is in cross-replica context, until it enters a `replica_scope`. With
+    `per_device=True`, `execution_context()` includes the device stack, so that a function is traced
+    separately for each device.
 
-    `strategy` may be any object but `None`, which is a `TypeError`.
+    `strategy` may be any object except `None`, which raises `TypeError`.
     """
     _require("a strategy", strategy)
     return _scope(
@@ -134,18 +144,20 @@ def strategy_scope(strategy: object, per_device: bool = False) -> core.Scope:
 
 
 def replica_scope(replica_id: object) -> core.Scope:
-    """Return a scope inside one replica of the innermost strategy.
+    """Return a scope for code that runs as one replica of the current strategy.
 
-    `replica_id` may be any object but `None`, which is a `TypeError`.
+    Inside it, `current_replica_id()` returns `replica_id`, which may be any object except `None`.
+    `None` raises `TypeError`.
     """
     _require("a replica's id", replica_id)
     return _scope("replica_scope", (_REPLICA_ID, replica_id, False), (_CROSS_REPLICA, False, False))
 
 
 def variable_creator_scope(creator: Callable[..., Any]) -> core.Scope:
-    """Return a scope that pushes a function through which variables are created.
+    """Return a scope that pushes `creator` on the stack that `variable_creators()` returns.
 
-    Raises `TypeError` unless `creator` is callable.
+    A creator is a function that your framework calls to create a model's variable. hotscope never
+    calls it. Raises `TypeError` unless `creator` is callable.
     """
     if not callable(creator):
         raise TypeError(f"a variable creator must be callable, not {creator!r}")
@@ -153,9 +165,12 @@ def variable_creator_scope(creator: Callable[..., Any]) -> core.Scope:
 
 
 def xla_scope(context: object, unique: bool = False) -> core.Scope:
-    """Return a scope inside an XLA context. A `unique` one gets traces of its own.
+    """Return a scope that makes `context` the current XLA compilation context.
 
-    `context` may be any object but `None`, which is a `TypeError`.
+    With `unique=True`, `execution_context()` inside a graph identifies this particular context, so
+    that traces made in it are not reused in any other.
+
+    `context` may be any object except `None`, which raises `TypeError`.
     """
     _require("an XLA context", context)
     steps = (_XLA_CONTEXT, context, False), (_XLA_ID, _number_of(context) if unique else 0, False)
@@ -176,9 +191,12 @@ def _outermost_steps(graph: object, state: dict[Var[Any], Any]) -> Steps:
 
 
 def graph_scope(graph: object) -> core.Scope:
-    """Return a scope that builds an outermost graph, which starts with no other tracing scope.
+    """Return a scope for building `graph` as a top-level graph, and not as a function's trace.
 
-    `graph` may be any object but `None`, which is a `TypeError`.
+    Inside it, the devices, colocations, strategy, variable creators and XLA context of enclosing
+    scopes are hidden.
+
+    `graph` may be any object except `None`, which raises `TypeError`.
     """
     _require("a graph", graph)
     return core.computed_scope("graph_scope", None, _outermost_steps(graph, _BLANK))
@@ -220,12 +238,14 @@ def _trace_steps(graph: object) -> Steps:
 
 
 def trace_scope(graph: object) -> core.Scope:
-    """Return a scope that traces a function into `graph`.
+    """Return a scope for tracing a function into `graph`. Inside it, `is_tracing()` is true.
 
-    It drops outer devices, so that one trace serves them all, unless a strategy is in force or,
-    inside a graph, one of them is callable.
+    The trace starts with an empty device stack, so that it can be reused on any device. It keeps
+    the enclosing devices in two cases: inside a strategy, and when the trace begins inside another
+    graph and one of the devices is a function. It keeps the enclosing colocations only when it
+    begins inside another graph.
 
-    `graph` may be any object but `None`, which is a `TypeError`.
+    `graph` may be any object except `None`, which raises `TypeError`.
     """
     _require("a graph", graph)
     return core.computed_scope("trace_scope", _trace_steps, graph)
@@ -246,54 +266,82 @@ def _init_steps(_: None) -> Steps:
 
 
 def init_scope() -> core.Scope:
-    """Return a scope that lifts out of all function traces, into the outermost graph or eager.
+    """Return a scope that temporarily steps out of all function traces, like `tf.init_scope`.
 
-    It keeps the innermost device stack that is not empty. In a graph, the rest is as it was when
-    the first trace began, outside any XLA context.
+    Code inside it runs in the graph of the enclosing `graph_scope`, or in eager mode if there is
+    none. Use it for work that must happen once, such as creating a model's variables.
+
+    The device stack is the innermost one that is not empty. When the scope steps out into a graph,
+    the other tracing state goes back to what it was when the outermost trace began, and there is no
+    XLA context.
     """
     return core.computed_scope("init_scope", _init_steps, None)
 
 
 device_stack: Callable[[], tuple[Any, ...]] = _reader(
-    _DEVICES, "device_stack", "Return the devices in force, outer to inner."
+    _DEVICES,
+    "device_stack",
+    "Return what `device` scopes have pushed, as a tuple, outermost first.",
 )
 colocation_stack: Callable[[], tuple[Any, ...]] = _reader(
-    _COLOCATIONS, "colocation_stack", "Return the objects to colocate with, outer to inner."
+    _COLOCATIONS,
+    "colocation_stack",
+    "Return what `colocate_with` scopes have pushed, as a tuple, outermost first.",
 )
 variable_creators: Callable[[], tuple[Any, ...]] = _reader(
-    _CREATORS, "variable_creators", "Return the variable creators, outer to inner."
+    _CREATORS,
+    "variable_creators",
+    "Return the functions of the open `variable_creator_scope`s, as a tuple, outermost first.",
 )
-current_strategy = _reader(_STRATEGY, "current_strategy", "Return the innermost strategy, or None.")
+current_strategy = _reader(
+    _STRATEGY,
+    "current_strategy",
+    "Return the strategy of the innermost `strategy_scope`, or `None` outside one.",
+)
 current_replica_id = _reader(
-    _REPLICA_ID, "current_replica_id", "Return the id of the replica in force, or None."
+    _REPLICA_ID,
+    "current_replica_id",
+    "Return the id given to the innermost `replica_scope`, or `None` outside a replica.",
 )
 current_xla_context = _reader(
-    _XLA_CONTEXT, "current_xla_context", "Return the innermost XLA context, or None."
+    _XLA_CONTEXT,
+    "current_xla_context",
+    "Return the context of the innermost `xla_scope`, or `None` outside one.",
 )
-current_graph = _reader(_GRAPH, "current_graph", "Return the graph being built, or None if eager.")
+current_graph = _reader(
+    _GRAPH, "current_graph", "Return the graph being built, or `None` in eager mode."
+)
 is_tracing: Callable[[], bool] = _reader(
-    _TRACING, "is_tracing", "Return whether the graph being built is a function's."
+    _TRACING,
+    "is_tracing",
+    "Return whether a function is being traced, as it is inside `trace_scope`.",
 )
 
 
 def graph_key() -> int:
-    """Return a number that identifies the outermost graph and is never reused; 0 for eager."""
+    """Return a number that identifies the graph of the enclosing `graph_scope`.
+
+    No other graph ever gets the same number. Outside any `graph_scope` it is 0, even during a
+    trace.
+    """
     graph = _PARENT_GRAPH.get()
     return 0 if graph is None else _number_of(graph)
 
 
 class ExecutionContext(NamedTuple):
-    """What a trace depends on, besides its arguments and your own variables.
+    """The tracing state that decides whether a trace can be reused. See `execution_context()`.
 
     Args:
-        parent_graph: The graph in force under `init_scope()`, or `None` if that is eager.
-        device_functions: The device stack if the innermost strategy is `per_device`, or if there is
-            a parent graph and a device is callable. Else `()`.
-        colocation_stack: The colocation stack if there is a parent graph, else `()`.
-        in_cross_replica_context: Whether this is inside a strategy and outside its replicas.
-        variable_policy: The save options' policy while saving, else `None`.
-        xla_context_id: If a graph is in force and the innermost XLA context is `unique`, a number
-            of that context's own, which is never reused. Else 0.
+        parent_graph: The graph of the enclosing `graph_scope`, or `None` if there is none.
+        device_functions: The device stack, if the current strategy has `per_device=True`, or if
+            there is a parent graph and one of the devices is a function. Otherwise `()`.
+        colocation_stack: The colocation stack if there is a parent graph, otherwise `()`.
+        in_cross_replica_context: Whether the code is inside a `strategy_scope`, but not inside one
+            of that strategy's replicas.
+        variable_policy: The `VariablePolicy` of the save in progress. It is `None` outside a save,
+            and in a save whose options are `None`.
+        xla_context_id: A number that identifies the current XLA context and is never reused, if
+            that context has `unique=True` and a graph is being built. Otherwise 0.
     """
 
     parent_graph: Any
@@ -327,7 +375,10 @@ execution_context: Callable[[], ExecutionContext] = core.Derived(
     _execution_context,
     lambda context: (id(context.parent_graph), *context[1:]),
 ).as_function(
-    __name__, "execution_context", "Return the `ExecutionContext` that a trace cache keys on."
+    __name__,
+    "execution_context",
+    "Return the current `ExecutionContext`, to use as part of the key of a cache of traces.\n\n"
+    "A `trace_cache` function that calls this is keyed on the result automatically.",
 )
 
 
@@ -346,9 +397,10 @@ class _Mark:
 
 
 def mark_as_unsaveable(reason: str) -> None:
-    """Mark the graph being built and those around it, unless this is eager or a save.
+    """Record that the graph being built, and each graph that encloses it, cannot be saved.
 
-    `check_saveable` reports `reason`. Raises `TypeError` unless it is a string.
+    `check_saveable` then raises an error that includes `reason`. This does nothing in eager mode or
+    inside `save_context`. Raises `TypeError` unless `reason` is a string.
     """
     if not isinstance(reason, str):
         raise TypeError(f"the reason must be a string, not {reason!r}")
@@ -356,6 +408,6 @@ def mark_as_unsaveable(reason: str) -> None:
 
 
 def check_saveable(graph: object) -> None:
-    """Raise `ValueError`, with the reasons, if `graph` was marked as unsaveable."""
+    """Raise `ValueError`, listing the reasons, if `mark_as_unsaveable` has marked `graph`."""
     if reasons := _marks.get(graph):
         raise ValueError(f"{graph!r} cannot be saved: {'; '.join(list(reasons))}")

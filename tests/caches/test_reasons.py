@@ -60,7 +60,9 @@ def test_a_record_that_leaves_a_scope_open_has_no_key(var):
 def test_a_call_that_read_an_external_only_after_changing_it_says_so():
     cached = trace_cache(using_level(5)(lambda: LEVEL.get()))
     cached()
-    assert f"not cached: it read {LEVEL.name} under another value" in cached.explain()
+    assert (
+        f"not cached: the call read {LEVEL.name} while it had a different value" in cached.explain()
+    )
 
 
 def test_a_snapshot_of_many_earlier_ones_is_explained_briefly(var):

@@ -126,7 +126,7 @@ def test_a_companion_file_is_not_silently_lost():
 def test_a_writer_that_was_swept_does_not_commit_the_rest(monkeypatch):
     monkeypatch.setattr(_syscalls, "try_lock", lambda descriptor: True)  # locks of each node's own
     write("ckpt", "directory", "old")
-    with pytest.raises(OSError, match="swept"), atomic_write("ckpt") as staging:
+    with pytest.raises(OSError, match="another job removed"), atomic_write("ckpt") as staging:
         fill(staging, "directory", "first shard")
         write("other", "file", "other job's")
         fill(staging, "directory", "second shard")

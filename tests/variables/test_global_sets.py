@@ -72,7 +72,7 @@ def test_a_call_that_sets_it_for_the_process_is_not_cached(mp):
     outer = hotscope.trace_cache(lambda: inner())
     inner = hotscope.trace_cache(lambda: mp.update(dps=30))
     outer(), mp.reset(), outer()
-    assert mp.dps == 30 and "dps for the process" in outer.explain()
+    assert mp.dps == 30 and "dps for the whole process" in outer.explain()
 
 
 def test_mock_and_monkeypatch_put_the_earlier_value_back(mp):

@@ -108,7 +108,7 @@ class Controls:
         self._settings = settings
 
     def cache_info(self) -> CacheInfo:
-        """Return the hits, misses, maxsize and current size. The size counts every variant."""
+        """Return the hits, misses, maxsize and currsize, which is the number of stored results."""
         cache = self._cache
         return CacheInfo(cache.hits, cache.misses, self._settings.maxsize, cache.size)
 
@@ -123,7 +123,10 @@ class Controls:
         return {"maxsize": self._settings.maxsize, "typed": self._settings.typed}
 
     def explain(self) -> str | None:
-        """Return why the last miss happened, or `None` if there was none."""
+        """Return a sentence on why the last miss happened, or why its result was not cached.
+
+        Returns `None` if there has been no miss.
+        """
         return self._cache.explain()
 
     def expose_on(self, wrapper: Any, function: Callable[..., Any]) -> Any:

@@ -74,27 +74,35 @@ def trace_cache(
     weak: bool = False,
     unhashable: Literal["raise", "call"] = "raise",
 ) -> Any:
-    """Cache a function on its arguments and on the variables and tracked state that it read.
+    """Cache a function's results, keyed on its arguments and on the state that each call read.
 
-    Use it with or without parentheses. The result has `cache_info()`, `cache_clear()` and
-    `cache_parameters()` as under `functools.lru_cache`, and `explain()`.
+    That state is any hotscope variable, `tracked` function or `External` that the call read,
+    directly or through other functions. A result is reused only while all of it has the same
+    values.
+
+    Use it as `@trace_cache` or `@trace_cache(...)`. The cached function has `cache_info()`,
+    `cache_clear()` and `cache_parameters()`, as with `functools.lru_cache`. It also has
+    `explain()`, which says why the last miss happened.
 
     Args:
-        maxsize: How many results to keep, counting every variant of every call. `None` lifts
-            the bound.
-        typed: Only reported by `cache_parameters()`. Types always count.
-        key: A function of the same arguments, whose result stands for them, such as
-            `signature_of` for arrays and trees. An entry then keeps that, and not the arguments.
-        depends_on: Variables, `Config`s, `External`s and `KeyBuilder`s that count as read, for
-            reads that the cache cannot see.
-        weak: Hold the first argument weakly and by identity. Its entries go when it does.
-        unhashable: With `"call"`, a call with an unhashable argument runs uncached.
+        maxsize: How many results to keep, or `None` for no limit. Results for the same arguments
+            under different state count separately.
+        typed: Accepted for compatibility with `lru_cache`, and has no effect: arguments of
+            different types, such as `1` and `1.0`, are always cached separately.
+        key: A function that is called with the call's arguments. The cache stores and compares its
+            result instead of the arguments. Use `signature_of` for arrays and nested containers.
+        depends_on: Variables, `Config`s, `External`s and `KeyBuilder`s to treat as read by every
+            call. Use it for reads that the cache cannot see, such as those in another process.
+        weak: If true, the first argument is held by weak reference and compared by identity, and
+            its results are dropped when it is freed. This suits methods.
+        unhashable: What a call with an unhashable argument does. `"raise"` raises `TypeError`, and
+            `"call"` runs the function without caching.
 
     Raises:
-        ValueError: `maxsize` is negative, or `unhashable` is unknown.
+        ValueError: `maxsize` is negative, or `unhashable` is not one of those two values.
         TypeError: An option has the wrong type, or the function is a generator or coroutine
-            function. A call raises it for an unhashable argument, and under `weak` for a first one
-            that takes no weak reference.
+            function. The cached function raises it for an unhashable argument and, with
+            `weak=True`, for a first argument that cannot be weakly referenced.
     """
     if not isinstance(weak, bool):
         raise TypeError(f"weak must be True or False, not {weak!r}")

@@ -15,10 +15,13 @@ if TYPE_CHECKING:
 
 @exported
 def isolated(function: F) -> F:
-    """Keep the scopes that a generator or coroutine function opens from those who resume it.
+    """Decorate a generator or coroutine function so that its scopes do not leak to its caller.
 
-    They are in force only while its body runs, on top of those of whoever resumed it.
-    Raises `TypeError` for a function of any other kind.
+    Normally, a scope that is open at a `yield` stays in effect for the code that resumed the
+    generator. With this decorator, the function's scopes are suspended whenever it pauses, and
+    restored when it resumes, on top of the scopes of the code that resumes it.
+
+    Raises `TypeError` unless `function` is a generator, coroutine or async generator function.
     """
     wrapper: F = decorate(None, function)
     return wrapper

@@ -34,22 +34,27 @@ def propagate(
     also: Iterable[External[Any]] = (),
     copy_context: bool = False,
 ) -> Callable[P, T]:
-    """Return `function` bound to the context that is in force now.
+    """Return a wrapper that calls `function` with the values that variables have now.
 
-    The result can be called on any thread, and pickles if `function` and the values do.
+        pool.submit(hotscope.propagate(work), item)
+
+    The wrapper can be called on any thread. It can be pickled, and so sent to another process, if
+    `function` and the values can.
 
     Args:
-        function: Any callable, a generator or coroutine function included.
-        only: The variables and `Config`s to carry. Their values, defaults included, are laid over
-            the worker's own state. Without it, a snapshot replaces that state.
-        also: Other libraries' state to carry, such as `hotscope.external.ALL`.
-        copy_context: Run each call in a copy of this `contextvars` context. The result then does
-            not pickle.
+        function: Any callable, including a generator or coroutine function.
+        only: The variables and `Config`s to carry. Their current values are carried even if they
+            are defaults, and the worker keeps its own values of all other variables. Without
+            `only`, a snapshot of all bindings replaces the worker's own during the call.
+        also: `External`s, which are other libraries' state, to carry as well. For example,
+            `hotscope.external.ALL`.
+        copy_context: If true, each call also runs in a copy of the current `contextvars` context.
+            The wrapper then cannot be pickled.
 
     Raises:
-        TypeError: `function` is not callable, `only` is not a list of variables, or `also` is
-            not a list of `External`s.
-        ValueError: `only` has a variable that was declared with `propagate=False`.
+        TypeError: `function` is not callable, `only` is not a list of variables and `Config`s, or
+            `also` is not a list of `External`s.
+        ValueError: `only` lists a variable that was declared with `propagate=False`.
     """
     if not callable(function):
         raise TypeError(f"propagate takes a function, not {function!r}")

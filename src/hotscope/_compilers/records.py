@@ -24,20 +24,26 @@ _disputes: dict[int, set[int]] = {}
 
 @exported
 def record() -> Reads:
-    """Return a context manager that finds out what its block reads from outside.
+    """Return a context manager that records which variables its block reads, for your own cache.
 
         with hotscope.record() as reads:
             result = trace()
-        store(result, reads.variables, reads.key())
+        if (key := reads.key()) is not None:
+            store(result, reads.variables, key)
 
-    The reads count for any cache around the block too. A bare `jax.jit` or `tf.function` that the
-    block calls is traced again, since a warm one would hide its reads.
+    After the block, `reads.variables` holds the variables and other tracked state that it read,
+    sorted by name. Values that the block bound itself do not count. `reads.key()` is the
+    `ContextKey` of their values, to compare later with `KeyBuilder(*reads.variables).key()`. It is
+    `None` if the result must not be cached, for example because a value changed during the block.
+
+    Enclosing caches see the same reads. A plain `jax.jit` or `tf.function` that the block calls is
+    traced again, because reusing its earlier trace would hide what it reads.
     """
     return Reads()
 
 
 class Reads:
-    """What `record()` returns. Until its block has ended, using it is a `RuntimeError`."""
+    """The result of `record()`. Reading it before its block has ended raises `RuntimeError`."""
 
     def __init__(self) -> None:
         self._recording = core.Recording()
@@ -106,7 +112,7 @@ class Reads:
 
     @property
     def variables(self) -> tuple[Var[Any] | External[Any], ...]:
-        """The variables and externals that the block read from outside, sorted by name."""
+        """The variables and other tracked state that the block read but did not bind, by name."""
         if self._variables is None:
             raise RuntimeError(
                 "the reads of a record() block are available only after the block has ended"
@@ -114,10 +120,10 @@ class Reads:
         return self._variables
 
     def key(self) -> ContextKey | None:
-        """Return the key that `KeyBuilder(*variables)` would have made outside the block.
+        """Return the key that `KeyBuilder(*variables).key()` would have returned outside the block.
 
-        It is `None` if the block's result cannot be kept on that key alone. An unhashable value
-        is a `TypeError`, as it is there.
+        Returns `None` if those values alone do not determine the block's result, which must then
+        not be cached. Raises `TypeError` if a value is unhashable.
         """
         _ = self.variables
         if isinstance(self._key, Exception):

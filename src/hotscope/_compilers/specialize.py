@@ -37,14 +37,23 @@ if TYPE_CHECKING:
 def specialize(
     compiler: Compiler, *, maxsize: int | None = 128, depends_on: Iterable[Dependency] = ()
 ) -> _Decorator:
-    """Make a lazy compiler, such as `jax.jit` or `tf.function`, follow the context.
+    """Return a decorator that compiles a function separately for each state that it reads.
 
-    The decorated function is compiled once for each combination of the values that it reads.
+        @hotscope.specialize(jax.jit)
+        def predict(x):
+            return x.astype(dtype.get())
+
+    On its own, `jax.jit` or `tf.function` keeps the values that variables had during the first
+    trace. With `specialize`, there is one compiled function for each combination of values that the
+    function reads. The result has the methods of a `trace_cache` function, such as `explain()`, and
+    those of the compiled function, such as `lower`.
 
     Args:
-        compiler: Maps a function to a callable that traces it on demand.
-        maxsize: How many compiled functions to keep. `None` lifts the bound.
-        depends_on: What counts as read, as for `trace_cache`.
+        compiler: A function such as `jax.jit` or `tf.function`, which takes a function and returns
+            a callable that traces it when called.
+        maxsize: How many compiled functions to keep, or `None` for no limit.
+        depends_on: Variables, `Config`s, `External`s and `KeyBuilder`s to treat as read by every
+            trace, as for `trace_cache`.
 
     Raises:
         ValueError: `maxsize` is negative.

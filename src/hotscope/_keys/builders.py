@@ -39,9 +39,13 @@ class MembershipSource(SharedSource):
 
 @exported
 class KeyBuilder(core.KeyBuilderBase):
-    """Makes `ContextKey`s from the values of `variables`, for a cache of your own.
+    """Builds cache keys from the current values of some variables, for use in your own cache.
 
-    A `Config` stands for its options. All else but variables and `External`s is a `TypeError`.
+        builder = hotscope.KeyBuilder(dtype, training)
+        cache[args, builder.key()] = result
+
+    Each argument is a variable, an `External`, or a `Config` instance, which adds all of its
+    options. Anything else raises `TypeError`.
     """
 
     __slots__ = ("__weakref__", "_members", "_membership")
@@ -53,7 +57,7 @@ class KeyBuilder(core.KeyBuilderBase):
         self._selection = None
 
     def add(self, variable: Var[Any] | Config | External[Any]) -> None:
-        """Include `variable` in later keys, if it is not in them yet.
+        """Include `variable` in the keys that are built from now on. Adding it twice is harmless.
 
         Raises `TypeError` unless it is a variable, a `Config` or an `External`.
         """

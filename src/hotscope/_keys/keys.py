@@ -13,7 +13,11 @@ if TYPE_CHECKING:
 
 
 class ContextKey(core.Key):
-    """The values that some variables had. Hashable, and equal to keys of the same values."""
+    """A hashable record of the values that some variables had, for use as a cache key.
+
+    Get one from `KeyBuilder.key()`, `Config.key()` or `record()`. Two keys are equal if they hold
+    the same values for the same variables.
+    """
 
     __slots__ = ("_digest",)
     __module__ = PACKAGE
@@ -26,11 +30,11 @@ class ContextKey(core.Key):
         raise TypeError("ContextKey cannot be created directly; call KeyBuilder.key()")
 
     def items(self) -> tuple[tuple[str, Any], ...]:
-        """Return a (name, value) pair for each variable. One that had no value gives `UNSET`."""
+        """Return a (name, value) pair for each variable. The value is `UNSET` if it had none."""
         return tuple((source.name, self._shown(value)) for source, value, _ in self._rows())
 
     def diff(self, old: ContextKey) -> dict[str, tuple[Any, Any]]:
-        """Map the name of each variable that differs to its value in `old` and in this key.
+        """Return `{name: (old value, new value)}` for each variable that differs in `old`.
 
         Raises `TypeError` unless `old` is a `ContextKey`.
         """
@@ -46,17 +50,21 @@ class ContextKey(core.Key):
         return changes
 
     def digest(self) -> str:
-        """Return 64 hex digits that stand for these values in any process, and in later releases.
+        """Return a stable hash of the key, as 64 hex digits, for use on disk or across processes.
 
-        It is the same on every Python version, platform and core, whatever the order of the
-        variables, and it applies `key=`, unless that is `id`. Types count at every depth, so equal
-        keys may differ in digest. Different values never share one, where all NaNs are one value.
+        The digest is the same in every process, Python version, platform and later release of
+        hotscope, on either core, and for any order of the variables. Different values get different
+        digests, except that all NaNs count as one value. The types of nested values count too, so
+        two keys that compare equal can have different digests. A variable's `key` function is
+        applied first, unless that function is `id`.
 
-        It covers `None`, `UNSET`, bools, numbers (with `Decimal`, `Fraction` and NumPy's), strings,
-        bytes, paths, enums, classes, NumPy's and PyTorch's dtypes, and tuples, frozensets and
-        frozen dataclasses of these. A class or enum must be importable by its name, outside
-        `__main__`, and its code is not covered. Anything else is a `TypeError`: declare the
-        variable with `key=`.
+        The supported values are `None`, `UNSET`, bools, numbers (including `Decimal`, `Fraction`
+        and NumPy's), strings, bytes, paths, enums, classes, NumPy and PyTorch dtypes, and tuples,
+        frozensets and frozen dataclasses of these. A class or enum must be importable by name from
+        a module other than `__main__`. Only its name is hashed, not its code.
+
+        Raises `TypeError` for any other value. Declare such a variable with a `key` function that
+        returns a supported value.
         """
         try:
             return self._digest

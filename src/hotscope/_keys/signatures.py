@@ -38,28 +38,29 @@ _numbers_by_rule: dict[tuple[object, ...], int] = {}
 
 @exported
 def signature_of(*args: Any, **kwargs: Any) -> Hashable:
-    """Return a hashable value that stands for these arguments, without the data of their arrays.
+    """Return a hashable summary of the arguments, which leaves out the data of their arrays.
 
-    Pass the function itself as `trace_cache(key=...)`, or call it for a cache of your own.
+    Use it as `trace_cache(key=signature_of)`, or call it to make keys for your own cache.
 
-    It walks tuples, lists, dicts, their subclasses and dataclasses, with their types and order. An
-    array counts by its type, shape, dtype, device, layout and the like, and by which arrays are one
-    object. Any other value counts as an argument of `trace_cache` does.
+    It looks inside tuples, lists, dicts, their subclasses and dataclasses, and records their types
+    and the order of their items. For an array it records metadata such as the type, shape, dtype,
+    device and layout, and whether the same array object appears more than once. Any other value is
+    compared by type and value, like an ordinary argument of a `trace_cache` function.
 
-    `signature_of.register(cls, function)` teaches it `cls` and its subclasses: what
-    `function(instance)` returns is walked in place of the instance.
+    To support another class and its subclasses, call `signature_of.register(cls, function)`. The
+    signature then uses `function(instance)` in place of each instance.
 
     Raises:
-        TypeError: A value is unhashable. The message has its path.
-        ValueError: A container holds itself, they nest more than 200 deep, or there are more than
-            4,000,000 parts, which is about 300,000 arrays.
-        RuntimeError: A list or dict changed size during the walk.
+        TypeError: A value is unhashable. The message says where in the arguments it is.
+        ValueError: A container contains itself, containers are nested more than 200 deep, or the
+            signature would have more than 4,000,000 parts, which is about 300,000 arrays.
+        RuntimeError: A list or dict changed size while it was being read.
     """
     return core.signature(args, kwargs)
 
 
 def register(cls: type[T], function: Callable[[T], object]) -> None:
-    """Have `signature_of` walk what `function` returns, in place of each instance of `cls`."""
+    """Make `signature_of` use `function(instance)` for each instance of `cls` or a subclass."""
     global _numbers_by_type
     if not isinstance(cls, type):
         raise TypeError(f"signature_of.register takes a class first, not {cls!r}")

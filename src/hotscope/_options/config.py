@@ -76,20 +76,24 @@ def option(
     key: Callable[[Any], object] | None = None,
     help: str = "",
 ) -> Any:
-    """Say more about an option of a `Config` than its default.
+    """Declare an option of a `Config` that needs more than a default.
+
+        class Options(hotscope.Config, name="mylib"):
+            threads: int = hotscope.option(1, env="MYLIB_THREADS", help="Size of the pool")
 
     Args:
-        default: Its value where nothing else gives one.
-        env: An environment variable that replaces `default`. It is read once, when the class is
-            declared. Its text goes to `convert`, or else is parsed by the annotation.
-        convert: Maps each value that is given, before `validate`. It must leave its own results
-            as they are.
-        validate: Called with each value before it is used. It raises to refuse.
-        key: Maps a value to what cache keys compare in its place.
-        help: A line for `help()` and `describe()`.
+        default: The option's default value.
+        env: The name of an environment variable that overrides `default`. It is read once, when the
+            class is declared. Its text is passed to `convert` if there is one, and otherwise parsed
+            as the annotated type.
+        convert: Called with each new value, before `validate`. Its result is stored instead. It
+            must accept its own results and return them unchanged.
+        validate: Called with each new value, including the default. It rejects a value by raising.
+        key: A function of the value. Caches compare its result instead of the value itself.
+        help: A one-line description, shown by `help()` and `describe()`.
 
     Raises:
-        TypeError: `env` or `help` is not a string.
+        TypeError: `env` is not a non-empty string, or `help` is not a string.
     """
     if env is not None and not (isinstance(env, str) and env):
         raise TypeError(f"env must be the name of an environment variable, not {env!r}")
@@ -149,23 +153,31 @@ class _WithDict(core.ConfigBase, metaclass=_ConfigType):
 
 @exported
 class Config(_WithDict):
-    """The base of a class whose annotated attributes are options, each a `Var`.
+    """Base class for a library's options. Each annotated attribute becomes a `Var`.
 
         class Options(hotscope.Config, name="mylib"):
             verbose: bool = False
 
-    Instances are views of the same variables. Reading an option gives the value in force,
-    assigning to it is `Var.set`, and deleting it is `Var.reset`.
+        options = Options()
+        with options.scope(verbose=True):
+            assert options.verbose
+
+    Instances hold no values of their own: all of them share the class's variables. Reading an
+    attribute calls `Var.get`, assigning it calls `Var.set`, and deleting it calls `Var.reset`. Use
+    `option()` to add validation or an environment variable.
 
     Class arguments:
-        name: The variables are named `<name>.<option>`.
-        propagate: Whether snapshots carry them.
-        owner: What their bindings belong to, as for `Var`.
-        set_globally: Whether an assignment outside any scope is for the process, as for `Var`.
+        name: The prefix of the variables' names, which are `<name>.<option>`.
+        propagate: Passed to each `Var`. Whether snapshots carry the options.
+        owner: Passed to each `Var`. Whether scopes belong to a thread, a request or a context.
+        set_globally: Passed to each `Var`. Whether an assignment outside any scope changes the
+            default for all threads.
 
     Raises:
-        ValueError: A default or an environment variable is bad, or a name is taken.
-        TypeError: An option has the name of a method, or a base class has options.
+        ValueError: A default is not among its `Literal`'s values, an environment variable holds an
+            invalid value, or another module has declared one of the variables.
+        TypeError: `name` is missing, an option has the name of one of the members below, or a base
+            class already has options.
     """
 
     __slots__ = ()
@@ -204,9 +216,9 @@ class Config(_WithDict):
         options_of(type(self))
 
     def update(self, /, **values: Any) -> None:
-        """Set these options, as `Var.set` does, all or none.
+        """Set several options, as `Var.set` does. If any value is rejected, none is set.
 
-        An unknown option is a `TypeError`, and a bad value raises as in `Var.scope`.
+        Raises `TypeError` for an unknown option, and whatever `validate` raises.
         """
         named = _by_variable(self, values)
         Var._assign({variable: variable._check(value) for variable, value in named.items()})
@@ -216,9 +228,10 @@ class Config(_WithDict):
         Var._assign(dict.fromkeys(options_of(type(self)).variables.values(), UNSET))
 
     def set_defaults(self, /, **values: Any) -> dict[str, Any]:
-        """Set these options' defaults on all threads, all or none, and return the previous ones.
+        """Change these options' defaults for all threads, and return a dict of the old defaults.
 
-        An unknown option is a `TypeError`, and a bad value raises as in `Var.scope`.
+        Raises `TypeError` for an unknown option, and whatever `validate` raises. No default changes
+        then.
         """
         named = _by_variable(self, values).items()
         accepted = [(v, v._accept_default(value)) for v, value in named]
@@ -226,7 +239,7 @@ class Config(_WithDict):
         return dict(zip(values, previous, strict=True))
 
     def key(self) -> ContextKey:
-        """Return the `ContextKey` of all the options, as a `KeyBuilder` of them would."""
+        """Return a `ContextKey` of all the options' current values, for use as a cache key."""
         cls: Any = type(self)
         if (builder := getattr(cls, "__key_builder__", None)) is None:
             from .._keys.builders import KeyBuilder
@@ -237,7 +250,7 @@ class Config(_WithDict):
 
     @property
     def variables(self) -> Mapping[str, Var[Any]]:
-        """The `Var` of each option, by the option's name. Read-only."""
+        """A read-only mapping from each option's name to its `Var`."""
         return MappingProxyType(options_of(type(self)).variables)
 
     # Hidden from type checkers, so that they refuse an attribute that is no option.

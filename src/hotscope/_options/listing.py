@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 def variables(prefix: str = "") -> tuple[Var[Any], ...]:
     """Return the declared variables whose names start with `prefix`, sorted by name.
 
-    hotscope's own are left out unless `prefix` starts with `"hotscope"`.
-    Raises `TypeError` unless it is a string.
+    hotscope's built-in variables are left out unless `prefix` starts with `"hotscope"`. Raises
+    `TypeError` if `prefix` is not a string.
     """
     if not isinstance(prefix, str):
         raise TypeError(f"prefix must be a str, not {prefix!r}")
@@ -33,10 +33,12 @@ def variables(prefix: str = "") -> tuple[Var[Any], ...]:
 
 @exported
 def describe(prefix: str = "") -> str:
-    """Return a table of `variables(prefix)`: each one's value here, where that is from, and help.
+    """Return a text table of the variables whose names start with `prefix`, for debugging.
 
-    Under `HOTSCOPE_DEBUG=1` it also has the file and line that gave the value. No cache counts this
-    as a read.
+    Each row has a variable's name, its current value, where that value came from (such as a scope
+    or the default) and its help text. If the process was started with `HOTSCOPE_DEBUG=1`, it also
+    has the file and line that gave the value. Calling this inside a cached function does not make
+    the cache depend on the variables.
     """
     newest: dict[object, Binding] = {}
     for binding in reversed(core.heads()):

@@ -9,7 +9,12 @@ from .._core.shared import PACKAGE
 
 
 class VariablePolicy(enum.Enum):
-    """How a save treats variables. The values are those of TensorFlow's enum."""
+    """How a save treats a model's variables. It mirrors TensorFlow's enum of the same name.
+
+    `SAVE_VARIABLE_DEVICES` asks that each variable's device be saved.
+    `EXPAND_DISTRIBUTED_VARIABLES` asks that each component of a distributed variable be saved
+    separately. `NONE` asks for neither. Acting on the policy is up to the framework.
+    """
 
     __module__ = PACKAGE
     # Members are singletons, and the default hash is a Python call on every cache key.
@@ -34,9 +39,16 @@ def _as_policy(policy: object) -> VariablePolicy:
 
 @dataclasses.dataclass(frozen=True, init=False)
 class SaveOptions:
-    """Immutable options for `save_context`.
+    """Immutable options to pass to `save_context`.
 
-    The policy is a `VariablePolicy`, the name of one in any case, or `None` for `NONE`.
+    Args:
+        save_debug_info: Whether the framework should save debugging information too.
+        experimental_variable_policy: A `VariablePolicy`, or its name in upper or lower case. `None`
+            means `VariablePolicy.NONE`.
+
+    Raises:
+        ValueError: The policy is unknown.
+        TypeError: `save_debug_info` is not a bool.
     """
 
     save_debug_info: bool

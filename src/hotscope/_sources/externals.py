@@ -17,16 +17,19 @@ T = TypeVar("T")
 
 
 class External(Generic[T]):
-    """State that hotscope does not own, for `depends_on`, `KeyBuilder` and `also`.
+    """State that another library owns, wrapped so that hotscope can key on it and carry it.
+
+    Pass it to `trace_cache(depends_on=...)`, `KeyBuilder` or `propagate(also=...)`.
 
     Args:
-        name: Identifies it in the whole process, as a variable's name does.
-        get: Returns the state in force, as an immutable value that pickles.
-        scope: Takes such a value, and returns a context manager that puts it in force.
-        key: Maps a value to what cache keys compare in its place.
+        name: Identifies the state in the whole process. Variables and externals share one
+            namespace.
+        get: A function that returns the current state, as an immutable value that can be pickled.
+        scope: A function that takes such a value, and returns a context manager that applies it.
+        key: A function of the value. Caches compare its result instead of the value itself.
 
     Raises:
-        ValueError: `name` is a variable's, or another module has declared it.
+        ValueError: A variable has this name, or another module has declared it.
         TypeError: An argument has the wrong type.
     """
 
@@ -81,9 +84,10 @@ class External(Generic[T]):
         return self._name
 
     def get(self) -> T:
-        """Return the state in force. A cached call that does so depends on it.
+        """Return the current state. A cached function that calls this depends on that state.
 
-        An error from the library's `get` passes on, and a cached call that catches it is not kept.
+        An error from the `get` function propagates. If a cached function catches that error, its
+        result is not cached.
         """
         try:
             value = self._peek()
@@ -113,7 +117,7 @@ class External(Generic[T]):
             raise
 
     def scope(self, value: T) -> AbstractContextManager[None]:
-        """Return a context manager that puts `value` in force."""
+        """Return a context manager that applies `value`, a result of `get()`, for one block."""
         return _Scope(self, value)
 
     def __repr__(self) -> str:

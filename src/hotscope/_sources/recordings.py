@@ -45,7 +45,11 @@ from .._core.shared import EVERYTHING, exported
 
 @exported
 def untracked() -> core.Scope:
-    """Return a scope, or decorator, whose reads count for no trace cache around it."""
+    """Return a context manager, also usable as a decorator, that hides reads from enclosing caches.
+
+    A cached function does not depend on what it reads inside this scope. Use it for state that does
+    not affect the result, such as a log level.
+    """
     return core.computed_scope("untracked", None, None)
 
 

@@ -31,15 +31,22 @@ if TYPE_CHECKING:
 
 @exported
 def tracked(getter: Any = None, *, key: Callable[[Any], object] | None = None) -> Any:
-    """Make each call of `getter` count as a read, so that caches follow state where it lives.
+    """Wrap a function that reads some state, so that caches notice when that state changes.
 
-    Use it with or without parentheses, on a function or a method, and beneath `@property`. Outside
-    a cached call it only calls `getter`. A hit calls it again, and compares the answers.
+        getenv = hotscope.tracked(os.getenv)
+
+    When a cached function calls the wrapper, the cache records the arguments and the result. Before
+    it reuses that entry, it calls `getter` again and checks that the result is the same. Outside a
+    cached call, the wrapper just calls `getter`.
+
+    It also works as `@tracked` or `@tracked(key=...)` on a function or method. On a property, put
+    it below `@property`.
 
     Args:
-        getter: Returns some state, and changes none.
-        key: Maps an answer to what is compared in its place. An answer needs one if it has
-            over 100,000 parts, or holds a mutable extension type such as an array.
+        getter: A function that returns some state and has no side effects.
+        key: A function of the getter's result. Caches compare what it returns instead. It is needed
+            if the result is an iterator, has over 100,000 parts, or holds a mutable extension type
+            such as an array. Without it, calls that read such a result are not cached.
 
     Raises:
         TypeError: `getter` or `key` is not callable, or `getter` is a generator or coroutine

@@ -1,7 +1,8 @@
-"""One checkpoint from many workers.
+"""Writing one checkpoint from a job of many workers.
 
-Every worker runs the same save code, because reading some variables needs them all. Only the
-chief's copy is kept.
+Every worker runs the same save code, because reading a distributed variable can need all of them.
+One worker, the *chief*, writes to the real path. The others write to temporary paths, and their
+copies are discarded. With `atomic_write(agree=...)`, each worker can instead write a part.
 """
 
 from ._atomic import atomic_write

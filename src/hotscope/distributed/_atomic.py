@@ -36,23 +36,33 @@ def atomic_write(
 def atomic_write(
     path: StrPath, strategy: Any = None, *, agree: Agree = None
 ) -> contextlib.AbstractContextManager[Any]:
-    """Return a context manager that gives a staging path, at which to create a file or directory.
+    """Write a file or directory so that a crash leaves either the old version or the new one.
 
-    That path lies beside `path` and keeps its suffix. On success the chief's is synced and put in
-    place, and other workers' are discarded. The block waits for the background saves of
-    `torch.distributed.checkpoint` and Orbax that began in it. All other work must have ended.
+        with atomic_write("model.pt") as staging:
+            torch.save(state, staging)
+
+    The context manager gives a temporary *staging path*, next to `path` and with the same suffix.
+    Create the file or directory there. If the block succeeds, what the chief wrote is flushed to
+    storage and replaces `path`, and what other workers wrote is discarded.
+
+    At the end of the block, hotscope waits for any background saves of
+    `torch.distributed.checkpoint` or Orbax that the block started. You must close all files, and
+    finish all other work that the block started, before it ends.
 
     Args:
         path: A local path or a URL.
-        strategy: Who is writing, as for `write_dirpath`.
-        agree: For a `Worker` of several. `False` says that the chief's copy is whole. If all
-            write parts, pass an agreement such as `torch_agreement()`. They then get one staging
-            directory, which the chief commits once all have succeeded. If one fails, all raise.
+        strategy: Which worker this process is: a `Worker`, such as `current_worker()`, or a
+            `tf.distribute` strategy. See `write_dirpath` for what `None` means.
+        agree: Required if `strategy` is a `Worker` in a job of several. Pass `False` if the chief
+            writes the complete checkpoint. If each worker writes a part, pass an agreement such as
+            `hotscope.preemption.torch_agreement()`. All workers then share one staging directory,
+            which replaces `path` once all have succeeded. If one fails, all raise.
 
     Raises:
-        OSError: The storage cannot take the checkpoint, or the body left it incomplete.
-        ValueError: `path` has no name, a job of several workers gave no `strategy` or no `agree`,
-            or workers that agree do not have exactly one chief.
+        OSError: The checkpoint could not be stored, or the block left it empty or incomplete.
+        ValueError: `path` does not end in a name, `strategy` or `agree` is missing in a job of
+            several workers, or the workers of an agreement do not have exactly one chief.
+        TypeError: An argument has the wrong type.
         RuntimeError: Another worker failed.
     """
     if agree is None and isinstance(strategy, Worker) and strategy._may_have_peers:

@@ -15,12 +15,15 @@ _TF_CONFIG_WORDS = {"cluster", "task", "chief", "master", "worker", "ps", "evalu
 
 
 def current_worker() -> Worker:
-    """Return this process's `Worker`, from its process group, or from its launcher's variables.
+    """Return the `Worker` that describes this process's place in its job.
 
-    The group of `torch.distributed`, else of `jax.distributed`, wins if it has several ranks and at
-    least as many as the launcher. Else the innermost of `TF_CONFIG`, torchrun, Lightning, MPI,
-    PALS, PMIx and SLURM wins, and a lone process is the chief. A malformed value is a `ValueError`
-    that names its variable.
+    It uses the process group of `torch.distributed`, or else of `jax.distributed`, if that group
+    has more than one rank, and at least as many as the launcher started. Otherwise it reads the
+    environment variables of torchrun, Lightning, TensorFlow (`TF_CONFIG`), MPI, PALS, PMIx or
+    SLURM. If one launcher ran another, as when SLURM runs torchrun, the inner one counts. With none
+    of these, it returns `Worker()`, a single process that is the chief.
+
+    Raises `ValueError`, naming the environment variable, if one of them is malformed.
     """
     worker, member = launched_worker(), member_of_group()
     return member if member and member.world_size >= worker.world_size else worker

@@ -58,11 +58,21 @@ def write_dirpath(dirpath: str, strategy: Any = None) -> str: ...
 @overload
 def write_dirpath(dirpath: StrPath, strategy: Any = None) -> StrPath: ...
 def write_dirpath(dirpath: StrPath, strategy: Any = None) -> Any:
-    """Return the directory that this worker should write in. It exists afterwards.
+    """Return the directory that this worker should write in, and create it if necessary.
 
-    That is `dirpath` for the chief, and a scratch directory inside it for the others. `strategy`
-    is a `Worker` or a `tf.distribute` strategy. `None` means TensorFlow's current multi-worker
-    strategy, or else a lone process, and is a `ValueError` in any other job of several workers.
+    The chief gets `dirpath` itself. Every other worker gets its own temporary directory inside
+    `dirpath`, which it should remove with `remove_temp_dirpath` after the save.
+
+    Args:
+        dirpath: A local path or a URL.
+        strategy: Which worker this process is: a `Worker`, such as `current_worker()`, or a
+            `tf.distribute` strategy. `None` means TensorFlow's current multi-worker strategy if
+            there is one, and otherwise that this is the only process.
+
+    Raises:
+        ValueError: `strategy` is `None`, but this process is one of several workers and is not in a
+            TensorFlow multi-worker strategy.
+        OSError: The directory could not be created.
     """
     scratch = prepare(as_text(dirpath), strategy, storage_for)
     return dirpath if scratch is None else like(dirpath, scratch)
@@ -75,10 +85,11 @@ def write_filepath(filepath: str, strategy: Any = None) -> str: ...
 @overload
 def write_filepath(filepath: StrPath, strategy: Any = None) -> StrPath: ...
 def write_filepath(filepath: StrPath, strategy: Any = None) -> Any:
-    """Return the file that this worker should write: `write_dirpath` of its directory.
+    """Return the path at which this worker should write the file `filepath`, a path or a URL.
 
-    `filepath` is a path or a URL, and `strategy` is as for `write_dirpath`. The storage's own
-    errors, such as `PermissionError`, pass through.
+    The chief gets `filepath` itself. Every other worker gets the same file name in a temporary
+    directory, which it should remove with `remove_temp_dir_with_filepath` after the save. The
+    directory is created if necessary. `strategy` and the errors are as for `write_dirpath`.
     """
     directory, name = _directory_of(as_text(filepath))
     scratch = prepare(directory, strategy, storage_for)
@@ -86,18 +97,18 @@ def write_filepath(filepath: StrPath, strategy: Any = None) -> Any:
 
 
 def remove_temp_dirpath(dirpath: StrPath, strategy: Any = None) -> None:
-    """Remove this worker's scratch directory, given it or the path that it was made for.
+    """Remove the temporary directory that `write_dirpath` made. On the chief, do nothing.
 
-    `dirpath` is a path or a URL, and `strategy` is as for `write_dirpath`. The storage's own
-    errors, such as `PermissionError`, pass through.
+    `dirpath` is either the path that you passed to `write_dirpath` or the one that it returned.
+    Pass the same `strategy`. Errors from the storage, such as `PermissionError`, propagate.
     """
     remove(as_text(dirpath), strategy, storage_for)
 
 
 def remove_temp_dir_with_filepath(filepath: StrPath, strategy: Any = None) -> None:
-    """Remove the scratch directory that `write_filepath` made, given either file's path.
+    """Remove the temporary directory that `write_filepath` made. On the chief, do nothing.
 
-    `filepath` is a path or a URL, and `strategy` is as for `write_dirpath`. The storage's own
-    errors, such as `PermissionError`, pass through.
+    `filepath` is either the path that you passed to `write_filepath` or the one that it returned.
+    Pass the same `strategy`. Errors from the storage, such as `PermissionError`, propagate.
     """
     remove(_directory_of(as_text(filepath))[0], strategy, storage_for)

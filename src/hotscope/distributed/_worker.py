@@ -9,13 +9,19 @@ from typing import ClassVar
 
 @dataclasses.dataclass(frozen=True)
 class Worker:
-    """A task of a job. With no arguments, a lone process.
+    """One process's place in a distributed job. `Worker()` describes a job of a single process.
 
-    `index` counts within `role`. `rank` counts among the `world_size` tasks that train, and is
-    `None` for others, such as parameter servers.
+    Args:
+        role: The kind of process, such as "worker", "chief", "ps" or "evaluator".
+        index: The process's number among those with the same role, from 0.
+        rank: Its number among the processes that train. It is `None` for one that does not train,
+            such as a parameter server, and where the rank is not known.
+        world_size: How many processes train.
+        is_chief: Whether this is the process whose copy of a checkpoint is kept.
 
-    Raises `ValueError` unless `role` is a plain name and `index` an int from 0 up, or if a chief's
-    `index` is not 0.
+    Raises:
+        ValueError: `role` is not a name made of letters, digits, `_` and `-`; `index` is not a
+            non-negative int; or `is_chief` is true and `index` is not 0.
     """
 
     role: str = "worker"

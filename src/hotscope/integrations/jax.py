@@ -1,4 +1,4 @@
-"""Makes bare `jax.jit`, and each of JAX's other caches, key on some variables."""
+"""Adds hotscope variables to the cache keys of plain `jax.jit` and of JAX's other caches."""
 
 from __future__ import annotations
 
@@ -13,18 +13,22 @@ __all__ = ["follow"]
 
 
 def follow(*variables: Var[Any] | Config) -> None:
-    """Make JAX trace anew for each value of `variables`, for the rest of the process.
+    """Add these variables and `Config`s to JAX's cache keys for the rest of the process.
 
-    Call it when your library is imported, while no other thread uses JAX. Each new value retraces
-    everything, as JAX's own options do. Calling it again for a variable is harmless. From now on,
-    a value that cannot be part of a key is refused wherever it is given, and a request binds these
-    variables for its whole thread.
+    A plain `jax.jit` function is then traced again for each new value of these variables, whether
+    or not it reads them, as it is for JAX's own options. Call this when your library is imported,
+    while no other thread is using JAX. Following a variable twice is harmless.
+
+    Following a variable restricts it in two ways. Giving it a value that is unhashable, after its
+    `key` function, raises `TypeError`. And its scopes belong to the whole thread, even if an async
+    task or greenlet opens them. `hotscope.specialize(jax.jit)` has neither restriction.
 
     Raises:
-        TypeError: An argument is no variable or `Config`, or a value in force is unhashable.
-        ValueError: One has `owner="context"`.
-        RuntimeError: A request or another thread has one of them bound. Or this JAX is too old, or
-            was not tested and fails a trial of its constructs.
+        TypeError: An argument is not a variable or `Config`, or a variable's current value or
+            default is unhashable.
+        ValueError: A variable has `owner="context"`.
+        RuntimeError: A task, a greenlet or another thread has one of the variables bound. Also if
+            this version of JAX is too old, or is untested and fails hotscope's self-test.
     """
     import_framework("jax", "JAX")
     follower.follow(variables)

@@ -1,4 +1,10 @@
-"""Saving a checkpoint when the job is preempted."""
+"""Saving a checkpoint when the job is preempted.
+
+A *notice* is a warning, such as SIGTERM, that the job is about to be stopped. An *agreement* is an
+object through which the workers of a job reach a joint decision, such as which step to save. Get
+one from `torch_agreement`, `jax_agreement` or `tensorflow_agreement`, and pass it as `agree=` to
+`PreemptionGuard` or `hotscope.distributed.atomic_write`.
+"""
 
 from ._agreements import jax_agreement, tensorflow_agreement, torch_agreement
 from ._gcp import on_gcp, support_on_demand_checkpoint_callback

@@ -33,12 +33,14 @@ class EngineAgreement:
 
 
 def torch_agreement(group: Any = None) -> Agreement:
-    """Return an agreement over `torch.distributed`. Every rank must call this, once it is set up.
+    """Return an agreement, to pass as `agree=`, that communicates through `torch.distributed`.
 
-    By default it makes gloo groups of all ranks, apart from the job's own collectives. A `group`
-    that you pass must take CPU tensors, and a guard then synchronizes at every step.
+    Every rank must call this, after `init_process_group()`. By default it creates its own gloo
+    groups of all ranks, so that it does not interfere with the job's collectives. If you pass a
+    `group`, that group must accept CPU tensors, and a `PreemptionGuard` then synchronizes the
+    workers at every step.
 
-    Raises `RuntimeError` if `torch.distributed` is not set up yet.
+    Raises `RuntimeError` if `torch.distributed` is not initialized.
     """
     torch = importlib.import_module("torch")
     if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
@@ -60,11 +62,12 @@ def torch_agreement(group: Any = None) -> Agreement:
 
 
 def jax_agreement() -> Agreement:
-    """Return an agreement over `jax.distributed`. Every process must call this, once it is set up.
+    """Return an agreement, to pass as `agree=`, that communicates through `jax.distributed`.
 
-    It uses JAX's coordination service, and so leaves the devices and their collectives alone.
+    Every process must call this, after `jax.distributed.initialize()`. It uses JAX's coordination
+    service, so it does not interfere with the devices or their collectives.
 
-    Raises `RuntimeError` if `jax.distributed` is not set up yet.
+    Raises `RuntimeError` if `jax.distributed` is not initialized.
     """
     if (client := jax.coordination_client()) is None:
         raise RuntimeError("call jax.distributed.initialize() before jax_agreement()")
@@ -95,9 +98,9 @@ def _new_jax_agreement(client: Any) -> Agreement:
 
 
 def tensorflow_agreement(strategy: Any) -> Agreement:
-    """Return an agreement over the workers of a `tf.distribute` strategy. Each must call this.
+    """Return an agreement, to pass as `agree=`, among the workers of a `tf.distribute` strategy.
 
-    Raises `TypeError` if `strategy` is not one.
+    Every worker must call this. Raises `TypeError` if `strategy` is not such a strategy.
     """
     tf = importlib.import_module("tensorflow")
     if not isinstance(strategy, tf.distribute.Strategy):

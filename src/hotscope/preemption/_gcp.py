@@ -44,7 +44,7 @@ def detect_locally() -> bool | None:
 
 
 def on_gcp() -> bool:
-    """Return whether this runs on Google Cloud. It takes two seconds at most."""
+    """Return whether this process runs on Google Cloud. The check takes at most two seconds."""
     if (detected := detect_locally()) is not None:
         return detected
     client, answered = Client(_metadata.endpoint(*_HOST_VARIABLES)), threading.Event()
@@ -63,7 +63,7 @@ def on_gcp() -> bool:
 
 
 def support_on_demand_checkpoint_callback(strategy: object) -> bool:
-    """Return whether `strategy` is a `MultiWorkerMirroredStrategy` and this is Google Cloud."""
+    """Return whether `strategy` is a `MultiWorkerMirroredStrategy` running on Google Cloud."""
     tf = sys.modules.get("tensorflow")
     return (
         tf is not None

@@ -32,13 +32,30 @@ _logger = logging.getLogger("hotscope")
 
 
 class PreemptionGuard:
-    """After a notice, `step` calls `save(step)` once, at the same step on every worker, and exits.
+    """A context manager for a training loop, which saves a checkpoint and exits on preemption.
 
-    A notice is one of `signals`, a call of `request()`, or word from the metadata service of
-    `cloud` ("gcp", "aws" or "auto"). `agree` is `torch_agreement()`, `jax_agreement()`,
-    `tensorflow_agreement(...)`, or `False` for workers that are independent. With `exit_code=None`,
-    `step` returns `True` instead of raising `SystemExit`. A notice after the last `step` saves that
-    step as the block ends.
+        with PreemptionGuard(save) as guard:
+            for step in range(steps):
+                train()
+                guard.step(step)
+
+    A preemption notice is one of `signals`, a call of `request()`, or a warning from the cloud's
+    metadata service. After a notice, `guard.step` calls `save` once, at the same step on every
+    worker, and raises `SystemExit`. If the notice comes after the last call of `guard.step`, that
+    step is saved when the block ends, unless the block raised.
+
+    Args:
+        save: A function that writes the checkpoint. It is passed the value given to `guard.step`.
+        agree: Required in a job of several workers. Pass `torch_agreement()`, `jax_agreement()` or
+            `tensorflow_agreement(strategy)`, or `False` if each worker saves independently.
+        signals: The signals that count as a notice. On a thread other than the main one, pass `()`.
+        cloud: Whose metadata service to watch: "gcp", "aws", "auto" to detect it, or `None`.
+        exit_code: The code to exit with after the save. With `None`, `guard.step` returns `True`
+            instead of raising `SystemExit`.
+
+    Raises:
+        ValueError: The job has several workers and `agree` is missing, or `cloud` is unknown.
+        TypeError: An argument has the wrong type.
     """
 
     def __init__(
@@ -129,7 +146,7 @@ class PreemptionGuard:
             self._cleanup.close()
 
     def request(self) -> None:
-        """Give notice. Any thread, and any signal handler, may call this."""
+        """Ask for a save and exit, as a signal would. Safe in any thread or signal handler."""
         self._notify("request()")
 
     def _notify(self, notice: str) -> None:
@@ -138,7 +155,11 @@ class PreemptionGuard:
         self._needs_check = True
 
     def step(self, step: Any) -> bool:
-        """Mark the end of `step`. Workers that agree must all call this equally often."""
+        """Report that `step` has finished. After a preemption notice, save and exit.
+
+        Returns `False` until a checkpoint has been saved. With `exit_code=None`, it returns `True`
+        from then on. Workers that share an agreement must all call this the same number of times.
+        """
         self._last_step = step
         if monotonic() > self._next_handler_check:
             self._trap.reclaim()

@@ -19,10 +19,15 @@ _WATCH_SECONDS = 0.5
 
 
 def ignore_notices(*_: object) -> None:
-    """Make this process outlive a signal to the whole job, if its guard does not see to that.
+    """Make this helper process survive a signal sent to the whole job, so that the job can save.
 
-    It still obeys a SIGTERM from its parent, and ends when that does. It must be called on the
-    main thread, or else raises `ValueError`.
+    Call it in a child process that your training steps need and that `PreemptionGuard` does not
+    protect, such as one started with `subprocess`. It ignores its arguments, so it can be a pool's
+    `initializer`.
+
+    The process then ignores SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1 and SIGUSR2. It still exits
+    on a SIGTERM from its parent, and when its parent ends. Raises `ValueError` unless it is called
+    on the main thread. On Windows it does nothing.
     """
     if sys.platform != "win32":
         outlive({getattr(signal, name) for name in _NOTICES})

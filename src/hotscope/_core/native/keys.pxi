@@ -394,6 +394,8 @@ cdef object builder_key(KeyBuilderBase builder, PyObject **_args, Py_ssize_t nar
 
 hs_add_method(
     <PyTypeObject *>KeyBuilderBase, "key", <hs_fastcall>builder_key,
-    b"key($self, /)\n--\n\nReturn the `ContextKey` of the values in force here.\n\n"
-    b"A value that is unhashable, after its variable's `key` function, is a `TypeError`.",
+    b"key($self, /)\n--\n\n"
+    b"Return a `ContextKey` of the variables' current values.\n\n"
+    b"Raises `TypeError` if a value is unhashable, after its variable's `key` function, if any,\n"
+    b"has been applied.",
 )

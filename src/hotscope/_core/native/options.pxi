@@ -148,12 +148,15 @@ hs_add_method(
 )
 hs_add_method(
     <PyTypeObject *>ConfigBase, "as_dict", <hs_fastcall>config_as_dict,
-    b"as_dict($self, /)\n--\n\nReturn a new dict of the values in force, in declaration order.",
+    b"as_dict($self, /)\n--\n\n"
+    b"Return a new dict of each option's current value, in declaration order.",
 )
 hs_add_keyword_method(
     <PyTypeObject *>ConfigBase, "scope", <hs_fastcall>config_scope,
     b"scope($self, /, **values)\n--\n\n"
-    b"Return a scope, or decorator, that binds `values` and is a boundary for all the options.\n\n"
-    b"An unknown option is a `TypeError`, and a bad value raises as in `Var.scope`. `UNSET`\n"
-    b"leaves an option with no value, as `as_dict` reports one.",
+    b"Return a context manager, also usable as a decorator, that binds the given options.\n\n"
+    b"Assignments made inside it to any option of this `Config` are undone when it ends. Passing\n"
+    b"`UNSET`, which `as_dict` reports for an option with no value, binds that option "
+    b"to no value.\n"
+    b"Raises `TypeError` for an unknown option, and whatever `validate` raises.",
 )

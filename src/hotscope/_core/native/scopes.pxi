@@ -14,7 +14,12 @@ cdef enum:
 @cython.freelist(16)
 @cython.no_gc_clear
 cdef class Scope:
-    """A context manager and decorator that binds variables where it is entered."""
+    """A context manager that gives variables values for the duration of a `with` block.
+
+    Get one from `Var.scope`, `Stack.push`, `Config.scope` or `hotscope.scope`. It can be entered
+    again after it has been left, but not while it is open. Used as a decorator, it opens a new
+    scope for each call of the function.
+    """
 
     # While it is open it has a part on the thread, one in the context, or both.
     cdef hs_scope_id *scope_id

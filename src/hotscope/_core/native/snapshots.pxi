@@ -1,7 +1,11 @@
 @cython.final
 @cython.no_gc_clear
 cdef class Snapshot(StoredSnapshot):
-    """The bindings that a thread had at one moment. Immutable."""
+    """An immutable record of which variables were bound, and to what, when it was taken.
+
+    Get one from `hotscope.snapshot()`. It can be used on any thread, any number of times, and can
+    be pickled if its values can. It leaves out variables declared with `propagate=False`.
+    """
 
     @property
     def _audience(self):
@@ -11,13 +15,15 @@ cdef class Snapshot(StoredSnapshot):
         raise TypeError("Snapshot cannot be created directly; call hotscope.snapshot()")
 
     def scope(self):
-        """Return a scope, or decorator, in which these bindings replace the thread's own."""
+        """Return a scope in which the snapshot's bindings replace the current ones."""
         return computed_scope("snapshot", None, self)
 
     def adopt(self, *_):
-        """Enter these bindings for the rest of the calling thread's life. Arguments are ignored.
+        """Apply the snapshot's bindings to the calling thread until that thread ends.
 
-        It pickles, so it serves as a pool's `initializer` or a data loader's `worker_init_fn`.
+        Inside `Snapshot.run` or a function from `propagate`, they last only until that call
+        returns. This method ignores its arguments and can be pickled, so you can pass it as a
+        pool's `initializer` or a data loader's `worker_init_fn`.
         """
         shared.snapshots.adopt(self)
 
@@ -137,10 +143,13 @@ def getter_calls():
 hs_add_keyword_method(
     <PyTypeObject *>Snapshot, "run", <hs_fastcall>run_in_snapshot,
     b"run($self, function, /, *args, **kwargs)\n--\n\n"
-    b"Call `function` under these bindings. Scopes that it leaves open end with the call.",
+    b"Call `function(*args, **kwargs)` with the snapshot's bindings, and return its result.\n\n"
+    b"The current bindings are hidden during the call. Any scope that the function "
+    b"leaves open is\n"
+    b"closed when it returns.",
 )
 snapshot = new_function(
     <hs_fastcall>take_snapshot, None, shared.PACKAGE, "snapshot",
-    "Return the bindings in force here, to run other work under them.",
+    "Return a `Snapshot` of the current bindings, to run work with them later or elsewhere.",
 )
 EMPTY_SNAPSHOT = empty_snapshot

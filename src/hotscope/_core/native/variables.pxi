@@ -103,7 +103,7 @@ cdef class Variable(StoredVariable):
 
     @property
     def owner(self):
-        """What the bindings belong to: "thread", "context", or None for a request, if in one."""
+        """The variable's owner: "thread", "context" or None. See the `owner` argument of `Var`."""
         return None if self.var.is_unowned else "context" if self.var.is_context_owned else "thread"
 
     def _set_owner(self, owner):
@@ -162,30 +162,35 @@ cdef class Variable(StoredVariable):
 
     @property
     def value(self):
-        """The value in force here."""
+        """The current value, as `get()` returns it."""
         return hs_get(self, NULL, 0)
 
     def scope(self, value):
-        """Return a scope, or decorator, that binds this variable to `value`.
+        """Return a context manager, also usable as a decorator, that binds the variable to `value`.
 
-        Raises `ValueError` for `UNSET`, and whatever `validate` raises.
+        Raises `ValueError` if `value` is `UNSET`, and whatever `validate` raises.
         """
         if self._checked or value is unset:
             value = checked(self, value)
         return new_scope(var_of(self), HS_BIND, value)
 
     def set(self, value):
-        """Change the value in force here, until the innermost boundary ends.
+        """Change the current value without opening a scope.
 
-        That is a scope of this variable or of its `Config`, an entered snapshot, or an isolated
-        generator, task or greenlet. With none, it lasts as long as its owner, or under
-        `set_globally` acts as `set_default`. A value that `scope` would refuse raises as it does
-        there, and changes nothing.
+        The change lasts until the innermost *boundary* ends. A boundary is a scope of this variable
+        or of its `Config`, an entered snapshot, or an isolated generator, task or greenlet. Outside
+        any boundary, the change lasts as long as the current thread or request; or, if the variable
+        was declared with `set_globally=True`, it changes the default.
+
+        Raises:
+            ScopeError: The variable has no `owner`, and this is an async task, other than the
+                loop's main task, outside any boundary. Use `scope` or `set_default` there.
+            Exception: Whatever `scope(value)` would raise. Nothing changes then.
         """
         set_variable(self, value)
 
     def reset(self):
-        """Undo what `set` has done since the innermost boundary began, if anything."""
+        """Undo the calls of `set` made since the innermost boundary began. See `set`."""
         if self._is_ours:
             raise shared.not_settable_error(self.name)
         if self.var.sets_globally:
@@ -198,7 +203,7 @@ cdef class FlagVariable(Variable):
         return hs_read_flag(self)
 
     def scope(self, value=True):
-        """Return a scope, or decorator, that binds this flag to `value`."""
+        """Return a context manager, also usable as a decorator, that binds the flag to `value`."""
         if self._checked or (value is not True and value is not False):
             value = checked(self, value)
         return new_scope(var_of(self), HS_BIND, value)
@@ -206,11 +211,11 @@ cdef class FlagVariable(Variable):
 
 cdef class StackVariable(Variable):
     def scope(self, value):
-        """Return a scope, or decorator, that replaces this stack with the items of `value`."""
+        """Return a scope in which the stack holds only the items of the sequence `value`."""
         return new_scope(var_of(self), HS_BIND, self._check(value))
 
     def push(self, item):
-        """Return a scope, or decorator, that puts `item` on top of this stack."""
+        """Return a context manager, also usable as a decorator, that pushes `item` on the stack."""
         if self._checked or item is unset:
             self._check((item,))
         return new_scope(var_of(self), HS_PUSH, item)
@@ -431,10 +436,13 @@ hs_get_slowly = <hs_fastcall>get_slowly
 hs_add_method(
     <PyTypeObject *>Variable, "get", <hs_fastcall>hs_get,
     b"get($self, fallback=..., /)\n--\n\n"
-    b"Return the value in force here; if there is none, `fallback` or LookupError.",
+    b"Return the current value.\n\n"
+    b"If no scope binds the variable and it has no default, return `fallback`, or raise\n"
+    b"`LookupError` if no fallback was given.",
 )
 hs_add_method(
     <PyTypeObject *>StackVariable, "top", <hs_fastcall>stack_top,
     b"top($self, fallback=..., /)\n--\n\n"
-    b"Return the newest item; if there is none, `fallback` or LookupError.",
+    b"Return the most recently pushed item.\n\n"
+    b"If the stack is empty, return `fallback`, or raise `LookupError` if no fallback was given.",
 )

@@ -146,8 +146,9 @@ class KeyBuilderBase:
     _select: Callable[[], Selection]
 
     def key(self) -> Any:
-        """Return the `ContextKey` of the values in force here.
+        """Return a `ContextKey` of the variables' current values.
 
-        A value that is unhashable, after its variable's `key` function, is a `TypeError`.
+        Raises `TypeError` if a value is unhashable, after its variable's `key` function, if any,
+        has been applied.
         """
         return (self._selection or self._select()).read()

@@ -45,15 +45,16 @@ class ConfigBase:
         super().__setattr__(name, value)
 
     def as_dict(self, /) -> dict[str, Any]:
-        """Return a new dict of the values in force, in declaration order."""
+        """Return a new dict of each option's current value, in declaration order."""
         variables = shared.options.options_of(type(self)).variables
         return {name: Variable.get(variable, UNSET) for name, variable in variables.items()}
 
     def scope(self, /, **values: Any) -> Scope:
-        """Return a scope, or decorator, that binds `values` and is a boundary for all the options.
+        """Return a context manager, also usable as a decorator, that binds the given options.
 
-        An unknown option is a `TypeError`, and a bad value raises as in `Var.scope`. `UNSET`
-        leaves an option with no value, as `as_dict` reports one.
+        Assignments made inside it to any option of this `Config` are undone when it ends. Passing
+        `UNSET`, which `as_dict` reports for an option with no value, binds that option to no value.
+        Raises `TypeError` for an unknown option, and whatever `validate` raises.
         """
         options = shared.options.options_of(type(self))
         steps: list[Any] = [options.boundary]

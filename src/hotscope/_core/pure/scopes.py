@@ -30,7 +30,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 @final
 class Scope:
-    """A context manager and decorator that binds variables where it is entered."""
+    """A context manager that gives variables values for the duration of a `with` block.
+
+    Get one from `Var.scope`, `Stack.push`, `Config.scope` or `hotscope.scope`. It can be entered
+    again after it has been left, but not while it is open. Used as a decorator, it opens a new
+    scope for each call of the function.
+    """
 
     # The dict holds only the entry of an open scope, which threads claim with setdefault, and
     # any part that it has in a context.

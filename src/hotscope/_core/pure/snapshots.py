@@ -22,7 +22,11 @@ T = TypeVar("T")
 @final
 @shared.exported
 class Snapshot(StoredSnapshot):
-    """The bindings that a thread had at one moment. Immutable."""
+    """An immutable record of which variables were bound, and to what, when it was taken.
+
+    Get one from `hotscope.snapshot()`. It can be used on any thread, any number of times, and can
+    be pickled if its values can. It leaves out variables declared with `propagate=False`.
+    """
 
     __slots__ = ()
 
@@ -30,11 +34,15 @@ class Snapshot(StoredSnapshot):
         raise TypeError("Snapshot cannot be created directly; call hotscope.snapshot()")
 
     def scope(self) -> Scope:
-        """Return a scope, or decorator, in which these bindings replace the thread's own."""
+        """Return a scope in which the snapshot's bindings replace the current ones."""
         return computed_scope("snapshot", None, self)
 
     def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Call `function` under these bindings. Scopes that it leaves open end with the call."""
+        """Call `function(*args, **kwargs)` with the snapshot's bindings, and return its result.
+
+        The current bindings are hidden during the call. Any scope that the function leaves open is
+        closed when it returns.
+        """
         thread, entry = current_thread(), Entry()
         entry.steps = self
         if self is not EMPTY_SNAPSHOT and would_reach_other_requests(self, thread):
@@ -54,9 +62,11 @@ class Snapshot(StoredSnapshot):
                     ended.closed = True
 
     def adopt(self, *_: object) -> None:
-        """Enter these bindings for the rest of the calling thread's life. Arguments are ignored.
+        """Apply the snapshot's bindings to the calling thread until that thread ends.
 
-        It pickles, so it serves as a pool's `initializer` or a data loader's `worker_init_fn`.
+        Inside `Snapshot.run` or a function from `propagate`, they last only until that call
+        returns. This method ignores its arguments and can be pickled, so you can pass it as a
+        pool's `initializer` or a data loader's `worker_init_fn`.
         """
         shared.snapshots.adopt(self)
 
@@ -105,7 +115,7 @@ snapshot = named(
     _take_snapshot,
     shared.PACKAGE,
     "snapshot",
-    "Return the bindings in force here, to run other work under them.",
+    "Return a `Snapshot` of the current bindings, to run work with them later or elsewhere.",
 )
 EMPTY_SNAPSHOT = _new_snapshot(None, 0, 0, ())
 

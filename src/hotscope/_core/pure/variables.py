@@ -93,7 +93,7 @@ class Variable(StoredVariable, Generic[T]):
 
     @property
     def owner(self) -> Literal["thread", "context"] | None:
-        """What the bindings belong to: "thread", "context", or None for a request, if in one."""
+        """The variable's owner: "thread", "context" or None. See the `owner` argument of `Var`."""
         return None if self._is_unowned else "context" if self._is_context_owned else "thread"
 
     @property
@@ -116,7 +116,7 @@ class Variable(StoredVariable, Generic[T]):
 
     @property
     def value(self) -> T:
-        """The value in force here."""
+        """The current value, as `get()` returns it."""
         return Variable.get(self)
 
     @overload
@@ -124,7 +124,11 @@ class Variable(StoredVariable, Generic[T]):
     @overload
     def get(self, fallback: D, /) -> T | D: ...
     def get(self, fallback: Any = _NO_FALLBACK, /) -> Any:
-        """Return the value in force here; if there is none, `fallback` or LookupError."""
+        """Return the current value.
+
+        If no scope binds the variable and it has no default, return `fallback`, or raise
+        `LookupError` if no fallback was given.
+        """
         try:
             return local.values[self]
         except (AttributeError, KeyError):
@@ -132,28 +136,33 @@ class Variable(StoredVariable, Generic[T]):
         return _get_slowly(self, fallback)
 
     def scope(self, value: T) -> Scope:
-        """Return a scope, or decorator, that binds this variable to `value`.
+        """Return a context manager, also usable as a decorator, that binds the variable to `value`.
 
-        Raises `ValueError` for `UNSET`, and whatever `validate` raises.
+        Raises `ValueError` if `value` is `UNSET`, and whatever `validate` raises.
         """
         if self._checked or value is UNSET:
             value = self._check(value)
         return computed_scope(None, None, ((self, value, False),))
 
     def set(self, value: T) -> None:
-        """Change the value in force here, until the innermost boundary ends.
+        """Change the current value without opening a scope.
 
-        That is a scope of this variable or of its `Config`, an entered snapshot, or an isolated
-        generator, task or greenlet. With none, it lasts as long as its owner, or under
-        `set_globally` acts as `set_default`. A value that `scope` would refuse raises as it does
-        there, and changes nothing.
+        The change lasts until the innermost *boundary* ends. A boundary is a scope of this variable
+        or of its `Config`, an entered snapshot, or an isolated generator, task or greenlet. Outside
+        any boundary, the change lasts as long as the current thread or request; or, if the variable
+        was declared with `set_globally=True`, it changes the default.
+
+        Raises:
+            ScopeError: The variable has no `owner`, and this is an async task, other than the
+                loop's main task, outside any boundary. Use `scope` or `set_default` there.
+            Exception: Whatever `scope(value)` would raise. Nothing changes then.
         """
         if self._is_ours:
             raise shared.not_settable_error(self.name)
         (self._assign if self._sets_globally else assign_all)({self: self._check(value)})
 
     def reset(self) -> None:
-        """Undo what `set` has done since the innermost boundary began, if anything."""
+        """Undo the calls of `set` made since the innermost boundary began. See `set`."""
         if self._is_ours:
             raise shared.not_settable_error(self.name)
         (self._assign if self._sets_globally else assign_all)({self: UNSET})
@@ -167,7 +176,7 @@ class FlagVariable(Variable[bool]):
         return Variable.get(self)
 
     def scope(self, value: bool = True) -> Scope:
-        """Return a scope, or decorator, that binds this flag to `value`."""
+        """Return a context manager, also usable as a decorator, that binds the flag to `value`."""
         if self._checked or not isinstance(value, bool):
             value = self._check(value)
         return computed_scope(None, None, ((self, value, False),))
@@ -178,7 +187,7 @@ class StackVariable(Variable[tuple[T, ...]]):
     __slots__ = ()
 
     def scope(self, value: Iterable[T]) -> Scope:
-        """Return a scope, or decorator, that replaces this stack with the items of `value`."""
+        """Return a scope in which the stack holds only the items of the sequence `value`."""
         return computed_scope(None, None, ((self, self._check(value), False),))
 
     if TYPE_CHECKING:
@@ -186,7 +195,7 @@ class StackVariable(Variable[tuple[T, ...]]):
         def set(self, value: Iterable[T]) -> None: ...
 
     def push(self, item: T) -> Scope:
-        """Return a scope, or decorator, that puts `item` on top of this stack."""
+        """Return a context manager, also usable as a decorator, that pushes `item` on the stack."""
         if self._checked or item is UNSET:
             self._check((item,))
         return computed_scope(None, None, ((self, item, True),))
@@ -196,7 +205,10 @@ class StackVariable(Variable[tuple[T, ...]]):
     @overload
     def top(self, fallback: D, /) -> T | D: ...
     def top(self, fallback: Any = _NO_FALLBACK, /) -> Any:
-        """Return the newest item; if there is none, `fallback` or LookupError."""
+        """Return the most recently pushed item.
+
+        If the stack is empty, return `fallback`, or raise `LookupError` if no fallback was given.
+        """
         thread = current_thread()
         is_recorded: object
         if self._may_be_in_context:

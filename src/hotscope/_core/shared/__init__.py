@@ -131,9 +131,14 @@ def check_format(what: str, version: int, newest: int = PICKLE_FORMAT) -> None:
 
 @exported
 class ScopeError(RuntimeError):
-    """A scope was entered while open, left while not open, or left away from its owner.
+    """A scope was misused, or a value meant for one task or greenlet could reach another.
 
-    Nothing was changed. It is also raised where one request's value could reach another.
+    It is raised on entering a scope that is already open, on leaving one that is not open, and on
+    leaving one in a different thread or task than entered it. `Var.set` raises it in a task where
+    it is unclear who should see the value. In these cases nothing has changed.
+
+    It is also raised after a task has left a scope of a variable that JAX follows, if another task
+    ran on the thread while that scope was open.
     """
 
 

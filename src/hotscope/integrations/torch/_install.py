@@ -19,15 +19,16 @@ _failed: list[str] = []
 
 
 def install() -> None:
-    """Make PyTorch follow variables, for the rest of the process. Calling it again is harmless.
+    """Patch PyTorch to work with hotscope's variables, for the rest of the process.
 
-    Reads and scopes can then be compiled, a checkpoint recomputes under the variables of its
-    forward pass, and a hook or a custom `Function.backward` sees those of whoever started the
-    backward pass.
+    Afterwards, `torch.compile` and `torch.export` can trace code that reads variables and opens
+    scopes. Activation checkpointing recomputes with the values that the forward pass had. Backward
+    hooks and custom `Function.backward` methods see the values of the code that started the
+    backward pass. Calling this again is harmless.
 
     Raises:
-        RuntimeError: This PyTorch is too old, or its internals differ from those that hotscope
-            knows, or it was not tested and fails a trial of those. PyTorch then works as before.
+        RuntimeError: This version of PyTorch is too old, has internals that hotscope does not
+            recognize, or is untested and fails hotscope's self-test. PyTorch then works as before.
     """
     global _installed
     torch = versions.import_framework("torch", "PyTorch")
