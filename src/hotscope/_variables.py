@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 MAX_VARIABLES = 65_536
 _PICKLE_FORMAT = 3
-# The default travels with every task that names its variable, and is seldom needed.
+# A variable's pickle includes its default only up to this size, since it is sent with every task
+# that refers to the variable and the receiver seldom needs it.
 _MAX_DEFAULT_BYTES = 4096
 _MAIN = ("__main__", "__mp_main__")
 # The threads that are pickling a default, which may refer to its own variable.
@@ -89,7 +90,7 @@ class Var(core.Variable["T"]):
 
     _kind = "Var"
     _bound_by: str | None
-    # Only options have one.
+    # Only the options of a `Config` can have a converter.
     _convert: "Callable[[Any], Any] | None"
     _declared_default: object
     _declared_key: "Callable[[Any], object] | None"
@@ -97,14 +98,15 @@ class Var(core.Variable["T"]):
     _default_followers: "tuple[Callable[[], Any], ...]"
     # The id of the process that last called `set_default`.
     _default_set_in: int | None
-    # Under HOTSCOPE_DEBUG, the number of the place where it did.
+    # Under HOTSCOPE_DEBUG, a number that stands for the file and line of that call.
     _default_place: int
     # The environment variable that gave an option its declared default.
     _env: str | None
     _help: str
     # Made by unpickling, in a process that has no declaration yet.
     _is_stand_in: bool
-    # Once JAX keeps it on the thread: the class that watches over a request's scope of it.
+    # Set once JAX follows the variable: the class that notices if another request runs while a
+    # request has a scope of it open.
     _leak_detector: "Any"
     _module: str
     # What a stand-in's default was loaded from.
@@ -201,7 +203,7 @@ class Var(core.Variable["T"]):
             error.add_note(f"while validating a value for {self.name!r}")
 
     def _check(self, value: "Any") -> "Any":
-        """Called by the core before a scope binds a value that it cannot vouch for."""
+        """Convert and validate `value`. The core calls this when a scope's value needs checking."""
         self._refuse_if_reserved()
         if value is UNSET or (value := self._accept(value, self._validate, self._convert)) is UNSET:
             raise ValueError(
@@ -462,7 +464,7 @@ def check_capacity(name: str, count: int) -> None:
 
 
 def with_options(things: "Iterable[Any]") -> "tuple[Any, ...]":
-    """Put the variables of each `Config` in its place."""
+    """Return `things`, with each `Config` replaced by its variables."""
     found: list[Any] = []
     for thing in things:
         if isinstance(thing, type) and issubclass(thing, core.ConfigBase):

@@ -59,7 +59,7 @@ _PER_DEVICE = Flag("hotscope.tracing.per_device")
 _REPLICA_ID: Var[Any] = Var("hotscope.tracing.replica_id", None)
 _XLA_CONTEXT: Var[Any] = Var("hotscope.tracing.xla_context", None)
 _XLA_ID = Var("hotscope.tracing.xla_context_id", 0)
-# Like marks and graph keys, caches tell equal graphs apart.
+# Caches compare graphs by identity, as `graph_key` and `mark_as_unsaveable` do.
 _GRAPH: Var[Any] = Var("hotscope.tracing.graph", None, key=id)
 _PARENT_GRAPH: Var[Any] = Var("hotscope.tracing.parent_graph", None, key=id)
 _TRACING = Flag("hotscope.tracing.is_tracing")

@@ -167,7 +167,7 @@ def _sweep(folder: str, name: str, worker: Worker) -> None:
 
 
 def _check_room(probe: str, path: str) -> None:
-    """If a finalizer closes a file, nobody is told that its last flush has failed."""
+    """Raise if the disk is full: a file closed by a finalizer may have failed to flush unseen."""
     try:
         try:
             Path(probe).write_bytes(b"1")

@@ -69,7 +69,7 @@ def nothing_written(path: str, staging: str) -> FileNotFoundError:
 
 
 def check_no_siblings(path: str, staging_name: str, names: Iterable[str]) -> None:
-    """They would be discarded, and the new checkpoint would lack them."""
+    """Raise if files were written beside the staging path, since the commit would lose them."""
     if siblings := sorted(name for name in names if name != staging_name):
         raise OSError(
             f"{siblings[0]!r} was written beside the staging path, so {path!r} is unchanged. "

@@ -10,7 +10,7 @@ from ._worker import Worker
 
 
 def worker_of(strategy: Any) -> Worker:
-    """Of a strategy's worker, only role, index and `is_chief` are known."""
+    """Return the `Worker` for `strategy`. TensorFlow's gives only role, index and `is_chief`."""
     if isinstance(strategy, Worker):
         return strategy
     if strategy is not None:

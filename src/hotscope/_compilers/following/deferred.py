@@ -26,17 +26,17 @@ Function = Callable[..., Any]
 
 
 def forward_rule(follower: Follower, rule: Function) -> Function:
-    """Uncompiled, it would run at once. So it gets the values that are in force now."""
+    """Give a forward rule the current values, since without compilation it would run now."""
     return _Deferred(follower, rule, follower.followed).as_rule()
 
 
 def backward_rule(follower: Follower, rule: Function) -> Function:
-    """Uncompiled, it would see the values of the backward pass, as it does here."""
+    """Let a backward rule see the backward pass's values, as it would without compilation."""
     return _Deferred(follower, rule, None).as_rule()
 
 
 def callback(follower: Follower, function: Function) -> Function:
-    """It gets the values that are bound now. Defaults reach any thread by themselves."""
+    """Give a callback the values that are bound now. Every thread already sees the defaults."""
     bound = {binding.variable for head in core.heads() for binding in visible_bindings(head)}
     return _Deferred(follower, function, [v for v in follower.followed if v in bound]).as_callback()
 

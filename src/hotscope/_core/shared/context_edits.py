@@ -11,7 +11,7 @@ A change is worked out on the side and committed in one step, or tried again if 
 signal handler got there first. A set follows its boundary's entry, as csrc/store/set.h draws.
 
 asgiref copies a worker's variables back to its caller, which may thus find another's frames above
-its own. So all from a context's oldest frame on counts as that context's.
+its own. So every frame above a context's oldest one belongs to that context.
 """
 
 from __future__ import annotations

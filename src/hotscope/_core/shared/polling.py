@@ -56,7 +56,7 @@ class Notes:
 
 
 def _hash_of(answer: object) -> int:
-    """Two misses that each make an object for themselves get the same."""
+    """Hash by contents, so that two misses which each create an equal object agree."""
     return answer.hash_of_parts if type(answer) is Copy else core.hash_value(answer)
 
 

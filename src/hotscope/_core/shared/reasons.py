@@ -25,7 +25,7 @@ _DEBUG = 10
 
 @functools.cache
 def _logger() -> Any:
-    """Only once, since an interrupt in there can leave all of logging locked."""
+    """Cached, since an interrupt inside `getLogger` can leave all of logging locked."""
     return sys.modules["logging"].getLogger("hotscope")
 
 
@@ -50,7 +50,7 @@ def explain(reason: Reason, with_values: bool = True) -> str | None:
 
 
 def escaped(text: str) -> str:
-    """A `repr` may hold anything, such as what a terminal or a log would obey."""
+    """Escape control characters, which a `repr` may hold and a terminal would act on."""
     return (
         text
         if text.isprintable()
@@ -63,7 +63,7 @@ def not_cached(reason: str) -> str:
 
 
 def label_of(source: Any) -> object:
-    """Return what `str` makes the source's name of."""
+    """Return an object whose `str` is the source's name."""
     return source._label() if hasattr(source, "_label") else source.name
 
 

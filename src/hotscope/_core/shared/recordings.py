@@ -32,12 +32,12 @@ def running(audience: Audience, kinds: int = EVERYTHING) -> Iterator[core.Record
 
 
 def listening(kinds: int = EVERYTHING) -> Iterator[core.Recording]:
-    """The same, from here."""
+    """Yield the running recordings that a read made by the current code would reach."""
     return running(core.audience(), kinds)
 
 
 def mark_all_uncacheable(audience: Audience, reason: str) -> None:
-    """For recordings that have missed reads, and so have all those around them."""
+    """Mark recordings that may have missed a read, and all those that enclose them."""
     for recording in _with_outers(audience):
         recording.mark_uncacheable(reason)
 

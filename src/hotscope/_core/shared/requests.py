@@ -56,7 +56,7 @@ def current_task() -> Any:
 
 
 def _is_threads_own(context: contextvars.Context) -> bool:
-    """Nobody enters that one, but for `threading` from Python 3.14 on."""
+    """A thread's own context is never entered, except by `threading` from Python 3.14 on."""
     thread = getattr(sys.modules.get("threading"), "_active", {}).get(_thread.get_ident())
     if context is getattr(thread, "_context", None):
         return True
@@ -68,7 +68,7 @@ def _is_threads_own(context: contextvars.Context) -> bool:
 
 
 def _contexts_in(thing: object) -> list[contextvars.Context]:
-    """Of a task, its own. Of a context, the one that it was entered from."""
+    """Return a task's own context, or the context from which a context was entered."""
     if type(own := getattr(thing, "context", None)) is contextvars.Context:
         return [own]
     if hasattr(thing, "get_context"):
@@ -177,7 +177,7 @@ def is_per_request(variable: Any) -> bool:
 
 
 def snapshot_for_request(snapshot: core.Snapshot) -> core.Snapshot:
-    """Return one that reads the same here, but changes nothing for the thread's other requests."""
+    """Return an equivalent snapshot that a request can enter without affecting other requests."""
     here = [b for b in visible_bindings(core.heads()[0]) if is_per_request(b.variable)]
     there = visible_bindings(snapshot._head)
     if _steps_of(here, id) == _steps_of([b for b in there if is_per_request(b.variable)], id):
