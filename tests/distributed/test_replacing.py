@@ -158,8 +158,9 @@ def test_a_bind_mount_is_refused_before_the_body_and_a_name_inside_one_works(tmp
     code = """
 shell("mkdir host out; touch a b; mount --bind host out; mount --bind a b")
 for path in ("out", "b"):
-    with pytest.raises(OSError, match="mount a folder, and save to a name inside"), atomic_write(path):
-        pytest.fail("the body ran")
+    with pytest.raises(OSError, match="mount a folder, and save to a name inside"):
+        with atomic_write(path):
+            pytest.fail("the body ran")
 save("out/ckpt")
 """
     in_a_mount_namespace(MOUNTS + code, tmp_path)

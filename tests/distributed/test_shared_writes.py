@@ -98,7 +98,7 @@ def test_without_exactly_one_chief_all_raise_before_the_body(chiefs, word):
             pytest.fail("the body ran")
 
     errors = Team().run(work)
-    assert all(type(e) is ValueError and f"have {word}" in str(e) for e in errors)
+    assert all(type(e) is ValueError and f"there are {word}" in str(e) for e in errors)
     assert is_untouched()
 
 

@@ -280,7 +280,7 @@ def test_a_cycle_is_refused_where_it_closes(make):
         container.append((container,))
     else:
         container["k"] = (container,)
-    with pytest.raises(ValueError, match=r" at args\[0\]\S+\[0\] holds itself"):
+    with pytest.raises(ValueError, match=r" at args\[0\]\S+\[0\] contains itself"):
         signature_of(container)
 
 
@@ -289,7 +289,7 @@ def test_a_function_that_returns_its_argument_does_not_make_all_instances_alike(
         pass
 
     signature_of.register(Handle, lambda handle: ("handle", handle))
-    with pytest.raises(ValueError, match=r"the Handle at args\[0\]\[1\] holds itself"):
+    with pytest.raises(ValueError, match=r"the Handle at args\[0\]\[1\] contains itself"):
         signature_of(Handle())
 
 

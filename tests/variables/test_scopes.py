@@ -212,7 +212,7 @@ def test_a_scope_dropped_on_another_thread_is_unbound_on_its_own(var):
 @thread_owner_only
 def test_a_scope_whose_exit_failed_stays_bound_until_it_is_dropped(var, other, recwarn):
     def leave():
-        with pytest.raises(hotscope.ScopeError, match="async def") as raised:
+        with pytest.raises(hotscope.ScopeError, match="not the thread that entered it") as raised:
             holder[0].__exit__(None, None, None)
         return raised.value
 

@@ -16,7 +16,7 @@ class ContextKey(core.Key):
     """A hashable record of the values that some variables had, for use as a cache key.
 
     Get one from `KeyBuilder.key()`, `Config.key()` or `record()`. Two keys are equal if they hold
-    the same values for the same variables.
+    the same values for the same variables, in the same order.
     """
 
     __slots__ = ("_digest",)

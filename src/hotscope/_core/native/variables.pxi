@@ -183,8 +183,9 @@ cdef class Variable(StoredVariable):
         was declared with `set_globally=True`, it changes the default.
 
         Raises:
-            ScopeError: The variable has no `owner`, and this is an async task, other than the
-                loop's main task, outside any boundary. Use `scope` or `set_default` there.
+            ScopeError: Outside any boundary, a variable with no `owner` was set in an async task
+                other than the loop's main task, or a variable that JAX follows was set in any other
+                request. Use `scope` or `set_default` there.
             Exception: Whatever `scope(value)` would raise. Nothing changes then.
         """
         set_variable(self, value)
