@@ -488,8 +488,8 @@ def test_memory_is_bounded_by_what_the_caches_hold(folder):
                 gc.collect()
             return sys.getallocatedblocks()
 
-        before = blocks_after(range(500))
-        print(blocks_after(range(500, 5500)) - before)
+        before = blocks_after(range(1100))  # Python 3.10 optimizes a function at its 1,024th call.
+        print(blocks_after(range(1100, 6100)) - before)
     """
     result = audit(folder, code)
     assert kinds(result) == {"f": "at risk", "Thing.me": "at risk"}
