@@ -372,6 +372,19 @@ def test_a_generator_may_be_resumed_beneath_a_request_if_the_context_owns_the_va
     assert asyncio.run(main()) == ("own", "alice")
 
 
+def test_a_top_level_tasks_set_outlasts_the_loop_under_a_snapshot_too(var):
+    hotscope.Var(unique_name(), owner="context")  # A snapshot is then entered in the context too.
+
+    async def main():
+        var.set("set")
+
+    def start():
+        asyncio.run(main())
+        return var.get()
+
+    assert on_new_thread(lambda: (hotscope.propagate(start)(), var.get())) == ("set", "default")
+
+
 def test_a_top_level_tasks_set_lasts_until_the_threads_boundary_ends(var):
     async def main():
         var.set("set")

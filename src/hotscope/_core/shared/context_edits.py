@@ -43,10 +43,11 @@ def is_open_here(entry: core.ContextEntry) -> bool:
     return any(frame.entry is entry for frame in _own_frames(core.top_frame(), entry))
 
 
-def has_boundary_in_context(variable: Any) -> bool:
-    """One that was inherited counts, since its binding would hide a new default."""
-    frames = frames_of(core.frame_to_build_on(core.current_context()))
-    return has_boundary((frame.entry for frame in frames), variable)
+def has_boundary_in_context(variable: Any, *, own_only: bool = False) -> bool:
+    """By default one that was inherited counts, since its binding would hide a new default."""
+    context = core.current_context()
+    frames = frames_of(core.frame_to_build_on(context))
+    return has_boundary((f.entry for f in frames if f.context is context or not own_only), variable)
 
 
 def has_scopes_above(entry: core.ContextEntry) -> bool:

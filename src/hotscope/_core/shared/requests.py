@@ -145,9 +145,11 @@ def takes_set(variable: Any, is_reset: bool) -> bool:
             "value is shared by the whole thread. Use scope() for a temporary change, or "
             "set_default() for the whole process"
         )
-    if task is not None and not has_boundary_in_context(variable):
-        if _is_top_level(task):
+    if task is not None and _is_top_level(task):
+        # A snapshot around the loop is a boundary on the thread, and the task has inherited it too.
+        if not has_boundary_in_context(variable, own_only=core.has_boundary_on_thread(variable)):
             return False
+    elif task is not None and not has_boundary_in_context(variable):
         if not (is_reset or core.has_boundary_on_thread(variable)):
             raise ScopeError(
                 f"cannot set {variable.name!r} in this task, outside any scope of it: the new "
