@@ -115,7 +115,7 @@ hs_read_and_record(hs_thread *thread, hs_var *var)
         return value;
     }
     if (!hs_has_plain_audience(thread, &sole) || sole == NULL
-        || (!hs_is_scalar(value) && hs_may_have_contents(value))) {
+        || (!hs_is_scalar(value) && (var->has_key_function || hs_may_have_contents(value)))) {
         return NULL;
     }
     hs_read read = {var->object, value, NULL, binding ? binding->level : 0, binding == NULL};

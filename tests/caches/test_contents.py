@@ -133,3 +133,16 @@ def test_a_records_key_refuses_a_list_unless_its_variable_has_a_key(each_owner):
     with pytest.raises(TypeError, match="key="):
         key_of()
     assert key_of(key=tuple) is not None
+
+
+@each_cache
+def test_a_key_sees_a_change_inside_any_object(each_owner, decorate):
+    value = Value()
+    var = hotscope.Var(unique_name(), None, key=lambda v: v and v.size, owner=each_owner)
+    inner = decorate(lambda: var.get().size)
+    outer = trace_cache(lambda: inner())
+    value.size = 1
+    with var.scope(value):
+        assert [inner(), inner(), outer(), outer()] == [1] * 4
+        value.size = 2
+        assert (outer(), inner()) == (2, 2)

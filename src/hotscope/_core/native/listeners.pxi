@@ -200,8 +200,9 @@ cdef bint keep(Recording recording, Read read) except -1:
         <PyObject *>read.source, <PyObject *>read.value, <PyObject *>read, read.level, False
     )
     cdef int outcome = hs_recording_keep(&recording.c, &wanted, &first)
-    if outcome == HS_IS_NEW and hs_may_have_contents(read.value):
-        shared.keys.note_contents(recording, read.source, read.value)
+    if outcome == HS_IS_NEW and not hs_is_scalar(read.value):
+        if read.source._key is not None or hs_may_have_contents(read.value):
+            shared.keys.note_contents(recording, read.source, read.value)
     if outcome in (HS_HAS_ENDED, HS_IS_NEW, HS_IS_KNOWN):
         return outcome != HS_HAS_ENDED
     earlier = <object>first.value

@@ -6,6 +6,7 @@ from typing import Any
 
 from .. import shared
 from ..shared import EFFECTS, EVERYTHING, SHARED, TWO_ANSWERS
+from ..shared.equality import SCALARS
 from .chain import Audience
 from .copies import may_have_contents
 from .reads import Read, ReadOfBoth
@@ -54,8 +55,9 @@ def _keep(recording: Any, read: Read) -> bool:
             recording._effects[read.source] = read
         return bool(recording.is_running)
     earlier = recording._reads.setdefault(read.source, read)
-    if earlier is read and may_have_contents(read.value):
-        shared.keys.note_contents(recording, read.source, read.value)
+    if earlier is read and id(type(read.value)) not in SCALARS:
+        if read.source._key is not None or may_have_contents(read.value):
+            shared.keys.note_contents(recording, read.source, read.value)
     if earlier is read or (earlier.level == read.level and same(earlier.value, read.value)):
         return bool(recording.is_running)
     if read.kind == SHARED and read.source._is_polled:

@@ -1,7 +1,9 @@
 """A variable that holds a list, dict, set or mutable dataclass counts by its contents too.
 
-Nothing tells us when those change. So a call that reads such a variable gets one more source in its
-key, which is polled. The keys of other calls stay as they are, and so do their hits.
+One with a key function counts by what that says now, whatever object it holds.
+
+Nothing tells us when either changes. So a call that reads such a variable gets one more source in
+its key, which is polled. The keys of other calls stay as they are, and so do their hits.
 """
 
 from __future__ import annotations
@@ -64,7 +66,7 @@ def _contents_of(source: Any) -> ContentsOf:
 
 def note(recording: core.Recording, source: Any, value: object) -> None:
     """Have `recording` depend on the contents of `value`, if they can change."""
-    if source._is_polled:
+    if source._is_polled or source._key is id:
         return
     contents = _contents_of(source)
     for inner in recording.inners():  # One that hands the read up may have changed the value.
