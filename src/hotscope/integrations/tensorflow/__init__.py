@@ -1,4 +1,4 @@
-"""Runs TensorFlow's save, load and checkpoint contexts on hotscope's variables."""
+"""Shares TensorFlow's save and load contexts with hotscope, and keys `tf.function` on variables."""
 
 from ._install import follow, install, uninstall
 

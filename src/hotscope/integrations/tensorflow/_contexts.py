@@ -157,4 +157,7 @@ def refuse_if_open(action: str) -> None:
         module = internal_module(module_name)
         code = getattr(inspect.unwrap(getattr(module, name)), "__code__", None)
         if code in suspended or getattr(module, f"in_{name}")() or getattr(saving, f"in_{name}")():
-            raise RuntimeError(f"cannot {action} hotscope while a {name} is open")
+            raise RuntimeError(
+                f"cannot {action} hotscope's TensorFlow integration while a {name} is open; call "
+                f"{action}() after that context has ended"
+            )

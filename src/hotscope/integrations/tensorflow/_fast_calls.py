@@ -19,8 +19,8 @@ def is_available() -> bool:
     if versions.is_tested(version, internals.TESTED):
         return True
     warnings.warn(
-        f"fast_calls is off, since it has not been tested on TensorFlow {version}. "
-        f"It needs one of {', '.join(internals.TESTED)}",
+        f"fast_calls is off, since it has not been tested on TensorFlow {version}. To use it, "
+        f"install a tested version: {', '.join(internals.TESTED)}",
         RuntimeWarning,
         stacklevel=3,
     )

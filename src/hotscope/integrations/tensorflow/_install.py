@@ -24,23 +24,27 @@ _applied: dict[ModuleType, list[Patch]] = {}
 
 
 def install(*, replicas: bool = True, fast_calls: bool = False) -> None:
-    """Run TensorFlow's save, load and checkpoint contexts on hotscope's variables.
+    """Patch TensorFlow to store its save, load and checkpoint contexts in hotscope's variables.
 
     Both libraries then agree on whether a save, a load, a preemption save or an asynchronous
     checkpoint's metrics context is open, and on the options of the save or load. Nothing else is
-    shared: `hotscope.tracing` does not see TensorFlow's graph, devices or strategy, nor they its.
+    shared: TensorFlow's graph, devices and strategy stay separate from those of `hotscope.tracing`.
+    If the program already uses tf_keras, its callbacks are also patched to choose each worker's
+    checkpoint path as `hotscope.distributed` does.
 
-    With `replicas`, the threads of `strategy.run` work under their caller's snapshot. If tf_keras
-    is in use by now, its callbacks get hotscope's path functions.
+    You can call this again. The options of the latest call apply.
 
-    With `fast_calls`, a warm `tf.function` call finds its trace by `signature_of` its arguments,
-    where that is certain to give TensorFlow's own choice. On a version that was not tested, this
-    stays off, with a `RuntimeWarning`.
+    Args:
+        replicas: Whether the replica threads of `strategy.run` see the values that variables have
+            in the caller.
+        fast_calls: Whether to speed up calls of a `tf.function` that has already been traced, by
+            looking up the trace with `signature_of` the arguments. That is done only where it is
+            certain to find the trace that TensorFlow would. On an untested version of TensorFlow it
+            stays off, with a `RuntimeWarning`.
 
-    Calling it again is harmless, and the latest call's options hold.
-
-    Inside an open save, or on a TensorFlow that is too old or whose internals differ from those
-    that hotscope knows, raise `RuntimeError` and change nothing.
+    Raises:
+        RuntimeError: One of these contexts is open, or this version of TensorFlow is too old or has
+            internals that hotscope does not recognize. Nothing is changed then.
     """
     version = import_framework("tensorflow", "TensorFlow").__version__
     versions.require_version("TensorFlow", version, internals.OLDEST)
@@ -54,24 +58,26 @@ def install(*, replicas: bool = True, fast_calls: bool = False) -> None:
 
 
 def uninstall() -> None:
-    """Give TensorFlow its own code back, but for what `follow` and `specialize` need.
+    """Undo `install`. The patches that `follow` and `specialize` need stay in place.
 
-    Inside an open save, raise `RuntimeError`.
+    Raises `RuntimeError` if a save, load or checkpoint context is open.
     """
     _switch_to([], "uninstall")
 
 
 def follow(*variables: Var[Any] | Config) -> None:
-    """Make `tf.function` trace anew for each value of `variables`, for the rest of the process.
+    """Add these variables and `Config`s to `tf.function`'s cache keys for the rest of the process.
 
-    Each new value retraces every function. It needs no `install()`, and calling it again for a
-    variable is harmless. From now on, a value that cannot be part of a key is refused wherever it
-    is given.
+    Every `tf.function` is then traced again for each new value of these variables, whether or not
+    it reads them. This works without `install()`, and following a variable twice is harmless.
+    Afterwards, giving one of them a value that is unhashable, after its `key` function, raises
+    `TypeError`.
 
     Raises:
-        TypeError: An argument is no variable or `Config`, or a value in force is unhashable.
-        RuntimeError: This TensorFlow is too old, or its internals differ from those that
-            hotscope knows.
+        TypeError: An argument is not a variable or `Config`, or a variable's current value or
+            default is unhashable.
+        RuntimeError: This version of TensorFlow is too old, or has internals that hotscope does not
+            recognize.
     """
     import_framework("tensorflow", "TensorFlow")
     follower.follow(variables)
