@@ -493,4 +493,4 @@ def test_memory_is_bounded_by_what_the_caches_hold(folder):
     """
     result = audit(folder, code)
     assert kinds(result) == {"f": "at risk", "Thing.me": "at risk"}
-    assert int(result.stdout) < 200
+    assert int(result.stdout) < 1000  # far less than one a call

@@ -317,6 +317,25 @@ def test_the_json_can_go_to_standard_output(tmp_path):
     assert os.listdir(tmp_path) == ["program.py"]
 
 
+def test_without_recompute_it_needs_nothing_that_windows_lacks(tmp_path):
+    (tmp_path / "program.py").write_text(STALE + "f()")
+    code = """
+        import os, runpy, select, signal, sys
+        for module, names in (
+            (os, "fork register_at_fork wait4 waitid"),
+            (signal, "pthread_sigmask alarm SIGALRM SIGCHLD SIGKILL"),
+            (select, "poll"),
+        ):
+            for name in names.split():
+                vars(module).pop(name, None)
+        sys.modules.update(resource=None, fcntl=None)
+        sys.platform = sys.platform.replace("linux", "other")
+        runpy.run_module("hotscope.audit", run_name="__main__")
+    """
+    command = sys.executable, "-c", textwrap.dedent(code), "program.py"
+    assert "hotscope.audit: 1 stale" in run(*command, cwd=tmp_path, check=False).stderr
+
+
 def test_recompute_is_refused_without_fork(tmp_path):
     code = """
         import os, runpy, sys

@@ -39,6 +39,8 @@ CHANGES = {
     ),
 }
 
+UNSTEADY = "a second call gives another result, with no change in between"
+
 
 def recomputed(folder, *parts, flags=(), env=None):
     code = "\n".join(map(textwrap.dedent, parts))
@@ -217,13 +219,90 @@ SOUND = """
 def test_it_reports_no_sound_cache_and_changes_nothing(tmp_path):
     result = recomputed(tmp_path, SOUND, flags=["--strict"])
     assert (kinds(result), result.stdout, result.returncode) == ({}, "1 True\n", 0)
-    assert result.report["checked"]["recomputed"]["caches"] == 18 and unchecked(result) == {}
+    assert result.report["checked"]["recomputed"]["caches"] + len(unchecked(result)) == 18
+    assert set(unchecked(result).values()) == {UNSTEADY}
+    assert not unchecked(result).keys() & {"nan", "array", "closure", "lock", "registry", "lazy"}
+
+
+def test_what_a_second_call_or_a_fork_changes_by_itself_is_no_finding(tmp_path):
+    code = """
+        import asyncio, functools, io, os
+        names = set()
+
+        class Request:
+            def __init__(self, data): self.stream = io.BytesIO(data)
+            @functools.cached_property
+            def body(self): return self.stream.read()
+
+        @functools.cache
+        def sets_up(name): return name not in names and not names.add(name)
+        @functools.cache
+        def has_loop():
+            try: return bool(asyncio.get_running_loop())
+            except RuntimeError: return False
+        @functools.cache
+        def partly(): return os.getppid(), os.getcwd()
+
+        async def main():
+            requests = [Request(b"data") for _ in range(5)]
+            for _ in range(2):
+                [(request.body, sets_up(i)) for i, request in enumerate(requests)]
+                has_loop(), partly(), os.chdir("..")
+        asyncio.run(main())
+    """
+    result = recomputed(tmp_path, code)
+    assert kinds(result) == {"partly": "differs"}
+    assert result.findings[0]["state"][0]["name"] == "the working directory"
+    assert unchecked(result)["Request.body"] == unchecked(result)["sets_up"] == UNSTEADY
+
+
+def test_it_sees_into_sets_keys_long_lists_and_extension_types_and_ends_on_cycles(tmp_path):
+    code = """
+        import enum, functools, os
+        Side, start = enum.Enum("Side", "IN OUT"), os.getcwd()
+        def side(): return Side.IN if os.getcwd() == start else Side.OUT
+
+        @functools.cache
+        def members(): return {(1, side())}
+        @functools.cache
+        def keys(): return {side(): 1}
+        @functools.cache
+        def long(): return [Side.IN] * 100 + [side()]
+        @functools.cache
+        def extension(): return ValueError(side())
+        @functools.cache
+        def graph():
+            nodes = [{} for _ in range(70)]
+            for node in nodes: node["edges"] = nodes[-2:]
+            return nodes
+
+        for _ in range(2):
+            members(), keys(), long(), extension(), graph(), os.chdir("..")
+    """
+    result = recomputed(tmp_path, code)
+    assert kinds(result) == dict.fromkeys(["members", "keys", "long", "extension"], "differs")
+    assert "recomputed: 5 hits of 5 caches" in result.stderr
+
+
+def test_a_second_change_of_one_kind_is_checked_too(tmp_path):
+    code = """
+        @functools.cache
+        def f(): return variable.get("m")
+        def helper(): return f()
+
+        helper(), contextvars.ContextVar("other").set(1)
+        for _ in range(20):
+            helper()
+        variable.set("cm"), helper()
+    """
+    assert kinds(recomputed(tmp_path, IMPORTS, code)) == {"f": "differs"}
 
 
 SIDE_EFFECTS = """
     import ctypes, functools, mmap, os, socket, sqlite3, subprocess, sys
     libc, (near, far), memory = ctypes.CDLL(None), socket.socketpair(), mmap.mmap(-1, 1)
     log, source = open("log", "w"), open("program.py", "rb", buffering=0)
+    os.mkfifo("pipe"), os.write(pipe := os.open("pipe", os.O_RDWR), b"abcdefg")
 
     @functools.cache
     def writes():
@@ -247,14 +326,16 @@ SIDE_EFFECTS = """
     @functools.cache
     def shares(): memory[0] += 1
     @functools.cache
+    def drains(): return os.read(os.open("pipe", os.O_RDONLY), 1)
+    @functools.cache
     def reads(): return len(open("program.py").read()), source.seek(1, 1) > 0
 
     for _ in range(2):
         open("doomed", "w").close()
         writes(), writes_from_c(), logs(), removes(), prints(), sends(), connects()
-        sys.stdout.flush(), starts(), shares(), reads()
+        sys.stdout.flush(), starts(), shares(), drains(), reads()
     print([open(name).read() for name in ("once", "from_c", "log", "doomed")])
-    print(far.recv(9), memory[0], source.tell())
+    print(far.recv(9), memory[0], source.tell(), os.read(pipe, 9))
 """
 NO_LANDLOCK = "import hotscope.audit._isolation as it; it._enter_landlock = lambda: False"
 
@@ -263,7 +344,7 @@ NO_LANDLOCK = "import hotscope.audit._isolation as it; it._enter_landlock = lamb
 @pytest.mark.parametrize("setup", ["", NO_LANDLOCK], ids=["as it is", "without Landlock"])
 def test_a_side_effect_happens_once_and_its_cache_is_said_to_be_unchecked(tmp_path, setup):
     result = recomputed(tmp_path, setup, SIDE_EFFECTS)
-    assert result.stdout == "x\nstarted\n['x', 'x', 'x', '']\nb'x' 1 1\n", result.stderr
+    assert result.stdout == "x\nstarted\n['x', 'x', 'x', '']\nb'x' 1 1 b'bcdefg'\n", result.stderr
     assert kinds(result) == {} and unchecked(result) == {
         "writes": "it writes files",
         "writes_from_c": "it raised PermissionError when called again",
@@ -273,6 +354,7 @@ def test_a_side_effect_happens_once_and_its_cache_is_said_to_be_unchecked(tmp_pa
         "sends": "it prints, or uses a file or connection that is open",
         "connects": "it opens a connection",
         "starts": "it starts a process",
+        "drains": "it reads from a pipe",
         "shares": "it crashed in a forked process, or wrote to shared memory",
     }
     assert re.search(
@@ -328,3 +410,30 @@ def test_the_program_notices_no_fork_and_its_objects_are_freed(tmp_path):
     result = recomputed(tmp_path, code)
     assert result.stdout == "[] None\nbefore\nafter\n"
     assert "recomputed: 2 hits of 2 caches; 0 had no hit" in result.stderr
+
+
+def test_the_programs_tasks_do_not_come_to_share_a_decimal_context(tmp_path):
+    code = """
+        functools.cache(lambda: 1)()
+        contextvars.copy_context().run(lambda: setattr(decimal.getcontext(), "prec", 3))
+        print(decimal.getcontext().prec)
+    """
+    assert recomputed(tmp_path, IMPORTS, code).stdout == "28\n"
+
+
+def test_the_programs_signal_handlers_act_as_without_the_audit(tmp_path):
+    code = """
+        import functools, os, signal, threading, hotscope.audit._child as child
+        f, g = functools.cache(lambda: 1), functools.cache(functools.partial(abs, 1))
+        signal.signal(signal.SIGCHLD, lambda *_: print("a child ended"))
+        f(), f()
+        (thread := threading.Thread(target=lambda: (g(), g()))).start(), thread.join()
+
+        def time_out(*_): raise TimeoutError
+        signal.signal(signal.SIGALRM, time_out)
+        child._receive = lambda *_: signal.raise_signal(signal.SIGALRM)
+        try: f()
+        except TimeoutError: print("timed out")
+    """
+    result = recomputed(tmp_path, code)
+    assert result.stdout == "timed out\n" and "SIGCHLD" in unchecked(result)["abs"]

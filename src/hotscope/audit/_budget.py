@@ -40,10 +40,10 @@ class Budget:
 
     def charge_for_child(self, site: Site, user_seconds: float, system_seconds: float) -> None:
         # Forking and copying pages cost the parent about as much as they cost the child.
-        self._charge(site, user_seconds + 2 * system_seconds)
+        self.charge(site, user_seconds + 2 * system_seconds)
         Budget._spent_in_this_process += system_seconds
 
-    def _charge(self, site: Site, seconds: float) -> None:
+    def charge(self, site: Site, seconds: float) -> None:
         self._spent += seconds
         self._spent_by[site] += seconds
 
@@ -63,7 +63,7 @@ class Budget:
                 return step(site, *args)
             finally:
                 thread.call, thread.is_checking = call, False
-                self._charge(site, seconds := _thread_time() - start)
+                self.charge(site, seconds := _thread_time() - start)
                 Budget._spent_in_this_process += seconds
 
         return run
@@ -71,4 +71,5 @@ class Budget:
 
 # They are apart, so that a cache with many misses and few hits still has each hit checked.
 SAMPLES = Budget(1, 0.2)
-CHECKS = Budget(2, 0.7)
+CONTROLS = Budget(1, 0.1)
+CHECKS = Budget(2, 0.6)

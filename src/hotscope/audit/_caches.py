@@ -51,13 +51,18 @@ def recompute_hits() -> None:
     _child.hide_forks()
 
 
-def _note_miss(site: Site, call: Call, value: object, start: float) -> Origin | None:
+def _note_miss(
+    site: Site, call: Call, value: object, start: float, function: Any, args: Any, kwargs: Any
+) -> Origin | None:
     """Return what a hit needs to know, if anything."""
     try:
         reads, at_risk = call.unseen_reads() if site.cache == TRACE_CACHE else (call.reads, None)
         site.note_miss(call.reads, at_risk)
         if _recompute is not None:
-            return Origin(reads, running_test[0], _recompute.sample(site, value, _clock() - start))
+            sample = _recompute.miss(
+                site, value, _clock() - start, lambda: function(*args, **kwargs)
+            )
+            return Origin(reads, running_test[0], sample)
         return Origin(reads, running_test[0]) if reads else None
     except Exception as error:
         note_failure(site, error)
@@ -123,7 +128,7 @@ def _audited(
         start = _clock()
         with Call() as call:
             value = function(*args, **kwargs)
-        origin = _note_miss(site, call, value, start)
+        origin = _note_miss(site, call, value, start, function, args, kwargs)
         return value if origin is None else _Result(value, origin)
 
     def look_up(*args: Any, **kwargs: Any) -> Any:
@@ -179,7 +184,8 @@ def _get(self: Any, instance: Any, owner: type | None = None) -> Any:
     start = _clock()
     with Call() as call:
         value = _stock_get(self, instance, owner)
-    _remember(self, instance, value, _note_miss(_known(self).site, call, value, start))
+    origin = _note_miss(_known(self).site, call, value, start, self.func, (instance,), {})
+    _remember(self, instance, value, origin)
     return value
 
 

@@ -10,7 +10,7 @@ import select
 import signal
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, NoReturn
 
 from . import _isolation
@@ -22,6 +22,7 @@ _get_ident = threading.get_ident
 
 _FORK_WARNING = "ignore", None, DeprecationWarning, re.compile(re.escape(__name__)), 0
 _SECONDS_TO_LIVE = 600
+STALLED = "it stalled in a forked process, as JAX or another thread's lock can make it"
 
 # The threads that are forking for the audit.
 _forking: set[int] = set()
@@ -55,9 +56,35 @@ def hide_forks() -> None:
     os.register_at_fork = register_at_fork
 
 
+class CannotForkError(Exception):
+    """Its message says why."""
+
+
+@contextlib.contextmanager
+def _hiding_sigchld() -> Iterator[None]:
+    """A handler that waits for a child that the program does not have would raise, or hang."""
+    if not callable(handler := signal.getsignal(signal.SIGCHLD)):
+        yield
+        return
+    if _get_ident() != threading.main_thread().ident or not hasattr(os, "waitid"):
+        raise CannotForkError("the program's handler of SIGCHLD would notice")
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGCHLD, handler)
+        with contextlib.suppress(ChildProcessError):
+            if os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                signal.raise_signal(signal.SIGCHLD)  # One of its own has ended meanwhile.
+
+
+@_hiding_sigchld()
 def run(experiment: Callable[[], object], patience: float) -> Outcome:
     """The child is given up on if it goes `patience` seconds without a `report_progress()`."""
-    reader, writer = _pipe()
+    try:
+        reader, writer = _pipe()
+    except OSError as error:
+        raise CannotForkError(error.strerror) from None
     try:
         try:
             if (pid := _fork_unseen()) == 0:
@@ -83,6 +110,8 @@ def _fork_unseen() -> int:
     pid = -1
     try:
         pid = _fork()
+    except OSError as error:
+        raise CannotForkError(error.strerror) from None
     finally:
         if pid != 0:
             _forking.discard(_get_ident())
@@ -131,7 +160,7 @@ def _receive(reader: int, patience: float) -> tuple[Any, str | None]:
         with contextlib.suppress(EOFError):  # More is to come.
             message: tuple[Any, str | None] = marshal.loads(data[1:])
             return message
-    return None, "it stalled in a forked process, as JAX or another thread's lock can make it"
+    return None, STALLED
 
 
 def _end(pid: int) -> tuple[float, float]:

@@ -8,7 +8,9 @@ import functools
 import inspect
 import os
 import re
+import signal
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
@@ -81,6 +83,9 @@ class Site:
     why_unchecked: str | None = None
     is_given_up: bool = False
     samples: int = 0
+    controls: int = 0
+    # The paths of the parts of a result that a second call changes by itself.
+    unsteady: set[str] = dataclasses.field(default_factory=set)
 
     def give_up(self, reason: str) -> None:
         self.why_unchecked, self.is_given_up = reason, True
@@ -169,7 +174,10 @@ def site_of(cache: str, function: Any, place: tuple[str, int]) -> Site:
 
 
 def note_failure(site: Site, error: Exception) -> None:
-    """The audit's own trouble must not reach the program."""
+    """The audit's own trouble must not reach the program, but that of its signal handlers must."""
+    handlers = [getattr(signal.getsignal(n), "__code__", None) for n in signal.valid_signals()]
+    if any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__)):
+        raise error
     note = f"a call of {site.name} was not checked, since that raised {type(error).__name__}"
     if note not in notes:
         notes.append(note)

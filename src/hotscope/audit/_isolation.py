@@ -21,7 +21,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 _libc = ctypes.CDLL(None)
-_open, _close, _dup2, _lseek, _fstat = os.open, os.close, os.dup2, os.lseek, os.fstat
+_open, _close, _dup2, _lseek, _stat = os.open, os.close, os.dup2, os.lseek, os.stat
 
 _CHANGES = (
     "chflags chmod chown link mkdir remove removexattr rename rmdir setxattr symlink truncate utime"
@@ -76,11 +76,21 @@ def isolate(kept: int, stop: Callable[[str], NoReturn]) -> None:
             stop(_SIDE_EFFECTS[event])
         if event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC):
             stop(_SIDE_EFFECTS["os.remove"])
+        if event == "open" and _is_pipe(args[0]):
+            stop("it reads from a pipe")
         if _file_limits and event in _READS:
             resource.setrlimit(resource.RLIMIT_NOFILE, _file_limits[0])
             sys.setprofile(_forbid_opening)  # Its next event is the end of that call.
 
     sys.addaudithook(hook)
+
+
+def _is_pipe(path: Any) -> bool:
+    """What the child read from one would be lost to the program."""
+    try:
+        return stat.S_ISFIFO(_stat(path).st_mode)
+    except (OSError, ValueError):
+        return False
 
 
 def has_printed() -> bool:
@@ -127,7 +137,7 @@ def _replace_descriptors(kept: int) -> None:
 
 def _copy_for_reading(descriptor: int) -> int | None:
     try:
-        is_file = stat.S_ISREG(mode := _fstat(descriptor).st_mode)
+        is_file = stat.S_ISREG(mode := _stat(descriptor).st_mode)
         if not (is_file or stat.S_ISDIR(mode) or (descriptor in (1, 2) and os.isatty(descriptor))):
             return None
         copy = _open(f"/proc/self/fd/{descriptor}", os.O_RDONLY | os.O_NOCTTY)

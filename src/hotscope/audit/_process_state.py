@@ -98,7 +98,8 @@ def current() -> State:
         folder,
         (time.tzname, time.timezone, time.altzone, environment.get(_encode("TZ"))),
         _setlocale(locale.LC_ALL),
-        tuple(map(_value_of, external.ALL)),
+        # Asking decimal for its context makes one, which the program's tasks would then share.
+        contextvars.copy_context().run(tuple, map(_value_of, external.ALL)),
         last.environment if environment == last.environment else environment,
         {variable: _held(value) for variable, value in contextvars.copy_context().items()},
     )

@@ -5,6 +5,8 @@ A part of a result *differs* if all of these hold:
 - Fresh calls, in two children, agree on it. That rules out chance, counters, clocks and addresses.
 - It was otherwise at the miss, and still is in the cached result. That rules out what callers have
   filled in since, and what both results share.
+- A *control*, which is a fresh call right after one of the first misses, did not change it. That
+  rules out what the function uses up or sets up itself, and what is otherwise in any child.
 - No object around it says, by its own `==`, that it equals its counterpart.
 """
 
@@ -22,7 +24,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from . import _child, _isolation, _process_state
-from ._budget import CHECKS, SAMPLES
+from ._budget import CHECKS, CONTROLS, SAMPLES, Budget
 from ._calls import is_importing, thread
 from ._findings import DIFFERS, Origin, Site, callers, running_test, told_apart
 from ._process_state import Change, State
@@ -32,6 +34,7 @@ _get_ident, _sleep, _clock = threading.get_ident, time.sleep, time.perf_counter
 
 _PATIENCE = 2.0
 _REPEATS = 30
+_MOST_CONTROLS = 3
 # After that many misses of one cache, less of each result is remembered.
 _FULL_SAMPLES, _FEWER_PARTS = 20, 50
 _MOST_SITUATIONS = 10_000
@@ -39,8 +42,9 @@ _USES_OPEN_FILE = "it prints, or uses a file or connection that is open"
 # Their threads do not survive a fork.
 _UNFORKABLE = {"jax": "JAX", "jaxlib": "JAX", "tensorflow": "TensorFlow"}
 
-# How often a cache was hit from one place, in one test, after one kind of change.
-_situations: dict[tuple[object, ...], int] = {}
+# How often a cache was hit from one place, in one test, after one kind of change; and the
+# state at the last of those hits.
+_situations: dict[tuple[object, ...], tuple[int, State]] = {}
 
 
 class Sample(NamedTuple):
@@ -55,8 +59,16 @@ class Sample(NamedTuple):
         return leaves
 
 
+def miss(site: Site, value: object, seconds: float, call: Callable[[], object]) -> Sample | None:
+    """`call` computes the value afresh."""
+    sample: Sample | None = _sample(site, value, seconds)
+    if sample is not None and site.controls < _MOST_CONTROLS and not _child.is_child():
+        _control(site, sample, value, call)
+    return sample
+
+
 @SAMPLES.limits
-def sample(site: Site, value: object, seconds: float) -> Sample | None:
+def _sample(site: Site, value: object, seconds: float) -> Sample | None:
     if (name := _UNFORKABLE.get(site.module.partition(".")[0])) is not None:
         site.give_up(f"{name} may not survive a fork")
         return None
@@ -64,6 +76,17 @@ def sample(site: Site, value: object, seconds: float) -> Sample | None:
     leaves = fingerprint(value, None, MOST_PARTS if site.samples <= _FULL_SAMPLES else _FEWER_PARTS)
     packed = zlib.compress(marshal.dumps(leaves), 1)
     return Sample(packed, _process_state.current(), seconds)
+
+
+@CONTROLS.limits
+def _control(site: Site, then: Sample, value: object, call: Callable[[], object]) -> None:
+    is_urgent = not (site.controls or is_importing(sys._getframe()))
+    if (is_urgent or CONTROLS.is_ample()) and CONTROLS.allows(site, then.seconds):
+        site.controls += 1
+        experiment = _Experiment(site, then, then.state, value, call)
+        site.unsteady.update(_in_child(CONTROLS, site, experiment.control, then.seconds) or ())
+        if "" in site.unsteady:
+            site.give_up("a second call gives another result, with no change in between")
 
 
 def hit(site: Site, origin: Origin, value: object, call: Callable[[], object]) -> object:
@@ -83,36 +106,41 @@ def _check(site: Site, origin: Origin, value: object, call: Callable[[], object]
     if not CHECKS.allows(site, then.seconds):
         site.why_unchecked = "it is too slow to call again"
         return
-    experiment = _Experiment(then, now, value, call)
-    if differing := _in_child(site, experiment.find, then.seconds):
-        if found := _in_child(site, functools.partial(experiment.confirm, differing), then.seconds):
+    experiment = _Experiment(site, then, now, value, call)
+    differing = _in_child(CHECKS, site, experiment.find, then.seconds)
+    site.recomputed += differing is not None
+    if differing:
+        confirm = functools.partial(experiment.confirm, differing)
+        if found := _in_child(CHECKS, site, confirm, then.seconds):
             site.note_difference(origin, *found)
 
 
 def _is_worth_checking(site: Site, then: State, now: State) -> bool:
-    """A situation's first hit is. While there is time, so are three more, and then ever fewer."""
+    """A situation's first hit is. While there is time, so are ever fewer, and any after a change."""
     if DIFFERS in site.findings or is_importing(sys._getframe()):
         return False
     changed = tuple([old != new for old, new in zip(then, now, strict=True)])
     situation = site, _get_ident(), running_test[0], *callers(site.module), changed
     if len(_situations) > _MOST_SITUATIONS:
         _situations.clear()
-    count = _situations[situation] = _situations.get(situation, 0) + 1
-    return count == 1 or ((count <= 4 or count & (count - 1) == 0) and CHECKS.is_ample())
+    count, last = _situations.get(situation, (0, now))
+    _situations[situation] = (count := count + 1), now
+    is_due = count <= 4 or count & (count - 1) == 0 or last != now
+    return count == 1 or (is_due and CHECKS.is_ample())
 
 
-def _in_child(site: Site, experiment: Callable[[], object], seconds: float) -> Any:
+def _in_child(budget: Budget, site: Site, experiment: Callable[[], object], seconds: float) -> Any:
     try:
         outcome = _child.run(experiment, _PATIENCE + 10 * seconds)
-    except OSError as error:
-        site.why_unchecked = f"no process could be forked: {error.strerror}"
+    except _child.CannotForkError as error:
+        site.why_unchecked = f"no process could be forked: {error}"
         return None
-    CHECKS.charge_for_child(site, *outcome.cpu_seconds)
-    if outcome.failure is None:
-        site.recomputed += 1
-    elif outcome.failure.startswith("it raised"):  # Other arguments may do better.
-        site.why_unchecked = outcome.failure
-    else:
+    budget.charge_for_child(site, *outcome.cpu_seconds)
+    if outcome.failure == _child.STALLED and budget is CONTROLS:
+        budget.charge(site, _PATIENCE)  # A program must not wait for each cache that has no hit.
+    if outcome.failure is not None and outcome.failure.startswith("it raised"):
+        site.why_unchecked = outcome.failure  # Other arguments may do better.
+    elif outcome.failure is not None:
         site.give_up(outcome.failure)
     return outcome.value
 
@@ -122,16 +150,25 @@ class _Experiment:
 
     running: _Experiment
 
-    def __init__(self, then: Sample, now: State, value: object, call: Callable[[], object]) -> None:
+    def __init__(
+        self, site: Site, then: Sample, now: State, value: object, call: Callable[[], object]
+    ) -> None:
+        self._unsteady, self._is_control = site.unsteady, False
         self._then, self._now, self._value, self._call = then, now, value, call
         self._results: list[object] = []  # They stay, so that no address is used twice.
         self._inner_values: dict[int, tuple[Sample, object]] = {}
         self._stale_inner_caches: dict[str, None] = {}
 
+    def control(self) -> list[str]:
+        """Return the paths of the leaves that differ already."""
+        self._is_control = True
+        return list(self._differences(self._then, self._value, self._fresh()))
+
     def find(self) -> Fingerprint:
         """Return the fresh leaves that differ."""
         differing = self._differences(self._then, self._value, self._fresh())
-        return self._reproduced(differing, _REPEATS)
+        steady = {path: leaf for path, leaf in differing.items() if path not in self._unsteady}
+        return self._reproduced(steady, _REPEATS)
 
     def confirm(self, differing: Fingerprint) -> tuple[Any, ...] | None:
         """Return the arguments of `note_difference`, or None if nothing differs after all."""
@@ -213,7 +250,7 @@ class _Experiment:
     ) -> object:
         """A stale cache inside the function must not make the function look right."""
         thread.is_checking = True
-        has_changed = then.state != _process_state.current()
+        has_changed = not self._is_control and then.state != _process_state.current()
         thread.is_checking = False
         if has_changed and id(then) not in self._inner_values:
             self._inner_values[id(then)] = then, value

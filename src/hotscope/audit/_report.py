@@ -63,15 +63,15 @@ def build(is_recomputed: bool) -> dict[str, Any]:
 def _coverage(sites: list[Site], is_recomputed: bool) -> dict[str, Any]:
     recomputed = None
     if is_recomputed:
-        hit = [site for site in sites if site.hits and site.cache in (CACHE, PROPERTY, TRACE_CACHE)]
-        unchecked = [
-            s for s in hit if (s.is_given_up or not s.recomputed) and STALE not in s.findings
-        ]
+        callable_again = [site for site in sites if site.cache in (CACHE, PROPERTY, TRACE_CACHE)]
+        hit = [site for site in callable_again if site.hits]
+        unsettled = [site for site in hit if not site.findings.keys() & {STALE, DIFFERS}]
+        unchecked = [site for site in unsettled if site.is_given_up or not site.recomputed]
         no_time = "it was hit only during imports, or when no time was left for it"
         recomputed = {
             "caches": sum(site.recomputed > 0 for site in hit),
             "hits": sum(site.recomputed for site in hit),
-            "never_hit": sum(not site.hits for site in sites),
+            "never_hit": len(callable_again) - len(hit),
             "not_checked": [_place(s) | {"reason": s.why_unchecked or no_time} for s in unchecked],
         }
     return {

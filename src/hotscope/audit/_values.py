@@ -29,6 +29,7 @@ _WIDTH = 80
 MOST_PARTS = 500
 _MOST_ITEMS = 64
 _MOST_ELEMENTS = 100_000
+_MOST_CHARACTERS = 1000
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
 # Extension types whose `repr` says all about them, and calls nothing. The first are no secrets.
 _NUMBERS = {"builtins.int", "builtins.float", "builtins.complex", "decimal.Decimal", "torch.dtype"}
@@ -90,11 +91,15 @@ class _Layout:
         self.base = 0  # the place in the MRO of the class that `kind` names
         self.members: list[tuple[int, str]] = []
         self.dict_owner: int | None = None
+        # It has fields in C, which only the collector can list.
+        self.is_extension = False
         for i, base in enumerate(_mro_of(cls)):
             members = _vars_of(base)
             name = f"{vars(type)['__module__'].__get__(base)}.{_name_of(base)}"
             if not self.kind and (name in _NUMBERS or name in _PLAIN or name in _READERS):
                 self.kind, self.base = name, i
+            if base is not object and type(members.get("__new__")) is types.BuiltinFunctionType:
+                self.is_extension = True
             if self.dict_owner is None and type(members.get("__dict__")) in _C_DESCRIPTORS:
                 self.dict_owner = i
             self.members += [
@@ -141,7 +146,17 @@ def _split(value: Any) -> tuple[Leaf, Parts]:
     if layout.kind:
         leaf, parts = _READERS[layout.kind](value, base, layout.name)
         return leaf, [*parts, *attributes]
+    if layout.is_extension:
+        named = {id(cls), *(id(part) for _, part in attributes)}
+        if layout.dict_owner is not None:
+            named.add(id(_dict_of(value, mro[layout.dict_owner])))
+        fields = [part for part in gc.get_referents(value) if id(part) not in named]
+        attributes = [*attributes, *((f".<{i}>", f) for i, f in enumerate(fields[:_MOST_ITEMS]))]
     return (hidden, hidden), attributes
+
+
+def _dict_of(value: object, owner: type) -> Any:
+    return _vars_of(owner)["__dict__"].__get__(value)
 
 
 def _attributes(value: object, layout: _Layout, mro: tuple[type, ...]) -> Parts:
@@ -152,7 +167,7 @@ def _attributes(value: object, layout: _Layout, mro: tuple[type, ...]) -> Parts:
         except (AttributeError, LookupError):
             continue
     if layout.dict_owner is not None:
-        own = list(dict.items(_vars_of(mro[layout.dict_owner])["__dict__"].__get__(value)))
+        own = list(dict.items(_dict_of(value, mro[layout.dict_owner])))
         found += [(f".{name}", item) for name, item in own[:MOST_PARTS] if type(name) is str]
     return found
 
@@ -163,12 +178,28 @@ def _cut(text: str) -> str:
     return f"{text[: _WIDTH - 12]}... {zlib.crc32(text.encode(errors='replace')):08x}"
 
 
-def _builtin_data(items: Iterable[Any]) -> Iterator[bytes]:
-    for item in items:
-        try:
-            yield marshal.dumps(item, 2)  # That version does not depend on reference counts.
-        except ValueError:
-            continue
+def _summaries(items: list[Any]) -> list[bytes]:
+    """For items that get no paths of their own. They share a limit, since they may form cycles."""
+    most_parts = max(8, _MOST_ELEMENTS // (len(items) or 1))
+    return [b"".join(_summary(item, most_parts)) for item in items]
+
+
+def _summary(item: object, most_parts: int) -> Iterator[bytes]:
+    todo: list[Any] = [item]
+    for value in todo:
+        cls = type(value)
+        if cls is str or cls is bytes:
+            value = value[:_MOST_CHARACTERS]
+        elif not (cls is int or cls is float):
+            layout = _layout_of(cls)
+            reader, base = _READERS.get(layout.kind), _mro_of(cls)[layout.base]
+            if reader is _sequence or reader is _dict:
+                parts = dict.items(value) if reader is _dict else base.__iter__(value)
+                todo += itertools.islice(parts, most_parts - len(todo))
+                value = base.__len__(value)
+            else:
+                value = layout.name if reader and reader not in _FLAT else leaf_of(value)[1]
+        yield marshal.dumps(value, 2)  # That version does not depend on reference counts.
 
 
 def _sized(name: str, size: int, data: Iterable[bytes] = ()) -> Leaf:
@@ -179,7 +210,7 @@ def _sized(name: str, size: int, data: Iterable[bytes] = ()) -> Leaf:
 def _items(items: list[Any], prefix: str = "") -> Parts:
     parts = [(f"{prefix}[{i}]", item) for i, item in enumerate(items[:_MOST_ITEMS])]
     if rest := items[_MOST_ITEMS:_MOST_ELEMENTS]:
-        parts.append((f"{prefix}[{_MOST_ITEMS}:]", b"".join(_builtin_data(rest))))
+        parts.append((f"{prefix}[{_MOST_ITEMS}:]", b"".join(_summaries(rest))))
     return parts
 
 
@@ -190,7 +221,7 @@ def _sequence(value: Any, base: Any, name: str) -> tuple[Leaf, Parts]:
 
 def _set(value: Any, base: Any, name: str) -> tuple[Leaf, Parts]:
     items = list(itertools.islice(base.__iter__(value), _MOST_ELEMENTS))
-    return _sized(name, base.__len__(value), sorted(_builtin_data(items))), ()
+    return _sized(name, base.__len__(value), sorted(_summaries(items))), ()
 
 
 def _dict(value: Any, base: Any, name: str) -> tuple[Leaf, Parts]:
@@ -200,9 +231,8 @@ def _dict(value: Any, base: Any, name: str) -> tuple[Leaf, Parts]:
         (f"[{_cut(repr(key))}]" if type(key) is str else f".values()[{i}]", item)
         for i, (key, item) in enumerate(pairs[:_MOST_ITEMS])
     ]
-    keys = _builtin_data(key for key, _ in pairs)
-    rest = _builtin_data(item for _, item in pairs[_MOST_ITEMS:])
-    return _sized(name, dict.__len__(value), itertools.chain(keys, rest)), parts
+    rest = [key for key, _ in pairs] + [item for _, item in pairs[_MOST_ITEMS:]]
+    return _sized(name, dict.__len__(value), _summaries(rest)), parts
 
 
 def _proxy(value: Any, base: Any, name: str) -> tuple[Leaf, Parts]:
@@ -213,7 +243,7 @@ def _function(value: Any, base: Any, name: str) -> tuple[Leaf, Parts]:
     code = value.__code__
     cells = zip(code.co_freevars, map(gc.get_referents, value.__closure__ or ()), strict=True)
     parts = [(f".<{variable}>", contents[0]) for variable, contents in cells if contents]
-    checksum = zlib.crc32(b"".join(_builtin_data([code.co_code, code.co_names])))
+    checksum = zlib.crc32(code.co_code + marshal.dumps(code.co_names, 2))
     parts += (".__defaults__", value.__defaults__), (".__code__.co_consts", code.co_consts)
     return ("<function>", f"<function {checksum:08x}>"), parts
 
@@ -249,6 +279,8 @@ def _tensor(value: Any, base: Any, name: str) -> tuple[Leaf, Parts]:
     return (text := f"<{name} of {description}>", text), _items(elements, ".flat")
 
 
+# These summarize no parts, so a summary can use them without going in circles.
+_FLAT = _time, _builtin, _numpy_scalar, _numpy_dtype
 _READERS = {
     **dict.fromkeys(["builtins.tuple", "builtins.list", "collections.deque"], _sequence),
     **dict.fromkeys(["builtins.set", "builtins.frozenset"], _set),
