@@ -217,6 +217,7 @@ SOUND = """
 
 
 def test_it_reports_no_sound_cache_and_changes_nothing(tmp_path):
+    pytest.importorskip("numpy")
     result = recomputed(tmp_path, SOUND, flags=["--strict"])
     assert (kinds(result), result.stdout, result.returncode) == ({}, "1 True\n", 0)
     assert result.report["checked"]["recomputed"]["caches"] + len(unchecked(result)) == 18
@@ -265,7 +266,7 @@ def test_it_sees_into_sets_keys_long_lists_and_extension_types_and_ends_on_cycle
         @functools.cache
         def members(): return {(1, side())}
         @functools.cache
-        def keys(): return {side(): 1}
+        def keys(): return {frozenset([side()]): 1}
         @functools.cache
         def long(): return [Side.IN] * 100 + [side()]
         @functools.cache
@@ -282,6 +283,37 @@ def test_it_sees_into_sets_keys_long_lists_and_extension_types_and_ends_on_cycle
     result = recomputed(tmp_path, code)
     assert kinds(result) == dict.fromkeys(["members", "keys", "long", "extension"], "differs")
     assert "recomputed: 5 hits of 5 caches" in result.stderr
+
+
+def test_an_uninitialized_array_is_no_finding(tmp_path):
+    pytest.importorskip("numpy")
+    code = """
+        import functools, numpy
+        scratch = functools.cache(lambda: numpy.empty(5))
+        for leftover in 1.5, 2.5:
+            numpy.full(5, leftover)
+            scratch()
+    """
+    assert kinds(recomputed(tmp_path, code)) == {}
+
+
+def test_it_tells_hits_in_imports_from_those_that_it_had_no_time_for(tmp_path):
+    (tmp_path / "library.py").write_text("import __main__; __main__.early(), __main__.early()")
+    code = """
+        import functools, hotscope.audit._budget as budget
+        @functools.cache
+        def early(): pass
+        @functools.cache
+        def late(): pass
+
+        import library
+        budget.CHECKS._free_seconds = -100
+        late(), late()
+    """
+    assert unchecked(recomputed(tmp_path, code)) == {
+        "early": "it was hit only during imports",
+        "late": "no time was left for it",
+    }
 
 
 def test_a_second_change_of_one_kind_is_checked_too(tmp_path):

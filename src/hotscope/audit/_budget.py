@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -25,7 +25,9 @@ class Budget:
     def __init__(self, free_seconds: float, share: float) -> None:
         self._free_seconds, self._share, self._spent = free_seconds, share, 0.0
         self._spent_by: defaultdict[Site, float] = defaultdict(float)
-        self._requests: Counter[Site] = Counter()
+        self._requests: defaultdict[Site, int] = defaultdict(int)
+        # The number of the next request that is worth a look at the clock.
+        self._next_request: defaultdict[Site, int] = defaultdict(int)
 
     def allows(self, site: Site, seconds: float = 0) -> bool:
         # The busier a cache is, the sooner it stops, so there is always time for one that is not.
@@ -54,9 +56,12 @@ class Budget:
             if thread.is_checking or site.is_given_up or site.is_ignored:
                 return None
             if not is_child():
-                self._requests[site] += 1
+                count = self._requests[site] = self._requests[site] + 1
+                if count < self._next_request[site]:
+                    return None
                 # The program's own children are not audited.
                 if not self.allows(site) or _getpid() != _process:
+                    self._next_request[site] = count + count // 100
                     return None
             start, call, thread.call, thread.is_checking = _thread_time(), thread.call, None, True
             try:
@@ -70,6 +75,6 @@ class Budget:
 
 
 # They are apart, so that a cache with many misses and few hits still has each hit checked.
-SAMPLES = Budget(1, 0.2)
-CONTROLS = Budget(1, 0.1)
-CHECKS = Budget(2, 0.6)
+SAMPLES = Budget(0.5, 0.2)
+CONTROLS = Budget(0.5, 0.1)
+CHECKS = Budget(2, 0.5)

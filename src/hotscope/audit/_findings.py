@@ -79,6 +79,7 @@ class Site:
 
     # For --recompute.
     hits: int = 0
+    hits_in_imports: int = 0
     recomputed: int = 0
     why_unchecked: str | None = None
     is_given_up: bool = False

@@ -93,12 +93,16 @@ def hit(site: Site, origin: Origin, value: object, call: Callable[[], object]) -
     """Return the value that the hit is to give. `call` computes it afresh."""
     if _child.is_child():
         return _Experiment.running.inner_hit(site, origin.sample, value, call)
-    _check(site, origin, value, call)
+    if DIFFERS not in site.findings:
+        _check(site, origin, value, call)
     return value
 
 
 @CHECKS.limits
 def _check(site: Site, origin: Origin, value: object, call: Callable[[], object]) -> None:
+    if is_importing(sys._getframe()):
+        site.hits_in_imports += 1
+        return
     then: Sample = origin.sample
     now = _process_state.current()
     if not _is_worth_checking(site, then.state, now):
@@ -116,9 +120,7 @@ def _check(site: Site, origin: Origin, value: object, call: Callable[[], object]
 
 
 def _is_worth_checking(site: Site, then: State, now: State) -> bool:
-    """A situation's first hit is. While there is time, so are ever fewer, and any after a change."""
-    if DIFFERS in site.findings or is_importing(sys._getframe()):
-        return False
+    """A situation's first hit is. Given time, so are ever fewer, and any after a change."""
     changed = tuple([old != new for old, new in zip(then, now, strict=True)])
     situation = site, _get_ident(), running_test[0], *callers(site.module), changed
     if len(_situations) > _MOST_SITUATIONS:

@@ -67,12 +67,11 @@ def _coverage(sites: list[Site], is_recomputed: bool) -> dict[str, Any]:
         hit = [site for site in callable_again if site.hits]
         unsettled = [site for site in hit if not site.findings.keys() & {STALE, DIFFERS}]
         unchecked = [site for site in unsettled if site.is_given_up or not site.recomputed]
-        no_time = "it was hit only during imports, or when no time was left for it"
         recomputed = {
             "caches": sum(site.recomputed > 0 for site in hit),
             "hits": sum(site.recomputed for site in hit),
             "never_hit": len(callable_again) - len(hit),
-            "not_checked": [_place(s) | {"reason": s.why_unchecked or no_time} for s in unchecked],
+            "not_checked": [_place(s) | {"reason": _why_unchecked(s)} for s in unchecked],
         }
     return {
         "caches": len(sites),
@@ -80,6 +79,12 @@ def _coverage(sites: list[Site], is_recomputed: bool) -> dict[str, Any]:
         "read_nothing_watched": sum(not site.has_reads for site in sites),
         "recomputed": recomputed,
     }
+
+
+def _why_unchecked(site: Site) -> str:
+    if site.hits == site.hits_in_imports:
+        return "it was hit only during imports"
+    return site.why_unchecked or "no time was left for it"
 
 
 def _place(site: Site) -> dict[str, Any]:

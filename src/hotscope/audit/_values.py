@@ -197,6 +197,8 @@ def _summary(item: object, most_parts: int) -> Iterator[bytes]:
                 parts = dict.items(value) if reader is _dict else base.__iter__(value)
                 todo += itertools.islice(parts, most_parts - len(todo))
                 value = base.__len__(value)
+            elif reader is _set and most_parts > 1 and base.__len__(value) <= _MOST_ITEMS:
+                value = sorted(b"".join(_summary(one, 1)) for one in list(base.__iter__(value)))
             else:
                 value = layout.name if reader and reader not in _FLAT else leaf_of(value)[1]
         yield marshal.dumps(value, 2)  # That version does not depend on reference counts.
@@ -261,7 +263,9 @@ def _time(value: Any, base: Any, name: str) -> tuple[Leaf, Parts]:
 def _numpy_array(value: Any, base: Any, name: str) -> tuple[Leaf, Parts]:
     array = base.view(value, base)
     text = f"<{name} of {array.shape}, {array.dtype.str}>"
-    return (text, text), _items(array.flat[:_MOST_ELEMENTS].tolist(), ".flat")
+    # The memory of a copy would be what the next `numpy.empty` holds, as if that were reproducible.
+    flat = array.ravel() if array.flags.c_contiguous else array.flat
+    return (text, text), _items(flat[:_MOST_ELEMENTS].tolist(), ".flat")
 
 
 def _numpy_scalar(value: Any, base: Any, name: str) -> tuple[Leaf, Parts]:
