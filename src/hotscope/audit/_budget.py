@@ -75,6 +75,6 @@ class Budget:
 
 
 # They are apart, so that a cache with many misses and few hits still has each hit checked.
-SAMPLES = Budget(0.5, 0.2)
+SAMPLES = Budget(1, 0.2)
 CONTROLS = Budget(0.5, 0.1)
 CHECKS = Budget(2, 0.5)
