@@ -39,7 +39,8 @@ def pytest_collection_modifyitems(items):
 
     def needs_contexts(item):
         owner = getattr(getattr(item, "callspec", None), "params", {}).get("each_owner")
-        return owner == "context" or item.path.parent.name in ("contexts", "requests")
+        is_about_them = item.path.parent.name in ("contexts", "requests")
+        return owner == "context" or is_about_them or item.path.stem == "test_remedies"
 
     items.sort(key=needs_contexts)
 

@@ -91,7 +91,6 @@ def test_it_is_for_one_block_and_for_after_it():
 
 @native_only
 def test_nested_blocks_that_are_dropped_while_open_are_collected(var):
-    hotscope.Var(unique_name("in_context"), 0, owner="context")  # Blocks now enter contexts too.
     value = Value()
     references, blocks = sys.getrefcount(value), [record(), record()]
     with var.scope(value), pytest.warns(ResourceWarning):

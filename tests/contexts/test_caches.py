@@ -2,10 +2,12 @@
 
 import asyncio
 import contextvars
+import gc
+import weakref
 
 import greenlet
 import pytest
-from support import on_new_thread, unique_name
+from support import Value, native_only, on_new_thread, unique_name
 
 import hotscope
 from hotscope import trace_cache
@@ -123,3 +125,28 @@ def test_many_keys_of_one_context_do_not_mix():
     builders = [hotscope.KeyBuilder(variable) for variable in variables]
     with hotscope.scope({variable: i for i, variable in enumerate(variables)}):
         assert [keys.key().items()[0][1] for keys in builders * 2] == [*range(40)] * 2
+
+
+def test_a_builder_that_a_worker_made_in_the_calls_context_is_a_source_for_the_call(var, other):
+    made = []
+
+    @trace_cache
+    def count():
+        made[:] = made or [on_new_thread(contextvars.copy_context().run, hotscope.KeyBuilder, var)]
+        return len(made[0].key().items())
+
+    assert count() == 1
+    made[0].add(other)
+    assert count() == 2
+
+
+@native_only
+def test_a_block_that_is_dropped_while_open_keeps_no_value(var):
+    on_thread = hotscope.Var(unique_name(), owner="thread")
+    value, block = Value(), hotscope.record()
+    with on_thread.scope(value), pytest.warns(ResourceWarning):
+        block.__enter__(), on_thread.get()
+        del block
+    reference, value = weakref.ref(value), None
+    gc.collect()
+    assert reference() is None

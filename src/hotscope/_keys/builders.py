@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._core import core
-from .._core.shared import EVERYTHING, SHARED, exported
+from .._core.shared import CONTEXT, EVERYTHING, SHARED, exported
 from .._core.shared.locks import RenewedLock
 from .._core.shared.recordings import listening
 from .._core.shared.snapshots import SharedSource
@@ -32,8 +32,8 @@ class MembershipSource(SharedSource):
 
     def __init__(self, members: dict[Any, None]) -> None:
         super().__init__("the number of variables in a KeyBuilder", members.__len__)
-        # A plain worker, of which only shared reads are heard, is no part of the call.
-        self.makers = frozenset(map(id, listening(EVERYTHING & ~SHARED)))
+        # A worker is no part of the call, even if it has inherited the call's context.
+        self.makers = frozenset(map(id, listening(EVERYTHING & ~(SHARED | CONTEXT))))
         self.made_at = core.tick()
 
 
