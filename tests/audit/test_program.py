@@ -302,7 +302,7 @@ def test_the_report_lands_in_no_file_of_the_programs(tmp_path):
     assert result.returncode == 2 and "out.json, which is not a report" in result.stderr
 
 
-@pytest.mark.parametrize("words", [["killed.py"], ["missing.py"]])
+@pytest.mark.parametrize("words", [["killed.py"], ["missing.py"], ["--stric", "killed.py"]])
 def test_an_old_report_does_not_outlive_a_new_run(tmp_path, words):
     assert audit(tmp_path, "").report["errors"] == []
     (tmp_path / "killed.py").write_text("import os; os.kill(os.getpid(), 15)")

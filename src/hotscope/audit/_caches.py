@@ -138,6 +138,9 @@ def _audited(
         if result.is_new:
             result.is_new = False
             return result.value
+        if site.hits_to_skip > 0:
+            site.hits_to_skip -= 1
+            return result.value
         return _note_hit(site, result.origin, result.value, function, args, kwargs)
 
     if kind == TRACE_CACHE:
@@ -226,9 +229,12 @@ def _seeing_hits(cls: Any) -> type:
 
     @hide_from_warnings
     def __get__(self: Any, instance: object, owner: type | None = None) -> Any:
-        if instance is not None and self.attrname in vars(instance):
-            return _hit(self, instance)
-        return cls.__get__(self, instance, owner)
+        if instance is None or self.attrname not in instance.__dict__:
+            return cls.__get__(self, instance, owner)
+        if (site := _known(self).site).hits_to_skip > 0:
+            site.hits_to_skip -= 1
+            return instance.__dict__[self.attrname]
+        return _hit(self, instance)
 
     names = {"__get__": __get__, "__set__": _set, "__delete__": _delete}
     return type(cls.__name__, (cls,), {**names, "__slots__": (), "__module__": cls.__module__})

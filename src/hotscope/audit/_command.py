@@ -114,12 +114,14 @@ def main(path: list[str]) -> NoReturn:
     """`path` is what `sys.path` was as the command began."""
     parser = _parser()
     ours, theirs = _split(sys.argv[1:])
-    options = parser.parse_args(ours)
+    options, unknown = parser.parse_known_args(ours)
     audit = _Audit(options)
     try:
         if options.json and os.path.realpath(options.json) in map(os.path.realpath, theirs[:1]):
             raise ValueError("--json would overwrite the script")
         audit.outdate_old_report()
+        if unknown:
+            raise ValueError(f"unrecognized arguments: {' '.join(unknown)}")
         if options.recompute:
             _caches.recompute_hits()
         program = _program.Program(theirs, path)

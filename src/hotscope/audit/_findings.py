@@ -31,6 +31,7 @@ ENVIRONMENT = "os.environ"
 TEST_VARIABLE = "PYTEST_CURRENT_TEST"
 
 MAX_STATES = 50
+_BUSY, _MOST_SKIPPED = 2000, 100
 
 # Two values as text: at the miss, and at the hit.
 Pair = tuple[str, str]
@@ -79,6 +80,7 @@ class Site:
 
     # For --recompute.
     hits: int = 0
+    hits_to_skip: int = 0
     hits_in_imports: int = 0
     recomputed: int = 0
     why_unchecked: str | None = None
@@ -93,7 +95,9 @@ class Site:
 
     def note_miss(self, reads: Reads, at_risk: Reads | None = None) -> None:
         """`at_risk` has those of `reads` that its key may lack, unless that is all of them."""
-        self.is_used, self.has_reads = True, self.has_reads or bool(reads)
+        self.is_used = True
+        if reads:
+            self.has_reads, self.hits_to_skip = True, 0
         if at_risk := reads if at_risk is None else at_risk:
             self._add(AT_RISK, running_test[0], dict.fromkeys(at_risk))
 
@@ -101,6 +105,8 @@ class Site:
         """Return whether it is stale."""
         self.hits += 1
         if not (reads := origin.reads):
+            # Just looking at each hit of a very busy cache would slow the program several times.
+            self.hits_to_skip = 0 if self.has_reads else min(self.hits // _BUSY, _MOST_SKIPPED)
             return False
         values = {source: (reads[source], now) for source, now in changes(reads).items()}
         values = {s: pair for s, pair in values.items() if not _is_in_key(pair, arguments)}
