@@ -217,7 +217,6 @@ SOUND = """
 
 
 def test_it_reports_no_sound_cache_and_changes_nothing(tmp_path):
-    pytest.importorskip("numpy")
     result = recomputed(tmp_path, SOUND, flags=["--strict"])
     assert (kinds(result), result.stdout, result.returncode) == ({}, "1 True\n", 0)
     assert result.report["checked"]["recomputed"]["caches"] + len(unchecked(result)) == 18
@@ -286,7 +285,6 @@ def test_it_sees_into_sets_keys_long_lists_and_extension_types_and_ends_on_cycle
 
 
 def test_an_uninitialized_array_is_no_finding(tmp_path):
-    pytest.importorskip("numpy")
     code = """
         import functools, numpy
         scratch = functools.cache(lambda: numpy.empty(5))
