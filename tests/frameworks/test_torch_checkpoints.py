@@ -56,7 +56,7 @@ print(wait(start(lambda worker, agree: save(worker, False, 2.0))), load(), os.li
 """
     first, error, last = run(sys.executable, "-c", PRELUDE + code, cwd=tmp_path).stdout.splitlines()
     assert (first, last) == ("[0, 0] 1.0", "[1, 0] 1.0 ['ckpt']")
-    assert ".metadata names '__1_0.distcp'" in error and "agree=" in error
+    assert ".metadata lists '__1_0.distcp'" in error and "agree=" in error
 
 
 def test_100_kills_of_a_random_rank_leave_a_whole_checkpoint_and_no_rank_hanging(tmp_path):
