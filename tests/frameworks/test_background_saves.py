@@ -188,7 +188,7 @@ def test_a_greenlet_of_gevent_must_end_inside_the_block(tmp_path):
         import gevent, pathlib, pytest
         from hotscope.distributed import atomic_write
 
-        with pytest.raises(OSError, match="a greenlet began"), atomic_write("ckpt"):
+        with pytest.raises(OSError, match="a greenlet was started"), atomic_write("ckpt"):
             gevent.spawn(gevent.sleep, 60)
         with atomic_write(pathlib.Path("ckpt")) as staging:
             gevent.spawn(staging.write_text, "new").get()
