@@ -7,7 +7,7 @@ import textwrap
 import pytest
 from support.audit import audit, kinds, needs_fork
 
-pytestmark = needs_fork
+pytestmark = [needs_fork, pytest.mark.slow]
 
 IMPORTS = """
 import contextlib, contextvars, decimal, functools, locale, os, time, hotscope, hotscope.external
@@ -120,7 +120,6 @@ HIDDEN_STATE = """
 """
 
 
-@pytest.mark.slow
 def test_without_a_name_it_shows_the_part_that_differs(tmp_path):
     result = recomputed(tmp_path, HIDDEN_STATE)
     assert {row["function"]: tuple(row["result"].values()) for row in result.findings} == {
