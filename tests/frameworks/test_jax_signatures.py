@@ -1,5 +1,6 @@
 import jax
 import jax.numpy as jnp
+import pytest
 from support import run_python
 from support.arrays import explained, signature
 
@@ -33,15 +34,12 @@ def test_a_tracer_counts_by_its_abstract_value():
     assert seen[0] == seen[1] != seen[2]
 
 
+@pytest.mark.skipif(jax.__version_info__ < (0, 8), reason="its CPU backend may have just one")
 def test_the_layout_counts():
     from jax.experimental import layout
 
     array = jax.device_put(jnp.zeros((2, 3)), jax.devices()[0])
-    if hasattr(layout, "DeviceLocalLayout"):
-        wrap = getattr(layout, "Format", layout.Layout)
-        by_columns = wrap(layout.DeviceLocalLayout((1, 0)), array.sharding)
-    else:
-        by_columns = layout.Format(layout.Layout((1, 0)), array.sharding)
+    by_columns = layout.Format(layout.Layout((1, 0)), array.sharding)
     assert explained(array, jax.device_put(array, by_columns)).startswith("x: layout ")
 
 
