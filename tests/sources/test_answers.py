@@ -139,6 +139,45 @@ def test_what_cannot_be_compared_is_cached_only_with_a_key(answer, key, problem)
     assert problem in plain.explain() and "key=" in plain.explain()
 
 
+@pytest.mark.parametrize("make", [Value, list, decimal.Context, lambda: iter([1])])
+def test_under_key_id_a_new_answer_misses_though_it_may_take_a_freed_ones_address(make):
+    table = {}
+    get = tracked(lambda: table["answer"], key=id)
+    read = trace_cache(lambda: (get(), table["number"])[1])
+    for number in range(20):
+        table.clear()
+        table.update(answer=make(), number=number)
+        assert read() == read() == number
+    assert read.cache_info()[:2] == (20, 20)
+
+
+def test_under_key_id_contents_do_not_count_and_an_entry_goes_with_its_answer():
+    answers = [Table()]
+    get = tracked(lambda: answers[0], key=id)
+    read, alive = trace_cache(lambda: len(get())), weakref.ref(answers[0])
+    assert (read(), answers[0].update(a=1), read()) == (0, None, 0)
+    answers[0] = [1]
+    assert (alive(), read.cache_info().currsize, read()) == (None, 0, 1)
+    answers[0] = [1, 2]
+    assert read() == 2 and read.explain().endswith("(): [1] -> [1, 2]")
+
+
+@pytest.mark.parametrize("answer", ["text", (1, 2), Frozen(1)])
+def test_under_key_id_a_key_lists_and_digests_the_answer_and_not_its_address(answer):
+    STATE["a"], keys = answer, []
+    for key in (None, id):
+        with hotscope.record() as reads:
+            tracked(state.__wrapped__, key=key)("a")
+        keys.append((reads.key().items(), reads.key().digest()))
+    assert keys[0] == keys[1]
+
+
+def test_an_array_is_cached_by_its_bytes():
+    array = pytest.importorskip("numpy", exc_type=ImportError).zeros(2)
+    read = cached_on(array, sum, key=lambda array: array.tobytes())
+    assert (read(), read(), array.fill(1), read(), read.cache_info().hits) == (0, 0, None, 2, 1)
+
+
 def test_a_change_inside_a_hashable_extension_type_is_seen_only_with_a_key():
     lock = threading.Lock()
     caches = [cached_on(lock, type(lock).locked, key=key) for key in (None, type(lock).locked)]

@@ -22,7 +22,7 @@ from .._core.shared.contents import ContentsOf
 from .._core.shared.copies import Copy
 from .._core.shared.equality import TUPLE, comparison_of
 from .._core.shared.trees import Frozen, tree_of
-from .._sources.answers import Raised
+from .._sources.answers import Kept, Raised
 
 _PREFIX = b"hotscope key 1\0"
 _PATHS: dict[type, str] = {
@@ -100,6 +100,8 @@ def _encoded(value: Any) -> bytes:
         return _of_parts(_PATHS[cls], value.as_posix())
     if cls is Copy:
         return _encoded(tree_of(value))
+    if cls is Kept:
+        return _encoded(value.answer)
     if cls is Frozen:  # The order of a set's items differs between processes.
         is_set = issubclass(value[0], set)
         return _of_parts("frozen", value[0], frozenset(value[1:]) if is_set else value[1:])

@@ -6,9 +6,11 @@ from .._core import core
 from .._core.shared.copies import Copy, NotCopyableError, copy_of, head_of, is_leaf
 from .._core.shared.equality import SCALARS
 from .._core.shared.layouts import Layout, all_parts, layout_of, no_parts
+from .._core.shared.weak import handle_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 
@@ -34,6 +36,30 @@ class Incomparable:
         return f"<{self.description}>"
 
 
+class Kept:
+    """An answer that compares by identity and takes no weak reference. It keeps its address."""
+
+    __slots__ = ("answer",)
+
+    def __init__(self, answer: object) -> None:
+        self.answer = answer
+
+    def __hash__(self) -> int:
+        return id(self.answer)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Kept and other.answer is self.answer
+
+    def __repr__(self) -> str:
+        return repr(self.answer)
+
+    def _listed(self) -> object:
+        return self.answer
+
+    def _outlined(self, outline: Callable[[Any], object]) -> object:
+        return outline(self.answer)
+
+
 # In place of the latest answer, it asks for a copy that no other answer has.
 UNSHARED = object()
 
@@ -57,6 +83,17 @@ def frozen(answer: object, latest: object = None) -> object:
         return Incomparable(str(error))
     except Exception:
         return Incomparable(f"an unhashable {type(answer).__name__}")
+
+
+def by_identity(answer: object, latest: object = None) -> object:
+    """For `key=id`. The address alone would not do, since a later answer may be given it."""
+    if id(type(answer)) in SCALARS:
+        return answer
+    if not type(answer).__weakrefoffset__:
+        return latest if type(latest) is Kept and latest.answer is answer else Kept(answer)
+    if type(latest) is Copy and latest.matches(answer):
+        return latest
+    return copy_of(answer, lambda node, _: (handle_of(node), no_parts))
 
 
 def _with_attributes(node: Any, layout: Layout) -> tuple[Any, Any]:

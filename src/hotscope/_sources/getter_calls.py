@@ -16,7 +16,7 @@ from .._core.shared.equality import SCALARS
 from .._core.shared.reasons import brief, outline
 from .._core.shared.recordings import listening, mark_all_uncacheable, scope_of
 from .._core.shared.weak import Handle, Pin, pin_of
-from .answers import UNSHARED, Incomparable, Raised, frozen, is_large
+from .answers import UNSHARED, Incomparable, Raised, by_identity, frozen, is_large
 from .arguments import Container, IteratorError, given, held, settled
 from .groups import grouped
 from .recordings import untracked
@@ -50,6 +50,8 @@ class Getter:
         return names[:1] in (("self",), ("cls",)) and not hasattr(self.function, "__self__")
 
     def answer(self, returned: object, latest: object = None) -> object:
+        if self.key is id:
+            return by_identity(returned, latest)
         if self.key is not None:
             try:
                 returned = self.key(returned)
