@@ -481,14 +481,16 @@ def test_an_unhashable_argument_names_the_function_and_the_remedies(argument, na
 @pytest.mark.parametrize("kind", [property, functools.cached_property])
 @pytest.mark.parametrize("decorator", [trace_cache, trace_cache(), hotscope.specialize(print)])
 def test_a_property_beneath_the_decorator_is_refused(kind, decorator):
-    with pytest.raises(TypeError, match=f"property under; put @{kind.__name__} above"):
+    with pytest.raises(TypeError, match="property under; put @property above") as raised:
         decorator(kind(under))
+    assert ("remove @cached_property" in str(raised.value)) == (kind is not property)
 
 
-def test_a_property_above_the_decorator_works(var):
+@pytest.mark.parametrize("decorator", [trace_cache, hotscope.specialize(functools.cache)])
+def test_a_property_above_the_decorator_works(var, decorator):
     class Layer:
         @property
-        @trace_cache
+        @decorator
         def dtype(self):
             return var.get()
 

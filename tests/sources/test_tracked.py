@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import gc
 import inspect
 import pickle
@@ -311,6 +312,11 @@ def test_the_stated_limits_and_their_remedies(params):
 def test_what_cannot_be_tracked_is_refused(misuse):
     with pytest.raises(TypeError, match=r"tracked|key must"):
         misuse()
+
+
+def test_a_cached_property_is_to_be_replaced_and_not_moved_above():
+    with pytest.raises(TypeError, match="put @property above @tracked, and remove @cached_prop"):
+        tracked(functools.cached_property(id))
 
 
 def random_body(rng, depth):

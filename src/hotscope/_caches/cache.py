@@ -76,7 +76,7 @@ def new_cache(decorator: str, function: Callable[..., Any], settings: Settings) 
         getter = function.fget if isinstance(function, property) else function.func
         raise TypeError(
             f"{decorator} cannot take the property {getattr(getter, '__qualname__', name)}; "
-            f"put @{type(function).__name__} above @{decorator}"
+            + shared.remedy_for_property(function, decorator)
         )
     if not callable(function):
         raise TypeError(f"{decorator} decorates functions, not {name}")

@@ -6,7 +6,7 @@ import functools
 from types import FunctionType
 
 from .._core import core
-from .._core.shared import RUNS_IN_STEPS, exported, stored
+from .._core.shared import RUNS_IN_STEPS, exported, remedy_for_property, stored
 from .getter_calls import Getter
 
 TYPE_CHECKING = False
@@ -59,9 +59,7 @@ def tracked(getter: Any = None, *, key: Callable[[Any], object] | None = None) -
     if isinstance(getter, (staticmethod, classmethod)):
         return type(getter)(tracked(getter.__func__, key=key))
     if isinstance(getter, (property, functools.cached_property)):
-        raise TypeError(
-            f"tracked cannot take a property; put @{type(getter).__name__} above @tracked"
-        )
+        raise TypeError(f"tracked cannot take a property; {remedy_for_property(getter, 'tracked')}")
     if not callable(getter):
         raise TypeError(f"tracked decorates functions, not {getter!r}")
     if getattr(getattr(getter, "__code__", None), "co_flags", 0) & RUNS_IN_STEPS:

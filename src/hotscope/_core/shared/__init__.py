@@ -232,6 +232,14 @@ def not_open_error(scope: object) -> ScopeError:
     return ScopeError(f"cannot leave {scope!r}: it is not open")
 
 
+def remedy_for_property(descriptor: object, decorator: str) -> str:
+    """`descriptor` is a `property` or a `functools.cached_property`."""
+    name = type(descriptor).__name__
+    if isinstance(descriptor, property):
+        return f"put @{name} above @{decorator}"
+    return f"put @property above @{decorator}, and remove @{name}, which would keep the first value"
+
+
 def _generator_hint() -> str:
     hint = "If a generator yields inside the scope, decorate it with @hotscope.isolated"
     if "fastapi" in sys.modules:  # It runs each step of a `def` dependency on a thread pool.
