@@ -7,7 +7,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import Value, both_owners, on_new_thread, run_python
+from support import Value, both_owners, on_new_thread, run_python, thread_owner_only
 
 import hotscope
 import hotscope.concurrent
@@ -85,3 +85,32 @@ def test_a_call_that_imports_the_pool_itself_is_right(before):
         print([read() for state["a"] in (1, 2, 3, 3)], read.cache_info().hits)
     """
     assert run_python(code).stdout == "[1, 2, 3, 3] 1\n"
+
+
+@thread_owner_only
+@pytest.mark.parametrize(
+    ("top", "is_enough"),
+    [
+        ("import concurrent.futures", False),
+        ("from concurrent.futures import ThreadPoolExecutor", True),
+    ],
+)
+@pytest.mark.parametrize(
+    "use", ["cached(); print(cached.cache_info().currsize == 1)", "print(has_key())"]
+)
+def test_the_first_call_is_kept_if_the_pools_class_was_imported_at_the_top(top, is_enough, use):
+    code = f"""
+        import hotscope
+        {top}
+        def work():
+            from concurrent.futures import ThreadPoolExecutor
+            with ThreadPoolExecutor(1) as pool:
+                return pool.submit(int).result()
+        def has_key():
+            with hotscope.record() as reads:
+                work()
+            return reads.key() is not None
+        cached = hotscope.trace_cache(work)
+        {use}
+    """
+    assert run_python(code).stdout == f"{is_enough}\n"
