@@ -43,6 +43,16 @@ def test_caches_and_keys_tell_a_save_from_normal_use():
     assert (cached(), keys.key()) == before == (False, before[1])
 
 
+def test_a_key_of_the_options_asks_for_other_options_since_their_variable_is_not_the_users():
+    key = hotscope.KeyBuilder(saving.SAVE_OPTIONS).key
+    with save_context({}), pytest.raises(TypeError, match=r"give save_context\(\) a hashable"):
+        key()
+    with save_context(object()), pytest.raises(TypeError, match="such as a SaveOptions"):
+        key().digest()
+    options = SaveOptions(), SaveOptions(save_debug_info=True)
+    assert len({save_context(one)(key)().digest() for one in options}) == 2
+
+
 def test_a_nested_save_is_refused_on_entry_and_leaves_the_outer_one():
     with save_context("outer"):
         inner = save_context("inner")

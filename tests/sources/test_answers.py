@@ -236,6 +236,22 @@ def test_equal_answers_keep_their_own_digests(nest):
     assert keys[0] == keys[1] and keys[0].digest() != keys[1].digest()
 
 
+def test_a_read_with_no_digest_names_the_remedies_for_a_getter():
+    def digest(getter, name="a"):
+        with hotscope.record() as reads:
+            getter(name)
+        return reads.key().digest()
+
+    STATE["a"], STATE[len] = 1, 1
+    for getter, name in [(tracked(lambda name: STATE[name]), "a"), (state, len)]:
+        with pytest.raises(TypeError, match="imported by its name, and pass it only strings"):
+            digest(getter, name)
+    plain, STATE["a"] = digest(state), Unhashable(1)
+    with pytest.raises(TypeError, match="give tracked a key="):
+        digest(state)
+    assert digest(tracked(state.__wrapped__, key=lambda answer: answer.x)) == plain
+
+
 @pytest.mark.parametrize("answer", [int, (Frozen(1), (len,))])
 def test_a_key_lists_an_answer_that_cannot_change_as_itself(answer):
     STATE["a"] = answer

@@ -52,11 +52,24 @@ def digest_of(tokens: Iterable[tuple[Any, Any]]) -> str:
                 named[source.name] = _tagged("tuple", _encoded(source.name) + _encoded(token))
         except _NotCoveredError as error:
             raise TypeError(
-                f"the value of {source.name!r} has no digest: {error}. Declare the variable with "
-                "key=, a function that maps its values to strings, numbers or tuples"
+                f"the value of {source.name!r} has no digest: {error}. {_remedy_for(source)}"
             ) from None
     pairs = [*map(named.__getitem__, sorted(named)), *sorted(tracked)]
     return hashlib.sha256(_PREFIX + _tagged("tuple", b"".join(pairs))).hexdigest()
+
+
+def _remedy_for(source: object) -> str:
+    if hasattr(source, "_name_in_digest"):
+        return (
+            "Track a function that can be imported by its name, and pass it only strings, numbers "
+            "or tuples. If it returns anything else, give tracked a key= that maps that to these"
+        )
+    if bound_by := getattr(source, "_bound_by", None):
+        return f"Give {bound_by} a frozen dataclass, such as a SaveOptions"
+    return (
+        "Declare the variable with key=, a function that maps its values to strings, numbers or "
+        "tuples"
+    )
 
 
 def _tagged(tag: str, body: bytes) -> bytes:

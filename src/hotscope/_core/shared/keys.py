@@ -60,9 +60,11 @@ def token_for_unhashable(source: Any, token: object, error: Exception, is_strict
         return _by_identity(token)
     if not isinstance(error, TypeError):
         raise error
+    remedy = "declare the variable with key=, a function that maps its values to hashable ones"
+    if bound_by := getattr(source, "_bound_by", None):  # which a user cannot declare
+        remedy = f"give {bound_by} a hashable value"
     raise TypeError(
-        f"the value of {source.name!r} cannot be part of a cache key ({error}); declare the "
-        "variable with key=, a function that maps its values to hashable ones"
+        f"the value of {source.name!r} cannot be part of a cache key ({error}); {remedy}"
     ) from error
 
 
