@@ -84,6 +84,16 @@ def test_a_value_that_cannot_be_pickled_raises_the_picklers_own_error(pickler, v
         assert any(var.name in note for note in carried.value.__notes__)
 
 
+def test_describe_shows_what_does_not_pickle_and_propagate_false_leaves_it_behind(var, other):
+    local, lock = hotscope.Var(unique_name(), None, propagate=False), threading.Lock()
+    with other.scope(lock):
+        (row,) = [row for row in hotscope.describe().splitlines() if f"{other.name} " in row]
+        assert "<unlocked" in row and row.split()[-1] == "scope"
+    with var.scope("carried"), local.scope(lock):
+        data = pickle.dumps(snapshot())
+    assert pickle.loads(data).run(lambda: (var.get(), local.get())) == ("carried", None)
+
+
 def test_each_value_is_pickled_once(var):
     class Counted:
         def __reduce__(self):

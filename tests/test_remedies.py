@@ -8,9 +8,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import on_new_thread, run_python, unique_name
+from support import ROOT, on_new_thread, run_python, unique_name
 
 import hotscope
+from hotscope.concurrent import isolate_greenlets
 from hotscope.distributed import Worker, atomic_write, write_dirpath
 from hotscope.preemption import PreemptionGuard
 
@@ -64,6 +65,28 @@ def test_a_variable_can_be_bound_by_name_through_lookup(var):
         hotscope.scope({var.name: 1})
     with hotscope.scope({hotscope.lookup(var.name): 1}):
         assert var.get() == 1
+
+
+def test_a_variable_is_found_once_its_module_is_imported():
+    code = """
+        import hotscope
+        try:
+            hotscope.lookup("tests.tasks.dtype")
+        except LookupError as error:
+            assert "is the module that declares it imported?" in str(error)
+            from support import tasks
+            print(hotscope.lookup("tests.tasks.dtype") is tasks.dtype)
+    """
+    assert run_python(code, cwd=ROOT / "tests").stdout == "True\n"
+
+
+def test_the_extra_that_isolate_greenlets_asks_for_installs_greenlet(monkeypatch):
+    monkeypatch.setitem(sys.modules, "greenlet", None)
+    with pytest.raises(ImportError, match=r"pip install hotscope\[greenlet\]"):
+        isolate_greenlets()
+    project = (ROOT / "pyproject.toml").read_text("utf-8")
+    extras = project.partition("[project.optional-dependencies]")[2].partition("\n[")[0]
+    assert '\ngreenlet = ["greenlet' in extras
 
 
 def test_the_items_and_digest_of_a_key_can_be_pickled_in_its_place(var):

@@ -2,9 +2,10 @@
 
 import dataclasses
 import functools
+import types
 
 import pytest
-from support import Value, both_owners, run_python, unique_name
+from support import Value, both_owners, on_new_thread, run_python, unique_name
 
 import hotscope
 from hotscope import trace_cache
@@ -87,6 +88,47 @@ def test_a_value_that_is_too_large_is_cached_only_with_a_key(each_owner):
         )
         read()
         assert read.cache_info().currsize == size and ("key=" in read.explain()) == (key is None)
+
+
+def test_under_key_id_a_call_that_changes_the_list_is_cached_for_that_list_alone(each_owner):
+    log = hotscope.Var(unique_name(), key=id, owner=each_owner)
+    write = trace_cache(lambda: log.get().append(1))
+    for _ in range(5):
+        with log.scope([]):
+            assert (write(), write(), log.get()) == (None, None, [1])
+
+
+def test_a_slow_key_function_may_remember_its_answer(each_owner):
+    key = functools.cache(lambda thing: thing.size)
+    var = hotscope.Var(unique_name(), key=key, owner=each_owner)
+    read, things = trace_cache(lambda: var.get().size), [Value(), Value(), Value()]
+    for thing, size in zip(things, (1, 2, 1), strict=True):
+        thing.size = size
+        with var.scope(thing):
+            assert read() == read() == size
+    assert (read.cache_info().misses, key.cache_info().misses) == (2, 3)
+
+
+@each_cache
+@pytest.mark.parametrize("make", [Value, types.SimpleNamespace])
+def test_a_change_inside_another_object_is_seen_once_a_new_one_is_bound(var, decorate, make):
+    read, old, new = decorate(lambda: var.get().size), make(), make()
+    old.size, new.size = 1, 2
+    with var.scope(old):
+        assert (read(), setattr(old, "size", 2), read()) == (1, None, 1)
+        assert var.scope(new)(read)() == 2
+
+
+@each_cache
+def test_a_variable_whose_key_is_constant_causes_no_miss(each_owner, decorate):
+    level = hotscope.Var(unique_name(), 0, key=lambda level: None, owner=each_owner)
+    read, keys = decorate(lambda: level.get()), hotscope.KeyBuilder(level)
+    before = read(), keys.key()
+    for value in (1, [2]):
+        with level.scope(value):
+            assert (read(), keys.key()) == before
+            assert on_new_thread(hotscope.propagate(level.get)) is value
+    assert read.cache_info().misses == 1
 
 
 def test_a_records_key_has_the_contents(var):

@@ -8,6 +8,7 @@ import logging
 import numbers
 import operator
 import pickle
+import queue
 import random
 import sys
 import threading
@@ -259,6 +260,21 @@ def test_what_runs_after_its_call_is_refused(function):
             decorator(function)
 
 
+def test_an_ordinary_function_that_runs_the_generator_sees_its_reads(var):
+    def values():
+        yield var.get()
+
+    table = {"size": 1}
+    sizes = hotscope.tracked(lambda: tuple(size for size in table.values()))
+    cached = trace_cache(lambda: (*values(), *sizes()))
+    assert [under(var.scope(value), cached) for value in "ABA"] == [("A", 1), ("B", 1), ("A", 1)]
+    assert (table.update(size=2), under(var.scope("A"), cached), misses(cached)) == (
+        None,
+        ("A", 2),
+        3,
+    )
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -373,6 +389,43 @@ def test_depends_on_covers_the_default_that_a_plain_thread_sees(var):
     with var.scope("caller's"):
         assert cached() == var.set_default("new")
         assert cached() == "new"
+
+
+def test_depends_on_covers_a_thread_that_takes_its_work_from_a_queue(var):
+    def serve():
+        for task in iter(tasks.get, None):
+            results.put(task())
+
+    def work():
+        tasks.put(var.get)
+        return results.get(timeout=30)
+
+    tasks, results = queue.SimpleQueue(), queue.SimpleQueue()
+    caches = trace_cache(work), trace_cache(work, depends_on=[var])
+    (thread := threading.Thread(target=serve)).start()
+    try:
+        assert [cached() for cached in caches] == [var.set_default("new")] * 2
+        assert [cached() for cached in caches] == ["default", "new"]
+    finally:
+        tasks.put(None), thread.join()
+
+
+def test_depends_on_covers_a_read_that_another_cache_skips(var):
+    theirs = functools.cache(lambda _: var.get())
+
+    def work():
+        return theirs(hotscope.untracked()(var.get)())
+
+    assert [under(var.scope(value), work) for value in "AB"] == ["A", "B"]
+    for depends_on, expected in [([], "AAA"), ([var], "ABA")]:
+        cached = trace_cache(work, depends_on=depends_on)
+        assert [under(var.scope(value), cached) for value in "ABA"] == [*expected]
+
+
+def test_depends_on_covers_a_read_after_the_call_has_returned(var):
+    for depends_on, expected in [([], "AAA"), ([var], "ABA")]:
+        cached = trace_cache(depends_on=depends_on)(lambda: hotscope.propagate(var.get))
+        assert [on_new_thread(under(var.scope(value), cached)) for value in "ABA"] == [*expected]
 
 
 def test_a_value_that_cannot_be_shown_is_still_explained(var):

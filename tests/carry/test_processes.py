@@ -9,6 +9,7 @@ import joblib
 import pytest
 from support import not_under_wine, run_python, tasks
 
+import hotscope.concurrent
 from hotscope import propagate, trace_cache
 
 
@@ -96,3 +97,35 @@ def test_a_cached_future_that_failed_stays_until_the_cache_is_cleared():
         assert isinstance(failed.exception(), KeyError) and start() is failed
         start.cache_clear()
         assert start() is not failed
+
+
+def test_depends_on_covers_what_another_process_reads():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+
+        def work():
+            return pool.submit(hotscope.untracked()(propagate)(tasks.read)).result()[0]
+
+        for depends_on, expected in [([], "AAA"), ([tasks.dtype], "ABA")]:
+            cached = trace_cache(work, depends_on=depends_on)
+            assert [tasks.dtype.scope(value)(cached)() for value in "ABA"] == [*expected]
+
+
+def test_calls_whose_workers_report_their_reads_overlap_on_hotscopes_executor():
+    @trace_cache
+    def lowered(name):
+        both_inside.wait()
+        job = hotscope.untracked()(propagate)(tasks.read_and_report)
+        result, variables = pool.submit(job).result()
+        for variable in variables:
+            variable.get(None)
+        return name, result
+
+    both_inside = threading.Barrier(2, timeout=30)
+    with (
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
+        hotscope.concurrent.ThreadPoolExecutor(2) as threads,
+    ):
+        for value in "ABA":
+            with tasks.dtype.scope(value):
+                assert list(threads.map(lowered, "xy")) == [("x", value), ("y", value)]
+    assert lowered.cache_info().hits == 2

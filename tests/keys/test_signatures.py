@@ -239,6 +239,26 @@ def test_a_registered_type_and_its_subclasses_count_by_what_the_function_returns
     assert signature(Quantity(1, 1)) != by_unit
 
 
+def test_a_subclass_of_a_built_in_container_can_be_registered():
+    class Unordered(dict):
+        pass
+
+    assert signature(Unordered(a=1, b=2)) != signature(Unordered(b=2, a=1))
+    signature_of.register(Unordered, lambda table: sorted(table.items()))
+    assert signature(Unordered(a=1, b=2)) == signature(Unordered(b=2, a=1))
+    assert signature(Unordered(a=1)) != signature(Unordered(a=2))
+
+
+def test_more_of_another_librarys_array_counts_once_its_class_is_registered():
+    class Measured(Array):
+        pass
+
+    metres, seconds, again = (with_attributes(Measured(1), unit=unit) for unit in "msm")
+    assert signature(metres) == signature(seconds)
+    signature_of.register(Measured, lambda array: (array.shape, array.dtype, array.unit))
+    assert signature(metres) == signature(again) != signature(seconds)
+
+
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [

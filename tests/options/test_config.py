@@ -283,6 +283,21 @@ def test_a_bad_declaration_says_what_to_do(options, words):
         declare(**options)
 
 
+def test_a_literal_is_enforced_once_the_names_in_it_are_imported():
+    code = """
+        import hotscope, typing
+        if typing.TYPE_CHECKING or {}:
+            from http import HTTPStatus
+        class Options(hotscope.Config, name="options"):
+            status: "typing.Literal[HTTPStatus.OK] | None" = None
+        Options().status = HTTPStatus.OK
+        Options().status = HTTPStatus.GONE
+    """
+    without, imported = (run_python(code.format(x), check=False).stderr for x in (False, True))
+    assert "Import the names that it uses at run time" in without
+    assert "or None, not <HTTPStatus.GONE" in imported
+
+
 def test_misuse_of_the_class_is_refused(options):
     with pytest.raises(TypeError, match="has options, so it cannot be subclassed"):
         type("Derived", (type(options),), {})
@@ -560,3 +575,18 @@ def test_an_option_is_changed_on_an_instance_and_never_on_the_class():
     with options.scope(x=2):
         assert (options.x, Options.x.fget(options), options.helper) == (2, 2, "any other name")
     assert options.x == 1
+
+
+def test_a_metaclass_of_ones_own_derives_from_that_of_config():
+    class Registering(type(Config)):
+        def __new__(mcls, *definition, **keywords):
+            registered.append(super().__new__(mcls, *definition, **keywords))
+            return registered[-1]
+
+    registered = []
+
+    class Options(Config, metaclass=Registering, name=unique_name()):
+        x: int = 0
+
+    with Options().scope(x=1):
+        assert (registered, Options().x) == ([Options], 1)

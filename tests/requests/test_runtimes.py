@@ -1,7 +1,9 @@
 """A variable with no owner, under the runtimes that make requests."""
 
 import asyncio
+import contextlib
 import contextvars
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -265,6 +267,39 @@ def test_a_generator_is_not_resumed_beneath_a_requests_binding(var):
     assert asyncio.run(main()) == ("own", "own", "alice")
 
 
+def test_an_isolated_generator_is_started_resumed_and_closed_by_three_tasks(var):
+    @hotscope.isolated
+    def values():
+        with var.scope("own"):
+            while True:
+                yield var.get()
+
+    async def request(step):
+        with var.scope("request's"):
+            return step(), var.get()
+
+    async def main():
+        steps = (running := values()).__next__, running.__next__, running.close
+        return [await asyncio.create_task(request(step)) for step in steps]
+
+    assert asyncio.run(main()) == [(seen, "request's") for seen in ("own", "own", None)]
+
+
+def test_tasks_share_a_scope_and_one_may_leave_anothers_if_the_thread_owns_the_variable():
+    var = hotscope.Var(unique_name(), "default", owner="thread")
+
+    async def request(step, *args):
+        step(*args)
+        return var.get()
+
+    async def main():
+        scope = var.scope("shared")
+        steps = [scope.__enter__], [int], [scope.__exit__, None, None, None]
+        return [await asyncio.create_task(request(*step)) for step in steps]
+
+    assert asyncio.run(main()) == ["shared", "shared", "default"]
+
+
 def test_a_propagated_generator_hides_the_first_request_of_the_process():
     code = """
         import contextvars, hotscope
@@ -344,6 +379,16 @@ def test_a_request_sets_a_followed_variable_only_inside_a_boundary_of_its_own(fo
         assert (contextvars.Context().run(handle), followed.get()) == ("alice", "thread's")
 
 
+def test_a_request_may_change_the_default_of_a_followed_variable(followed):
+    def handle():
+        with pytest.raises(hotscope.ScopeError, match=r"JAX follows it.*set_default\(\)"):
+            followed.set("alice")
+        followed.set_default("process's")
+
+    contextvars.Context().run(handle)
+    assert followed.get() == on_new_thread(followed.get) == "process's"
+
+
 def test_a_variable_that_a_request_holds_cannot_be_followed_until_that_ends(var):
     async def main():
         with var.scope("alice"), pytest.raises(RuntimeError, match=r"follow\(\) at import"):
@@ -396,3 +441,47 @@ def test_a_top_level_tasks_set_lasts_until_the_threads_boundary_ends(var):
         return inside, var.get()
 
     assert on_new_thread(start) == ("set", "default")
+
+
+@pytest.mark.parametrize("remedy", [None, "isolate_tasks", "no owner"])
+def test_another_tasks_scope_spoils_a_record_until_a_remedy_is_applied(remedy):
+    hotscope.Var(unique_name(), owner="context")  # The first use of contexts spoils one too.
+    var = hotscope.Var(unique_name(), "default", owner=None if remedy == "no owner" else "thread")
+
+    async def intrude():
+        with var.scope("theirs"):
+            await asyncio.sleep(0)
+
+    async def main():
+        if remedy == "isolate_tasks":
+            isolate_tasks()
+        task = asyncio.create_task(intrude())
+        with hotscope.record() as reads:
+            await asyncio.sleep(0)
+            seen = var.get()
+            await task
+        return seen, reads.key()
+
+    expected = ("default", hotscope.KeyBuilder(var).key()) if remedy else ("theirs", None)
+    assert asyncio.run(main()) == expected
+
+
+@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="greenlet copies guarded stack frames")
+@pytest.mark.parametrize("remedy", ["isolate_greenlets", "no owner"])
+@pytest.mark.parametrize("is_in_a_generator", [False, True])
+def test_another_greenlets_scope_leaves_a_call_cached_under_either_remedy(
+    remedy, is_in_a_generator
+):
+    hotscope.Var(unique_name(), owner="context")  # The first use of contexts is not cached.
+    var = hotscope.Var(unique_name(), "default", owner=None if remedy == "no owner" else "thread")
+
+    def intrude():
+        with var.scope("theirs"):
+            main.switch()
+
+    steps = hotscope.isolated(lambda: (yield intrude()))
+    main = greenlet.getcurrent()
+    intruder = greenlet.greenlet((lambda: list(steps())) if is_in_a_generator else intrude)
+    read = hotscope.trace_cache(lambda: (intruder.switch(), var.get(), intruder.switch())[1])
+    with isolate_greenlets() if remedy == "isolate_greenlets" else contextlib.nullcontext():
+        assert (read(), read(), read.cache_info().hits) == ("default", "default", 1)

@@ -300,6 +300,25 @@ def test_the_stated_limits_and_their_remedies(params):
         assert (pointing()[0], table.update(q=1), pointing()[0]) == (0, None, expected)
 
 
+def test_a_variable_is_safe_from_a_thread_that_changes_the_state_and_restores_it(var):
+    changed, was_read = threading.Event(), threading.Event()
+
+    def meddle():
+        with var.scope("theirs"):
+            changed.set(), was_read.wait(30)
+
+    @trace_cache
+    def read():
+        go.set(), changed.wait(30)
+        value = var.get()
+        was_read.set(), thread.join()
+        return value
+
+    go = threading.Event()
+    (thread := threading.Thread(target=lambda: go.wait(30) and meddle())).start()
+    assert (read(), read(), misses(read)) == ("default", "default", 1)
+
+
 @pytest.mark.parametrize(
     "misuse",
     [

@@ -16,6 +16,12 @@ def read_with_pid(_=None):
     return read(), os.getpid()
 
 
+def read_and_report():
+    with hotscope.record() as reads:
+        result = dtype.get()
+    return result, reads.variables
+
+
 def fail():
     with dtype.scope("failing"):
         raise KeyError(read())

@@ -1,3 +1,4 @@
+import gc
 import sys
 import threading
 
@@ -140,6 +141,12 @@ def test_a_stack_refuses_what_is_not_a_sequence_of_items(stack, items):
             refused(items)
 
 
+def test_a_variable_outlives_the_last_reference_to_it():
+    Var(name := unique_name(), 0).set_default(1)
+    gc.collect()
+    assert hotscope.lookup(name).get() == 1
+
+
 def test_the_declaring_module_may_declare_again():
     var = Var(unique_name())
     with var.scope("bound"):
@@ -224,3 +231,5 @@ def test_a_stack_refuses_unset_as_an_item(stack):
         with pytest.raises(ValueError, match=f"{stack.name}.*UNSET.*use None"):
             misuse(unset)
     assert stack.get() == ()
+    with stack.push(None):
+        assert (stack.get(), stack.top("fallback")) == ((None,), None)
