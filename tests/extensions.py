@@ -10,16 +10,18 @@ from pathlib import Path
 _BUILD = """
 import sys
 from setuptools import Extension, setup
-name, source, *include_dirs = sys.argv[1:]
-extension = Extension(name, [source], include_dirs=include_dirs)
+name, sources, *include_dirs = sys.argv[1:]
+extension = Extension(name, sources.split(","), include_dirs=include_dirs)
 setup(name=name, ext_modules=[extension], script_args=["-q", "build_ext", "--inplace"])
 """
 
 
-def compile_extension(source, folder, *include_dirs, python=sys.executable, env=None):
-    """Build a .c or .pyx file into `folder`, as the module that has the file's name."""
-    (Path(folder) / source.name).write_bytes(source.read_bytes())
-    command = [python, "-c", _BUILD, source.stem, source.name, *include_dirs]
+def compile_extension(source, folder, *include_dirs, python=sys.executable, env=None, others=()):
+    """Build a .c or .pyx file and any `others` into `folder`, as the module of the first's name."""
+    for file in (source, *others):
+        (Path(folder) / file.name).write_bytes(file.read_bytes())
+    names = ",".join(file.name for file in (source, *others))
+    command = [python, "-c", _BUILD, source.stem, names, *include_dirs]
     subprocess.run(command, cwd=folder, env=env, check=True, timeout=300)
 
 

@@ -24,8 +24,9 @@ class Installation:
         self.include = Path(self.run("print(hotscope.get_include())").stdout.strip())
         assert self.include.is_relative_to(folder)
 
-    def compile(self, source, include):
-        compile_extension(source, self.folder, include, env={**os.environ, **self.env})
+    def compile(self, source, include, *others):
+        env = {**os.environ, **self.env}
+        compile_extension(source, self.folder, include, env=env, others=others)
 
     def run(self, code, check=True, **env):
         code = DECLARE + textwrap.dedent(code)
@@ -75,6 +76,30 @@ def test_the_c_api_reads_and_binds_a_context_owned_variable(installation):
     """
     result = run_python(code, cwd=installation.folder, env=installation.env)
     assert result.stdout == "A B A default\n"
+
+
+SECOND_FILE = """
+#include "hotscope.h"
+
+int import_there(void) { return Hotscope_Import(); }
+PyObject *read_there(HotscopeVar *variable) { return Hotscope_Get(variable, NULL); }
+"""
+
+
+def test_a_second_source_file_imports_the_api_for_itself(installation, tmp_path_factory):
+    text = EXAMPLE.read_text()
+    for old, new in [
+        ("*dtype;", "*dtype; int import_there(void); PyObject *read_there(HotscopeVar *);"),
+        ("Hotscope_Import() < 0", "Hotscope_Import() < 0 || import_there() < 0"),
+        ("Hotscope_Get(dtype, NULL)", "read_there(dtype)"),
+    ]:
+        assert old in text
+        text = text.replace(old, new)
+    (first := tmp_path_factory.mktemp("source") / EXAMPLE.name).write_text(text)
+    (second := first.with_name("second.c")).write_text(SECOND_FILE)
+    installation.compile(first, installation.include, second)
+    code = "import c_extension as c; print(c.call_with_dtype('half', c.current_dtype))"
+    assert installation.run(code).stdout == "half\n"
 
 
 @pytest.mark.slow

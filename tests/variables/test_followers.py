@@ -84,6 +84,18 @@ def test_a_value_that_can_be_no_key_is_refused_before_anything_changes(var, othe
         assert [listener.value for listener in listeners] == ["unbound"] * 2
 
 
+def test_a_change_in_place_reaches_a_follower_and_a_builder_once_a_new_value_is_bound():
+    var = hotscope.Var(unique_name(), (), key=tuple)
+    listener, keys = following(var), hotscope.KeyBuilder(var)
+    with var.scope(items := [1]):
+        token, key = listener.token, keys.key()
+        items.append(2)
+        assert listener.token is token
+        with var.scope([*items]):
+            assert listener.token != token and keys.key() != key
+            assert listener.value == [1, 2]
+
+
 def test_no_exit_raises_even_if_a_key_function_has_begun_to():
     def key(value):
         return 1 / len(divisors)
