@@ -120,6 +120,71 @@ def test_ignore_takes_a_function_a_file_or_some_state(folder, pattern):
     assert (result.returncode, result.findings) == (0, [])
 
 
+def test_the_remedy_for_each_kind_of_member_works_as_it_is_printed(folder):
+    code = """
+        import functools, hotscope
+        from settings import Box
+        box = Box()
+
+        @functools.cache
+        def method(): return box.method()
+        @functools.cache
+        def prop(): return box.prop
+        @functools.cache
+        def of_class(): return Box.of_class()
+        @functools.cache
+        def static(): return Box.static()
+
+        for Box.value in 1, 2:
+            print(method(), prop(), of_class(), static())
+    """
+    flags = [f"--track=settings:Box.{name}" for name in ("method", "prop", "of_class", "static")]
+    cured = code.replace("functools.cache", "hotscope.trace_cache")
+    for finding in audit(folder, code, *flags).findings:
+        getter, name = finding["remedy"].partition("through ")[2], finding["function"]
+        cured = cured.replace(f"Box.{name}()\n", f"{getter}()\n")
+        cured = re.sub(rf"box\.{name}.*", f"{getter}(box)", cured)
+    result = audit(folder, cured, *flags, "--strict")
+    assert (result.stdout, result.returncode) == ("1 1 1 1\n2 2 2 2\n", 0), result.stderr
+
+
+def test_ignore_ends_what_passes_for_stale_and_what_strict_would_fail_on(folder):
+    code = """
+        import functools, os, hotscope, settings
+
+        @functools.cache
+        def pins():
+            before, settings.STATE["unit"] = settings.STATE["unit"], "m"
+            try: return settings.get("unit")
+            finally: settings.STATE["unit"] = before
+        @functools.cache
+        def threshold(is_short): return len(settings.get("unit")) < 5
+        @functools.cache
+        def copies(): return len(os.environ.copy())
+        @hotscope.trace_cache
+        def untracked(): return settings.get("unit")
+
+        for settings.STATE["unit"] in "m", "cm":
+            pins(), threshold(len(settings.get("unit")) < 5), copies(), untracked()
+        os._exit(0)
+    """
+    flags = "--track=settings:get", "--strict"
+    found = kinds(audit(folder, code, *flags))
+    assert found == dict.fromkeys(["pins", "threshold", "untracked"], "stale") | {
+        "copies": "at risk"
+    }
+    result = audit(folder, code, *flags, *(f"--ignore={name}" for name in found))
+    assert (result.returncode, result.findings) == (0, [])
+
+
+def test_ignore_sees_a_getters_other_arguments_only_under_show_values(folder):
+    (folder / "settings.py").write_text("STATE = {'unit': 'm'}\nget = lambda *_: STATE['unit']")
+    code = STALE_UNIT.replace('get("unit")', 'get("ruler", "unit")')
+    flags = "--track=settings:get", "--ignore=*'ruler', 'unit')"
+    assert kinds(audit(folder, code, *flags)) == {"label": "stale"}
+    assert kinds(audit(folder, code, *flags, "--show-values")) == {}
+
+
 def test_each_kind_of_cache_and_of_state(folder):
     code = """
         import functools, os, hotscope

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any
 
+from .._sources import getter_calls
 from .._sources.answers import Incomparable, Raised
 from .._sources.arguments import IteratorError
 from .._sources.getter_calls import Getter
@@ -141,7 +142,12 @@ def _watch_scikit_learn(module: Any) -> None:
         def __reduce__(self) -> tuple[Any, ...]:
             return dict, (self.copy(),)
 
-    module.get_config = wrapped(stock, current, lambda args, kwargs: Settings(stock()))
+    def report(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        # `tracked(get_config)` is keyed on the whole answer, which must be the same at a hit.
+        is_tracked = sys._getframe(2).f_globals is vars(getter_calls)
+        return stock() if is_tracked else Settings(stock())
+
+    module.get_config = wrapped(stock, current, report)
     _wrappers[id(module.get_config)] = module.get_config, _wrappers[id(setting)][1]
     _findings.watched.append("sklearn.get_config")
 
@@ -175,7 +181,9 @@ def _watch_getter(module: Any, path: str) -> Watched | None:
         )
     else:
         label = path if "." in path else f"{getattr(found, '__module__', module.__name__)}.{path}"
-        wrapper = (watched := Watched(function, label)).wrapper()
+        # `tracked` takes no property.
+        code = f"{label}.fget" if issubclass(cls, property) else None
+        wrapper = (watched := Watched(function, label, code)).wrapper()
         if function is not found:
             wrapper = cls(wrapper) if is_method else found.getter(wrapper)
         setattr(owner, name, wrapper)
