@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import gc
 import multiprocessing.pool
+import queue
 import subprocess
 import sys
 import threading
 import weakref
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
 import trio
@@ -150,6 +151,61 @@ def test_asyncio_work_that_failed_or_was_dropped_is_refused(path):
     for main, error in [(fail, "ValueError"), (fail_on_a_pool, "ValueError"), (drop, "Cancelled")]:
         with refused(path, f"a task failed with {error}") as staging:
             asyncio.run(main())
+
+
+def test_an_error_that_is_handled_inside_the_block_holds_nothing_back(path, pool, release):
+    def careful():
+        with contextlib.suppress(ValueError):
+            int("shard")
+
+    async def on_a_loop():
+        with pytest.raises(ValueError):
+            await asyncio.create_task(asyncio.to_thread(int, "shard"))
+        with pytest.raises(ValueError):
+            await asyncio.get_running_loop().run_in_executor(None, int, "shard")
+
+    pool.submit(release.wait), pool.submit(release.wait)
+    with multiprocessing.pool.ThreadPool(1) as other_pool, atomic_write(path) as staging:
+        started(careful).join()
+        asyncio.run(on_a_loop())
+        (dropped := pool.submit(staging.write_text, "first attempt")).cancel()
+        with pytest.raises(CancelledError):
+            dropped.result()
+        with pytest.raises(ValueError):
+            other_pool.map_async(int, ["shard"]).get()
+        with pytest.raises(ValueError):
+            list(other_pool.imap(int, ["shard"]))
+        staging.write_text("new")
+    assert path.read_text() == "new"
+
+
+def test_a_task_that_was_given_the_path_must_not_be_cancelled(path):
+    async def shard(file):
+        await asyncio.sleep(0)
+        file.write_text("new")
+
+    async def main():
+        with refused(path, "CancelledError.*Let it finish inside the block") as staging:
+            (task := asyncio.create_task(shard(staging))).cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await task
+        with atomic_write(path) as staging:
+            await asyncio.create_task(shard(staging))
+
+    asyncio.run(main())
+    assert path.read_text() == "new"
+
+
+def test_work_on_a_queue_of_ones_own_can_be_waited_for(path):
+    def serve():
+        jobs.get().write_text("new")
+        jobs.task_done()
+
+    jobs = queue.Queue()
+    started(serve, daemon=True)
+    with atomic_write(path) as staging:
+        jobs.put(staging), jobs.join()
+    assert path.read_text() == "new"
 
 
 @not_under_wine

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextvars
 import dataclasses
 import functools
@@ -98,6 +99,8 @@ class Block:
                 raise (still_open if work.is_file else still_running)(self.path, work.name)
             if error := work.lost_error():
                 remedy = "Close it" if work.is_file else "Handle that error"
+                if isinstance(error, asyncio.CancelledError):  # We cannot tell if it was caught.
+                    remedy = "Let it finish"
                 raise OSError(
                     f"{work.name} failed with {error!r}, so {self.path!r} is unchanged. "
                     f"{remedy} inside the block"
