@@ -173,6 +173,12 @@ def test_child_processes_run_and_are_said_to_be_unaudited(tmp_path):
     assert "note: child processes were not audited" in result.stderr
 
 
+def test_the_same_work_is_audited_on_threads(tmp_path):
+    code = "from multiprocessing.pool import ThreadPool\nThreadPool(1).apply(f)"
+    result = audit(tmp_path, STALE + code)
+    assert (kinds(result), result.report["notes"]) == ({"<lambda>": "stale"}, [])
+
+
 SUITE = """
 import functools, os
 f = functools.cache(lambda: os.getenv("MODE"))
@@ -205,6 +211,15 @@ def test_under_xdist_it_says_so_and_strict_fails(tmp_path):
     for flags, status, kind in ([], 0, "note"), (["--strict"], 2, "error"):
         result = run(*AUDIT, *flags, "-m", "pytest", "-n", "1", cwd=tmp_path, check=False)
         assert result.returncode == status and re.search(f"^{kind}: .*-n 0$", result.stderr, re.M)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", ["-p xdist -n 1 -n 0", ""])
+def test_strict_passes_with_no_workers_or_no_xdist(tmp_path, options):
+    (tmp_path / "test_it.py").write_text("def test_it(): pass")
+    env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    result = run(*AUDIT, "--strict", "-m", "pytest", *options.split(), cwd=tmp_path, env=env)
+    assert "1 passed" in result.stdout and "xdist" not in result.stderr
 
 
 def test_a_trace_cache_behaves_as_ever(tmp_path):
@@ -308,6 +323,16 @@ def test_an_old_report_does_not_outlive_a_new_run(tmp_path, words):
     (tmp_path / "killed.py").write_text("import os; os.kill(os.getpid(), 15)")
     assert run(*AUDIT, "--json", "report.json", *words, cwd=tmp_path, check=False).returncode
     assert "before it could report" in (tmp_path / "report.json").read_text()
+
+
+def test_the_json_takes_the_place_of_another_file_once_that_is_deleted_or_empty(tmp_path):
+    (file := tmp_path / "report.json").write_text('{"mine": 1}')
+    result = run(*AUDIT, "--json", file, "-m", "this", check=False)
+    assert (result.returncode, file.read_text()) == (2, '{"mine": 1}')
+    for clear in (file.unlink, lambda: file.write_text("")):
+        clear()
+        result = audit(tmp_path, "")
+        assert (result.returncode, result.report["errors"]) == (0, [])
 
 
 def test_the_json_can_go_to_standard_output(tmp_path):

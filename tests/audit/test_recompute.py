@@ -174,6 +174,40 @@ def test_a_stale_cache_inside_does_not_make_the_outer_one_look_right(tmp_path):
     assert finding["remedy"].endswith("do the same for inner, which it calls")
     assert recomputed(tmp_path, code, flags=["--ignore", "the working*"]).findings == []
 
+    call = re.search(r"call (\S+) in it", finding["remedy"])[1]
+    cured = code.replace("functools.cache", "hotscope.trace_cache").replace("(): ", f"(): {call}; ")
+    result = recomputed(tmp_path, IMPORTS, cured, "print(outer() == [os.path.abspath('x')])")
+    assert (result.stdout, result.returncode) == ("True\n", 0)
+
+
+def test_it_finds_what_a_worker_thread_read(tmp_path):
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        @functools.cache
+        def f():
+            with ThreadPoolExecutor(1) as pool:
+                return pool.submit(os.getenv, "UNIT").result()
+
+        f(), os.environ.update(UNIT="cm"), f()
+    """
+    assert kinds(recomputed(tmp_path, IMPORTS, code)) == {"f": "differs"}
+
+
+def test_a_change_of_numpys_settings_and_its_remedy(tmp_path):
+    code = """
+        import numpy
+        @functools.cache
+        def f(): return numpy.geterr()["divide"]
+
+        f(), numpy.seterr(divide="raise")
+        print(f())
+    """
+    (finding,) = recomputed(tmp_path, IMPORTS, code).findings
+    option = finding["remedy"].partition("give it ")[2]
+    cured = code.replace("functools.cache", f"hotscope.trace_cache({option})")
+    result = recomputed(tmp_path, IMPORTS, cured, flags=["--strict"])
+    assert (result.stdout, result.returncode) == ("raise\n", 0)
+
 
 SOUND = """
     import dataclasses, datetime, functools, itertools, numpy, os, random, threading, time, uuid

@@ -189,7 +189,7 @@ def test_a_worker_of_several_must_say_whether_the_chiefs_copy_is_whole(launched)
 
 def test_each_remedy_for_an_unnamed_writer_works(launched):
     worker = current_worker()
-    with atomic_write(Path("own"), Worker()) as own:
+    with atomic_write(Path("own"), strategy=Worker()) as own:
         own.write_text("own")
     with atomic_write(Path("common"), worker, agree=False) as common:
         common.write_text("common")

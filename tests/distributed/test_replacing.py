@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -50,6 +51,8 @@ def test_entries_with_no_counterpart_move_to_a_visible_folder_that_the_log_names
     assert kept() in caplog.text and "train.log" in caplog.text
     save(*new)
     assert below(kept()) == dict.fromkeys(others, "old")
+    shutil.rmtree(kept())
+    assert below("run") == dict.fromkeys(new, "new")
 
 
 def test_shards_that_are_numbered_anew_are_replaced(caplog):

@@ -88,6 +88,14 @@ def test_a_memory_map_that_is_left_open_commits_but_hides_no_open_file(path):
         assert path.read_text() == "new"
 
 
+def test_a_memory_map_that_is_closed_inside_the_block_commits(path):
+    with atomic_write(path) as staging, open(staging, "w+b") as file:
+        file.truncate(3)
+        with mmap.mmap(file.fileno(), 3) as mapped:
+            mapped[:] = b"new"
+    assert path.read_text() == "new"
+
+
 @posix_only
 def test_readers_and_other_files_are_left_alone(path):
     with contextlib.ExitStack() as later:
@@ -174,3 +182,29 @@ print(len(outcomes))
 
 def test_a_last_flush_that_fails_on_a_full_disk_leaves_the_old_checkpoint(tmp_path):
     assert in_a_mount_namespace(FLUSH_ON_A_FULL_DISK, tmp_path) == "2\n"
+
+
+FREEING_SPACE = """
+import os, subprocess, pytest
+from pathlib import Path
+from hotscope.distributed import atomic_write
+
+def save():
+    with atomic_write(path) as staging:
+        staging.write_bytes(bytes(half))
+
+os.mkdir("disk")
+half = 4 * os.sysconf("SC_PAGE_SIZE")
+subprocess.check_call(f"mount -t tmpfs -o size={2 * half} tmpfs disk".split())
+path, log = Path("disk/ckpt"), Path("disk/log")
+log.write_bytes(bytes(half))
+with pytest.raises(OSError, match="Free some space and save again"):
+    save()
+log.unlink()
+save()
+print(os.listdir("disk"), path.stat().st_size == half)
+"""
+
+
+def test_a_save_that_fills_the_disk_is_refused_until_space_is_freed(tmp_path):
+    assert in_a_mount_namespace(FREEING_SPACE, tmp_path) == "['ckpt'] True\n"

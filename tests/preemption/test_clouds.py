@@ -85,6 +85,22 @@ def test_nothing_is_asked_unless_it_is_needed(google, aws, monkeypatch):
     assert google.requests == aws.requests == []
 
 
+@pytest.mark.parametrize("word", ["yes", "y", "on", "t"])
+def test_a_cloud_is_watched_again_once_its_switch_is_unset(google, aws, monkeypatch, word):
+    google.set("preempted", "TRUE")
+    aws.action = "stop"
+    for switch, cloud in [("NO_GCE_CHECK", _gcp), ("AWS_EC2_METADATA_DISABLED", _aws)]:
+        monkeypatch.setenv(switch, word)
+        assert cloud.detect_locally() is False
+    for switch in ("NO_GCE_CHECK", "AWS_EC2_METADATA_DISABLED"):
+        with monkeypatch.context() as patch:
+            patch.delenv(switch)
+            with guard_on("auto") as guard:
+                await_notice(guard)
+    with guard_on("gcp") as guard:  # NO_GCE_CHECK does not apply to this.
+        await_notice(guard)
+
+
 @pytest.mark.parametrize(
     ("fields", "watchers"),
     [

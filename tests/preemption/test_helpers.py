@@ -161,6 +161,20 @@ def test_an_initializer_is_not_enough_for_a_running_pool_of_a_fork_server(output
     assert "start it inside the guard" in output_of(code)
 
 
+@pytest.mark.parametrize("method", ["forkserver"])
+def test_a_pool_of_a_fork_server_can_be_closed_first(output_of):
+    code = """
+        pool, executor = multiprocessing.Pool(1), ProcessPoolExecutor(1)
+        pool.apply(abs, [-1]), executor.submit(abs, -1).result()
+        pool.close(), pool.join(), executor.shutdown()
+        with PreemptionGuard(print, exit_code=None) as guard, ProcessPoolExecutor(1) as executor:
+            future = executor.submit(abs, -1)
+            notify_all()
+            guard.step(future.result())
+    """
+    assert output_of(code) == "1\n"
+
+
 def test_nested_guards_leave_nothing_wrapped():
     stock = BaseProcess.start, forkserver.connect_to_new_process
     with PreemptionGuard(print):

@@ -83,6 +83,24 @@ def test_quick_steps_do_not_synchronize_in_one_guard_after_another(monkeypatch):
     assert len(rounds) == 4  # at each guard's first step, and at its end
 
 
+def test_an_agreement_of_ones_own_runs_only_as_often_as_step_is_called():
+    def rounds_with(stride):
+        rounds, saved = [], []
+
+        def agree(numbers):
+            rounds.append(numbers)
+            return numbers
+
+        with PreemptionGuard(saved.append, agree=agree, exit_code=None) as guard:
+            for step in itertools.count(1):
+                if step == 95:
+                    guard.request()
+                if step % stride == 0 and guard.step(step):
+                    return len(rounds) - 1, saved  # One more round follows the save.
+
+    assert (rounds_with(1), rounds_with(10)) == ((95, [95]), (10, [100]))
+
+
 def test_a_failure_of_the_threads_agreement_is_raised_by_step(monkeypatch):
     monkeypatch.setattr(_schedule, "PAUSE_SECONDS", 0)
     agreement = EngineAgreement(lambda numbers: numbers, lambda numbers: 1 / 0, lambda: True)
