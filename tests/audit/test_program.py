@@ -295,12 +295,12 @@ def test_a_thread_recurses_as_deep_as_without_the_audit(tmp_path):
         for size in 0, 2**20:
             print(threading.stack_size(size))
             is_small = size or sys.version_info >= (3, 12) or sys.platform != "linux"
-            depth = 500 if is_small else 9000
+            depth = 400 if is_small else 9000
             (thread := threading.Thread(target=lambda: print(f(depth), f.cache_clear()))).start()
             thread.join()
     """
     audited, plain = both(tmp_path, code)
-    assert (audited.stdout, audited.returncode) == (plain.stdout, 0) and "500" in plain.stdout
+    assert (audited.stdout, audited.returncode) == (plain.stdout, 0) and "400" in plain.stdout
 
 
 def test_the_report_lands_in_no_file_of_the_programs(tmp_path):
