@@ -13,13 +13,14 @@ import jax.experimental
 import jax.numpy as jnp
 import pytest
 from jax import lax
-from support import Value, changes, unique_name
+from support import Value, changes, on_new_thread, unique_name
 from support.states import LEVEL, using_level
 
 import hotscope
 from hotscope import external, specialize
 from hotscope._compilers.inner_caches import followed_by_jax
 from hotscope._frameworks import jax as internals
+from hotscope.concurrent import isolate_greenlets
 from hotscope.integrations.jax import follow
 
 ONE = jnp.float32(1)
@@ -204,6 +205,28 @@ def test_a_rule_that_reads_a_requests_option_is_refused_unless_the_variant_has_i
         assert under_each(owned, slope, ONE) == [2, 3, 2]
 
 
+@pytest.mark.parametrize("kind", RULES)
+def test_a_rule_that_reads_an_external_is_refused_until_that_is_listed(kind):
+    layer = with_rule(kind, LEVEL.get)
+    with pytest.raises(RuntimeError, match=f"{LEVEL.name}.*depends_on"):
+        jax.grad(specialize(jax.jit)(lambda x: layer(x)))(ONE)
+    slope = jax.grad(specialize(jax.jit, depends_on=[LEVEL])(lambda x: layer(x)))
+    assert [using_level(level)(slope)(ONE) for level in (2, 3, 2)] == [2, 3, 2]
+
+
+@pytest.mark.parametrize("kind", RULES)
+def test_a_rule_that_calls_a_getter_is_refused_until_the_derivative_is_specialized(scale, kind):
+    follow(scale)  # A forward rule then runs under a binding, which a getter's call takes note of.
+    state = {"scale": 1.0}
+    get = hotscope.tracked(state.get)
+    layer = with_rule(kind, lambda: get("scale"))
+    loss = specialize(jax.jit)(lambda x: layer(x))
+    with pytest.raises(RuntimeError, match="specialize on the function that takes the derivative"):
+        jax.grad(loss)(ONE)
+    slope = specialize(jax.jit)(jax.grad(loss))
+    assert [state.update(scale=value) or slope(ONE) for value in (2.0, 3.0, 2.0)] == [2, 3, 2]
+
+
 @pytest.mark.parametrize("kind", ["jvp", "fwd"])
 @pytest.mark.usefixtures("each_implementation_of_rules")
 def test_a_forward_rule_sees_the_scope_that_its_function_was_called_in(owned, kind):
@@ -361,3 +384,30 @@ def test_an_escape_is_refused_while_another_thread_has_the_variable_bound(scale)
         done.set()
         thread.join()
     assert under_each(scale, step, ONE) == [2, 3, 2]
+
+
+@pytest.mark.parametrize("remedy", ["follow at import", "specialize"])
+def test_an_escape_need_not_wait_for_another_thread_to_unbind_the_variable(scale, remedy):
+    if remedy == "follow at import":
+        follow(scale)
+    step = (specialize(jax.jit) if remedy == "specialize" else jax.jit)(scaling(scale.get))
+    with scale.scope(5.0):
+        assert on_new_thread(under_each, scale, step, ONE) == [2, 3, 2]
+        assert (step(ONE), on_new_thread(step, ONE)) == (5, 1)
+
+
+def test_greenlets_that_bind_a_followed_variable_get_their_own_traces_once_isolated(scale):
+    greenlet = pytest.importorskip("greenlet")
+    follow(scale)
+    step = jax.jit(lambda x: x * scale.get())
+
+    def handle(value):
+        with scale.scope(value):
+            greenlet.getcurrent().parent.switch()
+            return step(ONE)
+
+    with isolate_greenlets():
+        requests = [greenlet.greenlet(handle) for _ in range(3)]
+        for request, value in zip(requests, (2.0, 3.0, 2.0), strict=True):
+            request.switch(value)
+        assert [step(ONE), *(request.switch() for request in requests)] == [1, 2, 3, 2]

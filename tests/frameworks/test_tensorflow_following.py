@@ -6,7 +6,7 @@ import threading
 
 import pytest
 from support import ROOT, changes, run_python, seeds, unique_name
-from support.states import LEVEL, using_level
+from support.states import LEVEL, get_level, using_level
 
 import hotscope
 from hotscope import specialize
@@ -131,6 +131,16 @@ def test_following_outlasts_install_and_uninstall(tf, integration, scale):
     assert under_each(scale, bare) == [1, 3, 1]
 
 
+def test_specialize_and_record_see_behind_a_warm_function_after_uninstall(tf, integration, scale):
+    inner = tf.function(lambda: tf.constant(scale.get()))
+    fast = specialize(tf.function)(lambda: inner())
+    inner(), integration.install(), integration.uninstall()
+    assert under_each(scale, fast) == [1, 3, 1]
+    with hotscope.record() as reads:
+        inner()
+    assert scale in reads.variables
+
+
 @pytest.mark.parametrize("how", ["specialize", "depends_on", "follow"])
 def test_a_custom_gradient_follows(tf, scale, how):
     scaled = tf.function(lambda dy: dy * scale.get())
@@ -181,6 +191,30 @@ def test_an_external_that_escapes_is_refused_until_the_outer_function_is_special
         assert specialize(tf.function)(lambda: layer())() == 2
 
 
+def test_a_getter_that_escapes_is_refused_until_the_outer_function_is_specialized(tf):
+    state = {"scale": 1.0}
+    get = hotscope.tracked(state.get)
+    layer = specialize(tf.function)(lambda: tf.constant(get("scale")))
+    with pytest.raises(RuntimeError, match="specialize on the outer function"):
+        tf.function(lambda: layer())()
+    step = specialize(tf.function)(lambda: layer())
+    assert [state.update(scale=value) or step() for value in (1.0, 3.0, 1.0)] == [1, 3, 1]
+
+
+@pytest.mark.parametrize("is_getter", [False, True])
+def test_a_gradient_that_reads_no_variable_is_refused_until_the_variant_has_that(tf, is_getter):
+    read, one = hotscope.tracked(get_level) if is_getter else LEVEL.get, tf.ones(())
+    layer = tf.custom_gradient(lambda x: (tf.identity(x), lambda dy: dy * read()))
+    slope = gradient(tf, specialize(tf.function)(lambda x: layer(x)))
+    with pytest.raises(RuntimeError, match=r"depends_on.*function that takes the derivative"):
+        slope(one)
+    cured = [specialize(tf.function)(slope)]
+    if not is_getter:
+        cured.append(gradient(tf, specialize(tf.function, depends_on=[LEVEL])(lambda x: layer(x))))
+    for slope in cured:
+        assert [using_level(level)(slope)(one) for level in (1, 3, 1)] == [1, 3, 1]
+
+
 def test_a_miss_that_calls_a_warm_function_depends_on_the_followed_variables(tf, scale):
     follow(scale)
     bare = tf.function(lambda: tf.constant(scale.get()))
@@ -222,6 +256,14 @@ def test_an_unhashable_value_is_named_and_changes_neither_library(tf, scale):
             assert (bare(), bare.experimental_get_tracing_count()) == (2, 1)
 
 
+def test_a_key_function_allows_an_unhashable_value(tf, scales):
+    sizes = hotscope.Var(unique_name(), [1], key=tuple)
+    follow(sizes)
+    bare = tf.function(lambda: tf.constant(sum(sizes.get())))
+    assert [changes.by_scope(sizes, value, bare) for value in ([2], [2, 3], [2])] == [2, 5, 2]
+    assert bare.experimental_get_tracing_count() == 2
+
+
 def test_a_saved_model_holds_the_values_in_force_at_the_export(tf, scale, tmp_path):
     follow(scale)
     module = tf.Module()
@@ -245,6 +287,15 @@ def test_what_is_already_traced_stays_as_it_was_as_with_a_global(tf, scale):
         made, plain["scale"] = make(), 3.0
         with scale.scope(3.0):
             assert (made(), make()()) == (11, 33)
+
+
+def test_a_dataset_that_maps_a_specialized_function_follows_once_it_is_built_again(tf, scale):
+    def build():
+        return tf.data.Dataset.from_tensors(1.0).map(fast)
+
+    fast = specialize(tf.function)(lambda x: x * scale.get())
+    assert under_each(scale, build().get_single_element) == [1, 1, 1]
+    assert under_each(scale, lambda: build().get_single_element()) == [1, 3, 1]
 
 
 def test_a_python_callback_can_capture_its_values_while_tracing(tf, scale):

@@ -109,7 +109,8 @@ class _Deferred:
         self._follower.follow_reads(
             escaped,
             "by the rule of a custom derivative, after its specialized function had returned",
-            "list it in that function's depends_on",
+            "list it in that function's depends_on (which takes no tracked getter), or use "
+            "specialize on the function that takes the derivative too",
         )
         return result
 
