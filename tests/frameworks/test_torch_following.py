@@ -470,6 +470,29 @@ def test_the_backward_pass_sees_its_callers_variables_on_the_engines_thread(wher
     assert on_new_thread(scale.get) == 1
 
 
+@pytest.mark.parametrize("where", ["before install", "on a node"])
+def test_a_hook_that_install_misses_has_the_scopes_that_propagate_captured(where):
+    def note(*_):
+        seen.add((threading.current_thread() is threading.main_thread(), scale.get()))
+
+    def innermost(x):
+        y = x * 1
+        if where == "on a node":
+            y.grad_fn.register_hook(hook)
+        else:
+            torch.Tensor.register_hook.__wrapped__(y, hook)
+        return y
+
+    seen = set()
+    with scale.scope(2.0):
+        hook = hotscope.propagate(note)
+    for depth in range(60, 64):
+        loss = Nested.apply(torch.ones((), requires_grad=True), depth, innermost)
+        with scale.scope(3.0):
+            loss.backward()
+    assert seen == {(True, 2), (False, 2)}
+
+
 def same(function):
     return function
 
