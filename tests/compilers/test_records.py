@@ -81,12 +81,13 @@ def test_the_reads_count_for_a_cache_around_it_and_after_an_exception(var):
     assert (cached(), var.scope(1)(cached)()) == ("default", 1)
 
 
-def test_it_is_for_one_block_and_for_after_it():
+def test_it_is_for_one_block_and_for_after_it(var):
     with record() as reads:
         with pytest.raises(RuntimeError, match="only after"):
             reads.key()
     with pytest.raises(hotscope.ScopeError, match="one block"), reads:
         pass
+    assert (recorded(var.get).variables, reads.variables) == ((var,), ())
 
 
 @native_only

@@ -105,6 +105,17 @@ def test_a_cache_and_a_digest_follow_each_setting(explanation):
     assert cached() is first and keys.key().digest() == digest
 
 
+@pytest.mark.parametrize(("depends_on", "calls"), [([], 2), ([external.TORCH], 1)])
+def test_a_first_call_that_reads_one_inside_no_grad_is_cached_if_it_is_listed(depends_on, calls):
+    @hotscope.trace_cache(depends_on=depends_on)
+    def has_grad():
+        with torch.no_grad():
+            return dict(external.TORCH.get())["grad"]
+
+    assert [has_grad() for _ in range(3)] == [False] * 3
+    assert has_grad.cache_info().misses == calls
+
+
 def test_specialize_follows_one_that_jax_knows_nothing_of():
     @hotscope.specialize(jax.jit, depends_on=[external.SKLEARN])
     def scaled(x):

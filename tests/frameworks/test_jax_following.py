@@ -483,6 +483,18 @@ def test_a_record_traces_a_bare_jit_once_and_a_specialized_one_not_at_all():
     assert recorded(int).variables == ()
 
 
+def test_a_record_compiles_nothing_for_arguments_that_were_made_before_it(caplog):
+    def compilations(function):
+        caplog.clear()
+        with jax.log_compiles():
+            recorded(function)
+        return caplog.text.count("Compiling ")
+
+    fast, x = specialize(jax.jit)(lambda x: x + 1), jnp.ones(3)
+    fast(x)
+    assert compilations(lambda: fast(jnp.ones(3))) > 0 == compilations(lambda: fast(x))
+
+
 def test_a_record_inside_a_trace_and_a_specialized_call_inside_a_record():
     scale, found = new_scale(), []
     inner = jax.jit(lambda x: x * scale.get())
