@@ -34,6 +34,37 @@ def test_keys_compare_as_arguments_do(keys):
     assert [cached(i) for i in (0, 1, 0, 1)] == [0, 1, 0, 1] and cached.cache_info().hits == 2
 
 
+class Items(list):
+    """Unlike a list, it takes a weak reference."""
+
+
+@pytest.mark.parametrize("cls", [list, Items])
+def test_under_id_a_new_argument_never_passes_for_a_freed_one(cls):
+    first_of = trace_cache(lambda items: items[0], key=id)
+    assert [first_of(cls([i])) for i in range(20)] == [*range(20)]
+    kept = cls([7])
+    assert first_of(kept) == first_of(kept) == 7 and first_of.cache_info().hits == 1
+
+
+@pytest.mark.parametrize("weak", [False, True])
+def test_under_id_an_argument_is_held_weakly_if_it_can_be(weak):
+    first_of = trace_cache(lambda items: items[0], key=id, weak=weak)
+    reference = weakref.ref(items := Items([7]))
+    assert first_of(items) == 7
+    del items
+    assert reference() is None
+
+
+@pytest.mark.parametrize("slots", [(), ("__weakref__",)])
+def test_a_class_that_is_registered_with_id_counts_by_identity(slots):
+    cls = type("Registered", (list,), {"__slots__": slots})
+    signature_of.register(cls, id)
+    first_of = by_signature(lambda items: items[0])
+    assert [first_of(cls([i])) for i in range(20)] == [*range(20)]
+    kept = cls([7])
+    assert first_of(kept) == first_of(kept) == 7 and first_of.cache_info().hits == 1
+
+
 @both_keys
 def test_an_entry_does_not_keep_its_arrays(key):
     cached = trace_cache(lambda tree: tree["x"].shape, key=key)

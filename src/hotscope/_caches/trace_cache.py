@@ -124,6 +124,8 @@ def _cached(settings: Settings, function: Callable[..., Any]) -> Any:
     handles = core.shared.weak.FirstArguments(cache.name) if settings.weak else None
     # The core makes a signature itself, in place of calling `signature_of`.
     key = None if cache.parameters and cache.parameters.are_walked else settings.key
+    if key is id:  # The entry does not keep the argument, whose address a later one may get.
+        key = core.shared.weak.holder_of
     cached = core.cached_function(cache, function, handles, settings.unhashable == "call", key)
     if isinstance(function, FunctionType):
         vars(cached).update(vars(function))

@@ -16,6 +16,7 @@ from .._core import core
 from .._core.shared import exported, signature_rules
 from .._core.shared.identity import IdentityTable
 from .._core.shared.signatures import Reader, Rule
+from .._core.shared.weak import holder_of
 from . import arrays
 from .parameters import Parameters
 
@@ -71,7 +72,8 @@ def register(cls: type[T], function: Callable[[T], object]) -> None:
         )
     if not callable(function):
         raise TypeError(f"signature_of.register takes a function second, not {function!r}")
-    _registered[cls] = function
+    # A signature does not keep the instance, whose address a later one may get.
+    _registered[cls] = holder_of if function is id else function
     _numbers_by_type = IdentityTable()
     core.note_new_rule()
 
