@@ -72,6 +72,8 @@ class Selection:
     def __init__(self, sources: tuple[Any, ...], membership: Any = None) -> None:
         self.sources = sources
         self._membership = membership
+        # Taken now, since `hooks` may be emptied at shutdown before a finalizer asks for a key.
+        self._key_class: type[Key] = shared.hooks.ContextKey
         self.is_polled = any(source._is_polled for source in sources)
         self.is_variables = all(isinstance(source, StoredVariable) for source in sources)
         self._memo = None if self.is_polled else Memo(tuple(v for s in sources for v in s._watched))
@@ -101,7 +103,7 @@ class Selection:
             token, token_hash = token_of(source, function, value, is_strict)
             tokens.append(token)
             hashes.append(token_hash)
-        key: Key = object.__new__(shared.hooks.ContextKey)
+        key = object.__new__(self._key_class)
         key._sources, key._values, key._tokens = self.sources, values, tuple(tokens)
         key._functions = () if functions.count(None) == len(functions) else functions
         key._hashes = tuple(hashes)
