@@ -154,6 +154,8 @@ with PreemptionGuard(save, agree=agree) as guard:
 
 @pytest.mark.thorough
 def test_processes_that_save_with_orbax_and_are_killed_at_random_restart_whole(tmp_path):
+    pytest.importorskip("orbax.checkpoint", reason="only the main environment has it")
+
     def steps_of(job):
         return (int(line.split()[1]) for line in job.stdout if line.startswith("step"))
 
