@@ -242,6 +242,7 @@ def test_threads_share_routes(tf, fast):
         start.wait(60)
         return {float(scaled(tf.ones(size))) for _ in range(50)}
 
+    scaled(tf.ones(1))  # TensorFlow lets other threads read a new variable before it has a value.
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, [1, 2, 1, 2])) == [{3}, {6}, {3}, {6}]
     assert scaled.experimental_get_tracing_count() == 3
