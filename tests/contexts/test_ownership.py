@@ -257,6 +257,46 @@ def test_a_finalizer_may_close_a_generator_while_a_context_is_being_copied():
     assert run_python(code, env={"PYTHONMALLOC": "debug"}).stdout == "{1}\n"
 
 
+def test_a_finalizer_may_be_the_first_to_change_one_in_its_context():
+    code = """
+        import contextvars, gc, hotscope
+
+        var, plain = hotscope.Var("var", [], owner="context"), contextvars.ContextVar("plain")
+
+        class Cycle:
+            def __init__(self):
+                self.me = self
+
+            def __del__(self):
+                var.set([])
+
+        def work(threshold):
+            plain.set(0), gc.collect(0), Cycle(), gc.set_threshold(threshold)
+            for i in range(20):
+                plain.set(i)
+            gc.set_threshold(700)
+            return plain.get(), var.get()
+
+        assert all(contextvars.Context().run(work, n) == (19, []) for n in [*range(1, 30)] * 5)
+        print("passed")
+    """
+    assert run_python(code, env={"PYTHONMALLOC": "debug"}).stdout == "passed\n"
+
+
+def test_the_values_of_two_contexts_can_be_compared(var):
+    """asgiref does, to learn what a thread has changed."""
+
+    def values():
+        with var.scope(1):
+            pass
+        return dict(contextvars.copy_context())
+
+    first, second = contextvars.Context(), contextvars.Context()
+    ours, theirs = first.run(values), second.run(values)
+    assert ours == first.run(values)
+    assert all((ours[name] != theirs[name]) is (ours[name] is not theirs[name]) for name in ours)
+
+
 def test_a_finalizer_may_change_one_while_another_contextvar_is_being_set():
     code = """
         import contextvars, hotscope

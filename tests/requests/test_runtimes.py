@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import os
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -125,6 +126,35 @@ def test_a_top_level_tasks_set_outlasts_its_loop_unless_a_request_ran_that(var):
     assert on_new_thread(start) == "set"
     with pytest.raises(hotscope.ScopeError, match="start-up code"):
         on_new_thread(contextvars.Context().run, start)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="threads inherit no context")
+@pytest.mark.parametrize("around", ["snapshot", "isolated"])
+def test_a_boundary_that_a_thread_inherits_is_none_for_its_sets(var, other, around):
+    async def set_up():
+        var.set("set")
+
+    def start():
+        asyncio.run(set_up())
+        seen.append(var.get())
+
+    def on_inheriting_thread():
+        thread = threading.Thread(target=start, context=contextvars.copy_context())
+        thread.start(), thread.join()
+
+    @hotscope.isolated
+    def steps():
+        with other.scope("generator's"):
+            yield on_inheriting_thread()
+
+    def request():
+        with other.scope("request's"):
+            taken = hotscope.snapshot()
+        return taken.run(on_inheriting_thread) if around == "snapshot" else list(steps())
+
+    seen = []
+    contextvars.Context().run(request)
+    assert seen == ["set"]
 
 
 def test_a_refused_update_changes_no_option():

@@ -200,9 +200,19 @@ cdef Frame swept(Frame top):
     return top
 
 
+cdef object context_by_public_api():
+    """That may set a ContextVar, so in a collection it keeps what `commit_frame` does."""
+    if is_collecting:
+        hs_context_keep(hs_thread_for_opening(), PyContext_CopyCurrent())
+    context = shared.contexts.current_context()
+    if is_collecting:
+        hs_context_keep(hs_thread_for_opening(), PyContext_CopyCurrent())
+    return context
+
+
 cpdef inline current_context():
     if not hs_knows_tstate:
-        return shared.contexts.current_context()
+        return context_by_public_api()
     return <object>hs_current_context(hs_thread_for_opening())
 
 

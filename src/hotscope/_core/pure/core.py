@@ -7,7 +7,6 @@ from typing import Any
 
 from .. import shared
 from ..shared import UNSET, ScopeError
-from ..shared.contexts import current_context
 from .audiences import audience, is_observed, is_recording, replay_on_hits, report, report_bound
 from .caches import Cache, note_fork
 from .chain import Boundary
@@ -21,6 +20,7 @@ from .frames import (
     Frame,
     collection_callback,
     commit_frame,
+    current_context,
     frame_over,
     frame_to_build_on,
     top_frame,

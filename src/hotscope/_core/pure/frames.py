@@ -11,8 +11,7 @@ from collections.abc import Callable
 from typing import Any, final
 
 from .. import shared
-from ..shared import CONTEXT, EVERYTHING, MAX_GENERATIONS, SHARED, SHORT_CHAIN
-from ..shared.contexts import current_context
+from ..shared import CONTEXT, EVERYTHING, MAX_GENERATIONS, SHARED, SHORT_CHAIN, contexts
 from .chain import Audience, Binding, StoredSnapshot, StoredVariable, limited
 from .store import MAX_SCOPES, current_thread
 
@@ -175,9 +174,20 @@ def frame_to_build_on(context: ContextReference) -> Frame:
     return current_frame()
 
 
+def current_context() -> Any:
+    """Finding it may set a ContextVar, so in a collection it keeps what `commit_frame` does."""
+    if not (gc.callbacks and _is_collecting()):
+        return contexts.current_context()
+    kept = current_thread().kept
+    kept.append(contextvars.copy_context())
+    context = contexts.current_context()
+    kept.append(contextvars.copy_context())
+    return context
+
+
 def context_unless_collecting() -> ContextReference | None:
-    """`current_context` sets a ContextVar, which a finalizer must not do unguarded."""
-    return None if watch_collections() and _is_collecting() else current_context()
+    """Until contexts are in use, nothing would release what `current_context` keeps."""
+    return None if watch_collections() and _is_collecting() else contexts.current_context()
 
 
 def watch_collections() -> bool:

@@ -16,6 +16,8 @@ its own. So every frame above a context's oldest one belongs to that context.
 
 from __future__ import annotations
 
+import _thread
+import contextvars
 import gc
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -47,7 +49,22 @@ def has_boundary_in_context(variable: Any, *, own_only: bool = False) -> bool:
     """By default one that was inherited counts, since its binding would hide a new default."""
     context = core.current_context()
     frames = frames_of(core.frame_to_build_on(context))
-    return has_boundary((f.entry for f in frames if f.context is context or not own_only), variable)
+    entries = [f.entry for f in frames if f.context is context or not own_only]
+    foreign = _inherited_by_thread() if variable._is_unowned else ()
+    return has_boundary((entry for entry in entries if entry not in foreign), variable)
+
+
+def threads_first_context() -> Any:
+    """Return the one in which `threading` runs this thread, as from Python 3.14 on, or None."""
+    thread = getattr(sys.modules.get("threading"), "_active", {}).get(_thread.get_ident())
+    return getattr(thread, "_context", None)
+
+
+def _inherited_by_thread() -> set[core.ContextEntry]:
+    """A thread may begin in a copy of its creator's context."""
+    if type(own := threads_first_context()) is not contextvars.Context:
+        return set()
+    return {f.entry for f in frames_of(own.copy().run(core.top_frame)) if f.context() is not own}
 
 
 def has_scopes_above(entry: core.ContextEntry) -> bool:

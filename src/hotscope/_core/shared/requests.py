@@ -8,7 +8,6 @@ and a new one goes to the context wherever that has one already.
 
 from __future__ import annotations
 
-import _thread
 import contextvars
 import functools
 import gc
@@ -17,7 +16,12 @@ import sys
 from .. import core
 from . import CARRIED, CONTEXT, UNSET, ScopeError, resolve
 from .chains import from_steps, values_of, visible_bindings
-from .context_edits import frames_of, has_boundary_in_context, prepare_contexts
+from .context_edits import (
+    frames_of,
+    has_boundary_in_context,
+    prepare_contexts,
+    threads_first_context,
+)
 from .handoffs import run_once, wrap_method
 from .recordings import mark_all_uncacheable
 
@@ -57,8 +61,7 @@ def current_task() -> Any:
 
 def _is_threads_own(context: contextvars.Context) -> bool:
     """A thread's own context is never entered, except by `threading` from Python 3.14 on."""
-    thread = getattr(sys.modules.get("threading"), "_active", {}).get(_thread.get_ident())
-    if context is getattr(thread, "_context", None):
+    if context is threads_first_context():
         return True
     try:
         context.run(int)
