@@ -1,6 +1,7 @@
 import ast
 import os
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,9 @@ NAMES = [
 def test_scenario(name):
     if name.startswith("interrupts") and hotscope.backend == "pure":
         pytest.skip("a promise of the native core")
+    takes_object_locks = hotscope.backend == "pure" and sysconfig.get_config_var("Py_GIL_DISABLED")
+    if name.startswith("fork_while_threads_contend") and takes_object_locks:
+        pytest.skip("any contended attribute can deadlock the child, as docs/cores.md says")
     path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT / "tests")]))
     result = run(sys.executable, SCRIPT, name, env={"PYTHONPATH": path}, timeout=120)
     # An error on a thread or in a finalizer shows only on stderr.
