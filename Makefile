@@ -29,7 +29,7 @@ demo: $(VENV)/.built $(VENV)/.group-demo
 	HOTSCOPE_BACKEND=native $(BIN)/python examples/demo.py
 
 test: $(VENV)/.built $(VENV)/.group-test
-	$(RUN_TESTS) quick -n $(JOBS)
+	$(RUN_TESTS) quick -n $(JOBS) $(TESTS)
 
 test-slow: $(VENV)/.built $(VENV)/.group-test
 	$(RUN_TESTS) slow -n $(JOBS)
