@@ -109,6 +109,10 @@ def run_rounds(targets, rounds):
     """Time each subject right beside its peer: a shared machine's speed drifts within seconds."""
     samples = [[] for _ in targets]
     for _ in range(rounds):
+        # A round may end in a wait for other processes, and the next burst then runs slowly.
+        wake_until = time.perf_counter() + 0.02
+        while time.perf_counter() < wake_until:
+            pass
         for target, pairs in zip(targets, samples, strict=True):
             if len(pairs) < target.max_rounds:
                 pairs.append(target.measure())
