@@ -114,7 +114,7 @@ def _encoded(value: Any) -> bytes:
     if cls is Copy:
         return _encoded(tree_of(value))
     if cls is Kept:
-        return _encoded(value.answer)
+        return _encoded(value.value)
     if cls is Frozen:  # The order of a set's items differs between processes.
         is_set = issubclass(value[0], set)
         return _of_parts("frozen", value[0], frozenset(value[1:]) if is_set else value[1:])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from .._core import core
 from .._core.shared.copies import Copy, NotCopyableError, copy_of, head_of, is_leaf
 from .._core.shared.equality import SCALARS
+from .._core.shared.keys import ByIdentity
 from .._core.shared.layouts import Layout, all_parts, layout_of, no_parts
 from .._core.shared.weak import handle_of
 
@@ -36,28 +37,19 @@ class Incomparable:
         return f"<{self.description}>"
 
 
-class Kept:
-    """An answer that compares by identity and takes no weak reference. It keeps its address."""
+class Kept(ByIdentity):
+    """An answer that compares by identity and takes no weak reference."""
 
-    __slots__ = ("answer",)
-
-    def __init__(self, answer: object) -> None:
-        self.answer = answer
-
-    def __hash__(self) -> int:
-        return id(self.answer)
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is Kept and other.answer is self.answer
+    __slots__ = ()
 
     def __repr__(self) -> str:
-        return repr(self.answer)
+        return repr(self.value)
 
     def _listed(self) -> object:
-        return self.answer
+        return self.value
 
     def _outlined(self, outline: Callable[[Any], object]) -> object:
-        return outline(self.answer)
+        return outline(self.value)
 
 
 # In place of the latest answer, it asks for a copy that no other answer has.
@@ -90,7 +82,7 @@ def by_identity(answer: object, latest: object = None) -> object:
     if id(type(answer)) in SCALARS:
         return answer
     if not type(answer).__weakrefoffset__:
-        return latest if type(latest) is Kept and latest.answer is answer else Kept(answer)
+        return latest if type(latest) is Kept and latest.value is answer else Kept(answer)
     if type(latest) is Copy and latest.matches(answer):
         return latest
     return copy_of(answer, lambda node, _: (handle_of(node), no_parts))

@@ -68,7 +68,9 @@ def token_for_unhashable(source: Any, token: object, error: Exception, is_strict
     ) from error
 
 
-class _ByIdentity:
+class ByIdentity:
+    """Compares by the identity of `value`, which it keeps so that no other gets that address."""
+
     __slots__ = ("value",)
 
     def __init__(self, value: object) -> None:
@@ -78,10 +80,10 @@ class _ByIdentity:
         return id(self.value)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _ByIdentity) and self.value is other.value
+        return isinstance(other, ByIdentity) and self.value is other.value
 
 
 def _by_identity(token: Any) -> object:
     if comparison_of(type(token)) == TUPLE:
-        return _ByIdentity(type(token)), *map(_by_identity, token)
-    return token if is_hashable(token) else _ByIdentity(token)
+        return ByIdentity(type(token)), *map(_by_identity, token)
+    return token if is_hashable(token) else ByIdentity(token)
