@@ -195,21 +195,41 @@ def test_a_place_inside_an_archive_is_refused_before_the_body(tmp_path):
         pytest.fail("the body ran")
 
 
-def test_ftp_is_refused_before_the_body(tmp_path):
+@pytest.fixture
+def ftp(tmp_path):
+    """A server's URL, and the folder that it serves."""
     # Importing these warns of the modules that they use.
     from pyftpdlib.authorizers import DummyAuthorizer
     from pyftpdlib.handlers import FTPHandler
     from pyftpdlib.servers import FTPServer
 
+    (served := tmp_path / "served").mkdir()
     handler = type("Handler", (FTPHandler,), {"authorizer": DummyAuthorizer()})
-    handler.authorizer.add_user("user", "password", str(tmp_path), "elradfmw")
+    handler.authorizer.add_user("user", "password", str(served), "elradfmw")
     server = FTPServer(("127.0.0.1", 0), handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    url = f"ftp://user:password@127.0.0.1:{server.address[1]}/out/c.pt"
+    yield f"ftp://user:password@127.0.0.1:{server.address[1]}", served
+    server.close_all()
+
+
+def test_ftp_is_refused_before_the_body(ftp):
+    root, served = ftp
+    url = f"{root}/out/c.pt"
     with pytest.raises(OSError, match="cannot copy on the server"), atomic_write(url):
         pytest.fail("the body ran")
-    server.close_all()
-    assert os.listdir(tmp_path / "out") == []
+    assert os.listdir(served / "out") == []
+
+
+def test_a_checkpoint_for_ftp_can_be_written_locally_and_then_uploaded(ftp, tmp_path):
+    root, served = ftp
+    url = f"{root}/c.pt"
+    with pytest.raises(OSError, match="then upload it"), atomic_write(url):
+        pytest.fail("the body ran")
+    with atomic_write(tmp_path / "c.pt") as staging:
+        staging.write_text("new")
+    fs, path = fsspec.url_to_fs(url)
+    fs.put_file(str(tmp_path / "c.pt"), path)
+    assert (os.listdir(served), (served / "c.pt").read_text()) == (["c.pt"], "new")
 
 
 def test_workers_share_a_save_and_all_raise_if_they_do_not_share_the_store(store):
